@@ -1,0 +1,1 @@
+//! The wasm engine of the npm package.
