@@ -1,0 +1,9 @@
+// The entry for the edge runtime of Next.js, which also takes wasm only as an imported module.
+
+import { provideWasm } from "../../bindings/js/host/wasm.js";
+import engine from "./engine.wasm?module";
+
+export * from "../../bindings/js/host/index.js";
+
+// The module is compiled in another realm, and wasm-bindgen recognises one by `instanceof`.
+provideWasm(() => Object.setPrototypeOf(engine, WebAssembly.Module.prototype));

@@ -1,0 +1,8 @@
+// The entry for Cloudflare Workers, which refuse to compile bytes and take wasm only as an imported module.
+
+import { provideWasm } from "../../bindings/js/host/wasm.js";
+import engine from "./engine.wasm";
+
+export * from "../../bindings/js/host/index.js";
+
+provideWasm(() => engine);

@@ -1,0 +1,135 @@
+//! What is shipped: the npm package, the Envoy filter and the CLI.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::Result;
+
+use crate::{
+    shell::{Run, cargo, command, target, unless_fresh},
+    tools::{WASM_TARGET, wasm_cargo},
+};
+
+pub const NPM_BIN: &str = "node_modules/.bin";
+const GENERATED: &str = "bindings/js/generated";
+
+/// Whether the engine must have been through wasm-opt, which takes longer than the rest of the build.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    Quick,
+    Optimised,
+}
+
+/// Whether a crate under bindings/ has been written yet.
+pub fn has_binding(name: &str) -> bool {
+    Path::new("bindings").join(name).join("Cargo.toml").exists()
+}
+
+/// Builds everything, and returns the variables that tell a suite where it is. A variable that is
+/// already set is left alone, and saves its build.
+pub fn artifacts(effort: Effort) -> Result<Vec<(&'static str, PathBuf)>> {
+    let builds: [(_, _, &dyn Fn() -> Result<PathBuf>); 3] = [
+        ("TRIPLINE_TARBALL", "js", &|| tarball(effort, &target("npm")?)),
+        ("TRIPLINE_FILTER", "proxy-wasm", &filter),
+        ("TRIPLINE_CLI", "cli", &|| cli("debug")),
+    ];
+    builds
+        .into_iter()
+        .filter(|(variable, binding, _)| env::var_os(variable).is_none() && has_binding(binding))
+        .map(|(variable, _, build)| Ok((variable, build()?)))
+        .collect()
+}
+
+pub fn dist() -> Result<()> {
+    let folder = target("dist")?;
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    tarball(Effort::Optimised, &folder)?;
+    fs::copy(filter()?, folder.join("tripline.wasm"))?;
+    fs::copy(cli("release")?, folder.join("tripline"))?;
+    println!("{}", folder.display());
+    Ok(())
+}
+
+pub fn filter() -> Result<PathBuf> {
+    wasm_library("tripline-proxy-wasm")
+}
+
+/// `profile` is `debug` or `release`.
+pub fn cli(profile: &str) -> Result<PathBuf> {
+    cargo("build --package tripline-cli").args((profile == "release").then_some("--release")).run()?;
+    target(&format!("{profile}/tripline"))
+}
+
+/// Fills dist/.
+pub fn npm(effort: Effort) -> Result<()> {
+    engine(effort)?;
+    let inputs = [
+        GENERATED,
+        "bindings/js/host",
+        "pkg-templates/npm",
+        "xtask/npm",
+        "package-lock.json",
+        "tsconfig.json",
+        "tsconfig.types.json",
+    ];
+    unless_fresh(Path::new("dist"), &inputs.map(Path::new), || {
+        command("node").arg("xtask/npm/bundle.mjs").run()
+    })
+}
+
+/// Fills bindings/js/generated/ with the wasm engine and its glue.
+pub fn engine(effort: Effort) -> Result<()> {
+    // As the `prepare` script, we run inside the install that we would otherwise start.
+    if !env::var("npm_lifecycle_event").is_ok_and(|event| event == "prepare") || !Path::new(NPM_BIN).exists()
+    {
+        npm_install(Path::new("."), &["--ignore-scripts"])?;
+    }
+    let library = wasm_library("tripline-js")?;
+    let generated = Path::new(GENERATED);
+    let optimised = generated.join(".optimised");
+    // This file is an input because it holds the flags.
+    unless_fresh(generated, &[&library, Path::new(file!())], || {
+        if generated.exists() {
+            fs::remove_dir_all(generated)?;
+        }
+        let args = "wasm-bindgen --target web --omit-default-module-path --out-name engine --out-dir";
+        let args = args.split(' ').map(Path::new).chain([generated, &library]);
+        wasm_bindgen_cli::wasm_bindgen::run_cli_with_args(args)
+    })?;
+    if effort == Effort::Optimised && !optimised.exists() {
+        let engine = generated.join("engine_bg.wasm");
+        command(format!("{NPM_BIN}/wasm-opt")).arg(&engine).args(["-Os", "-o"]).arg(&engine).run()?;
+        fs::write(optimised, "")?;
+    }
+    Ok(())
+}
+
+/// Installs a folder's locked npm packages, unless they are there.
+pub fn npm_install(folder: &Path, args: &[&str]) -> Result<()> {
+    unless_fresh(&folder.join("node_modules"), &[&folder.join("package-lock.json")], || {
+        command("npm").args(["ci", "--include=dev", "--loglevel=error"]).args(args).current_dir(folder).run()
+    })
+}
+
+fn tarball(effort: Effort, folder: &Path) -> Result<PathBuf> {
+    npm(effort)?;
+    fs::create_dir_all(folder)?;
+    command("npm")
+        .args(["pack", "--ignore-scripts", "--loglevel=error", "--pack-destination"])
+        .arg(folder)
+        .stdout(Stdio::null())
+        .run()?;
+    Ok(folder.join(concat!("tripline-", env!("CARGO_PKG_VERSION"), ".tgz")))
+}
+
+fn wasm_library(package: &str) -> Result<PathBuf> {
+    wasm_cargo()?
+        .args(["build", "--lib", "--profile", "wasm", "--target", WASM_TARGET, "--package", package])
+        .run()?;
+    target(&format!("wasm/{WASM_TARGET}/wasm/{}.wasm", package.replace('-', "_")))
+}
