@@ -1,0 +1,1 @@
+//! A policy's state in a cell that workers share by compare-and-swap.

@@ -1,0 +1,1 @@
+//! Config files: tripline's own, Resilience4j's and Hystrix's.

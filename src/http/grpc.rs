@@ -1,0 +1,35 @@
+//! gRPC statuses in HTTP's terms, so that one set of rules and settings covers both.
+
+use crate::ErrorCode;
+
+/// The HTTP status that a `grpc-status` is judged as, following `google.rpc.Code`.
+pub const fn status_of_grpc(grpc_status: u32) -> u16 {
+    match grpc_status {
+        0 => 200,
+        1 => 499,
+        3 | 9 | 11 => 400,
+        4 => 504,
+        5 => 404,
+        6 | 10 => 409,
+        7 => 403,
+        8 => 429,
+        12 => 501,
+        14 => 503,
+        16 => 401,
+        _ => 500,
+    }
+}
+
+impl ErrorCode {
+    /// The `grpc-status` that tells a gRPC caller of this error.
+    pub const fn grpc_status(self) -> u32 {
+        const DEADLINE_EXCEEDED: u32 = 4;
+        const RESOURCE_EXHAUSTED: u32 = 8;
+        const UNAVAILABLE: u32 = 14;
+        match self {
+            Self::Timeout => DEADLINE_EXCEEDED,
+            Self::RateLimited => RESOURCE_EXHAUSTED,
+            _ => UNAVAILABLE,
+        }
+    }
+}

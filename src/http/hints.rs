@@ -1,0 +1,38 @@
+//! What a response's headers ask of the client.
+
+use super::retry_after::{field, parse_millis, parse_retry_after};
+use crate::{Nanos, Settings};
+
+/// What a response's headers ask of the client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hints {
+    /// How long the server asks the client to wait.
+    pub retry_after: Option<Nanos>,
+    /// How long until a quota that is spent is renewed.
+    pub quota_reset: Option<Nanos>,
+}
+
+impl Hints {
+    /// No hints.
+    pub const NONE: Self = Self { retry_after: None, quota_reset: None };
+
+    /// Reads a response's headers.
+    ///
+    /// `header` gives the value for a lower-case name, repeated headers joined by commas. `wall_millis` is
+    /// the time since the Unix epoch, used only for a date in a response that has no `Date`.
+    pub fn read<V: AsRef<[u8]>>(
+        settings: &Settings,
+        mut header: impl FnMut(&str) -> Option<V>,
+        wall_millis: i64,
+    ) -> Self {
+        let _ = settings;
+        let millis = ["retry-after-ms", "x-ms-retry-after-ms"]
+            .into_iter()
+            .find_map(|name| parse_millis(field(header(name)?.as_ref())?));
+        let retry_after = millis.or_else(|| {
+            let value = header("retry-after")?;
+            parse_retry_after(value.as_ref(), wall_millis, header("date").as_ref().map(AsRef::as_ref))
+        });
+        Self { retry_after, quota_reset: None }
+    }
+}

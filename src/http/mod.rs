@@ -1,0 +1,14 @@
+//! What HTTP's methods, statuses and headers mean to a policy.
+
+mod date;
+mod grpc;
+mod hints;
+mod reply;
+mod resend;
+mod retry_after;
+
+pub use grpc::status_of_grpc;
+pub use hints::Hints;
+pub use reply::Reply;
+pub use resend::{Request, Resend};
+pub use retry_after::parse_retry_after;

@@ -1,0 +1,70 @@
+//! The response that a proxy or a server gives for a call that failed.
+
+use crate::settings::Fallback;
+use crate::text::JsonString;
+use crate::{ErrorCode, Failure};
+
+/// An HTTP response, the same from every host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    /// The status.
+    pub status: u16,
+    /// Lower-case names with their values, all printable ASCII.
+    pub headers: Vec<(String, String)>,
+    /// The body.
+    pub body: String,
+}
+
+fn header(name: &str, value: impl ToString) -> (String, String) {
+    (name.to_owned(), value.to_string())
+}
+
+impl Reply {
+    /// The header that carries the [`ErrorCode`].
+    pub const ERROR_HEADER: &str = "x-tripline-error";
+
+    /// Tells the client of a failure, as an RFC 9457 problem.
+    pub fn problem(policy: &str, failure: &Failure) -> Self {
+        let (status, title) = match failure.code {
+            ErrorCode::RateLimited => (429, "Too Many Requests"),
+            ErrorCode::Timeout => (504, "Gateway Timeout"),
+            ErrorCode::Unknown => (502, "Bad Gateway"),
+            _ => (503, "Service Unavailable"),
+        };
+        let Failure { code, attempts, may_have_executed, .. } = failure;
+        let mut headers =
+            vec![header("content-type", "application/problem+json"), header(Self::ERROR_HEADER, code)];
+        let mut body = format!(
+            r#"{{"title":"{title}","status":{status},"code":"{code}","policy":{},"attempts":{attempts},"mayHaveExecuted":{may_have_executed}"#,
+            JsonString(policy),
+        );
+        if let Some(wait) = failure.retry_after {
+            headers.push(header("retry-after", wait.ceil_secs()));
+            body += &format!(r#","retryAfterMs":{}"#, wait.ceil_millis());
+        }
+        body.push('}');
+        Self { status, headers, body }
+    }
+
+    /// Tells a gRPC client of a failure, in a response that has only headers.
+    pub fn grpc(failure: &Failure) -> Self {
+        let mut headers = vec![
+            header("content-type", "application/grpc"),
+            header("grpc-status", failure.code.grpc_status()),
+            header("grpc-message", failure),
+            header(Self::ERROR_HEADER, failure.code),
+        ];
+        headers.extend(failure.retry_after.map(|wait| header("grpc-retry-pushback-ms", wait.ceil_millis())));
+        Self { status: 200, headers, body: String::new() }
+    }
+
+    /// A policy's fixed fallback response, marked with the error that it stands in for.
+    pub fn fallback(fallback: &Fallback, code: ErrorCode) -> Self {
+        let mut headers = fallback.headers.clone();
+        if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
+            headers.push(header("content-type", &fallback.content_type));
+        }
+        headers.push(header(Self::ERROR_HEADER, code));
+        Self { status: fallback.status as u16, headers, body: fallback.body.clone() }
+    }
+}

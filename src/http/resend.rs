@@ -1,0 +1,104 @@
+//! What may be sent again (RFC 9110, section 9.2.2).
+
+use crate::{Kind, Outcome, Reason, Settings};
+
+/// What a host knows about a request before it is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request<'a> {
+    /// Its method; `None` for a function, whose requests the host cannot see.
+    pub method: Option<&'a str>,
+    /// What the caller says of this call.
+    pub idempotent: Option<bool>,
+    /// Whether it has an `Idempotency-Key` header.
+    pub has_idempotency_key: bool,
+    /// Whether the host passes on somebody else's request, so that its headers prove nothing.
+    pub is_proxied: bool,
+    /// Whether its body, if any, can be sent twice.
+    pub is_replayable: bool,
+}
+
+impl<'a> Request<'a> {
+    /// A function about which nothing is known.
+    pub const FUNCTION: Self = Self {
+        method: None,
+        idempotent: None,
+        has_idempotency_key: false,
+        is_proxied: false,
+        is_replayable: true,
+    };
+
+    /// A client's own request, with a body that can be replayed.
+    pub const fn new(method: &'a str) -> Self {
+        Self { method: Some(method), ..Self::FUNCTION }
+    }
+}
+
+/// Whether a call may be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resend {
+    /// No: its body cannot be replayed.
+    Never,
+    /// Only while no attempt can have reached the upstream.
+    IfUnsent,
+    /// Yes, unless its error shows a method for which that is unsafe.
+    Assumed,
+    /// Yes. A host that cannot run two attempts at once asks for no more than this.
+    Always,
+    /// Yes, and even while an earlier attempt still runs.
+    AndHedge,
+}
+
+fn is_any(method: &str, methods: &[&str]) -> bool {
+    methods.iter().any(|listed| method.eq_ignore_ascii_case(listed))
+}
+
+impl Settings {
+    /// Whether a request may be sent again under these settings.
+    #[inline]
+    pub fn resend(&self, request: &Request<'_>) -> Resend {
+        let for_policy = self.retry.as_ref().and_then(|retry| retry.idempotent);
+        match (request.idempotent, request.method, for_policy) {
+            _ if !request.is_replayable => Resend::Never,
+            (Some(true), ..) => Resend::AndHedge,
+            (Some(false), ..) | (None, None, Some(false)) => Resend::IfUnsent,
+            (None, None, Some(true)) => Resend::Always,
+            (None, None, None) => Resend::Assumed,
+            (None, Some(method), _) => self.resend_by_method(method, request),
+        }
+    }
+
+    fn resend_by_method(&self, method: &str, request: &Request<'_>) -> Resend {
+        let is_allowed = self.retry.as_ref().is_some_and(|retry| {
+            retry.idempotent == Some(true)
+                || (request.has_idempotency_key && (!request.is_proxied || retry.trust_idempotency_key))
+                || retry.retry_methods.iter().any(|listed| listed.trim().eq_ignore_ascii_case(method))
+        });
+        if is_any(method, &["GET", "HEAD"]) {
+            Resend::AndHedge
+        } else if is_allowed || is_any(method, &["OPTIONS", "TRACE", "PUT", "DELETE"]) {
+            Resend::Always
+        } else {
+            Resend::IfUnsent
+        }
+    }
+
+    pub(crate) fn may_resend(
+        &self,
+        resend: Resend,
+        outcome: &Outcome<'_>,
+        may_have_executed: bool,
+    ) -> Result<(), Reason> {
+        let resend = match (resend, outcome.method) {
+            (Resend::Assumed, Some(method)) if outcome.kind != Kind::Unsent => self.resend(&Request {
+                has_idempotency_key: outcome.has_idempotency_key,
+                ..Request::new(method)
+            }),
+            _ => resend,
+        };
+        match resend {
+            Resend::Never => Err(Reason::BodyNotReplayable),
+            Resend::IfUnsent if may_have_executed => Err(Reason::NotIdempotent),
+            _ => Ok(()),
+        }
+    }
+}

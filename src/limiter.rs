@@ -1,0 +1,72 @@
+//! The rate limiter: fixed periods, counted from the policy's creation, as in Resilience4j.
+
+use crate::Nanos;
+use crate::settings::RateLimiter;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "cell", derive(serde::Serialize, serde::Deserialize))]
+pub(crate) struct Limiter {
+    period_start: Nanos,
+    /// Permits taken from this period and booked from later ones. Unlike a balance, it outlives a new limit.
+    taken: u64,
+}
+
+impl Limiter {
+    pub fn new(origin: Nanos) -> Self {
+        Self { period_start: origin, taken: 0 }
+    }
+
+    #[inline]
+    pub fn catch_up(&mut self, settings: &RateLimiter, now: Nanos) {
+        let (elapsed, period) = (now - self.period_start, settings.limit_refresh_period);
+        if elapsed >= period {
+            let periods = elapsed.0 / period.0.max(1);
+            self.period_start += period.times(periods);
+            self.taken = self.taken.saturating_sub(periods.saturating_mul(settings.limit_for_period.into()));
+        }
+    }
+
+    /// The permits left in this period; negative if later periods are booked.
+    pub fn balance(&self, settings: &RateLimiter) -> i64 {
+        i64::from(settings.limit_for_period).saturating_sub_unsigned(self.taken)
+    }
+
+    pub fn period_end(&self, settings: &RateLimiter) -> Nanos {
+        self.period_start + settings.limit_refresh_period
+    }
+
+    /// Books `permits` and gives the wait for them. If that is over `max_wait`, books nothing and gives
+    /// the time after which it would not be, or `None` if so many permits can never be had.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        settings: &RateLimiter,
+        permits: u32,
+        max_wait: Nanos,
+        now: Nanos,
+    ) -> Result<Nanos, Option<Nanos>> {
+        let wait = self.wait_for(settings, permits, now);
+        if wait > max_wait {
+            let (later, mut then) = (wait - max_wait, *self);
+            return Err((then.wait_for(settings, permits, now + later) <= max_wait).then_some(later));
+        }
+        self.take(permits.into());
+        Ok(wait)
+    }
+
+    #[inline]
+    pub fn take(&mut self, permits: u64) {
+        self.taken = self.taken.saturating_add(permits);
+    }
+
+    #[inline]
+    fn wait_for(&mut self, settings: &RateLimiter, permits: u32, now: Nanos) -> Nanos {
+        self.catch_up(settings, now);
+        let (needed, limit) =
+            (self.taken.saturating_add(permits.into()), u64::from(settings.limit_for_period));
+        if needed <= limit {
+            return Nanos::ZERO;
+        }
+        settings.limit_refresh_period.times((needed - 1) / limit.max(1)) - (now - self.period_start)
+    }
+}

@@ -1,0 +1,138 @@
+//! What a host reports about an attempt.
+
+use crate::ErrorCode;
+use crate::http::Hints;
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// The work gave a value; with a status, an HTTP response.
+    #[default]
+    Returned,
+    /// The work gave an error of no known kind; with a status, one that stands for a response.
+    Error,
+    /// The connection failed, and the request may have reached the upstream.
+    Transport,
+    /// The request provably never left: the connection was refused, or the host is unknown.
+    Unsent,
+    /// The work reported a timeout of its own.
+    Timeout,
+    /// The policy's time limit, or the caller's, ended the attempt.
+    Deadline,
+    /// A nested policy, or a limit of the host itself, refused the call.
+    Refused,
+    /// A nested policy gave up retrying.
+    GaveUp,
+    /// Nobody waits for the result any more.
+    Cancelled,
+}
+
+/// What an attempt says about the upstream's health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The upstream did its job.
+    Success,
+    /// The upstream is at fault.
+    Failure,
+    /// Neither.
+    Ignored,
+}
+
+/// The facts of an attempt. The policy's settings decide what they mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Outcome<'a> {
+    /// How it ended.
+    pub kind: Kind,
+    /// The HTTP status, if there was a response.
+    pub status: Option<u16>,
+    /// The error's name or type, which exception lists select on.
+    pub error_name: &'a str,
+    /// What the response's headers ask of the client.
+    pub hints: Hints,
+    /// The method of the request, if the error shows one.
+    pub method: Option<&'a str>,
+    /// Whether the error shows that the request had an `Idempotency-Key` header.
+    pub has_idempotency_key: bool,
+    /// The verdict of the user's classifier, which overrides the settings.
+    pub verdict: Option<Verdict>,
+    /// Whether the user's classifier wants a retry. The call must still be safe to send again.
+    pub retry: Option<bool>,
+}
+
+impl<'a> Outcome<'a> {
+    /// An outcome of this kind, about which nothing more is known.
+    pub const fn of(kind: Kind) -> Self {
+        Self {
+            kind,
+            status: None,
+            error_name: "",
+            hints: Hints::NONE,
+            method: None,
+            has_idempotency_key: false,
+            verdict: None,
+            retry: None,
+        }
+    }
+
+    /// The work gave a value.
+    pub const fn success() -> Self {
+        Self::of(Kind::Returned)
+    }
+
+    /// The work gave an error with this name.
+    pub const fn error(name: &'a str) -> Self {
+        Self { error_name: name, ..Self::of(Kind::Error) }
+    }
+
+    /// The work gave an HTTP response. Add its [`hints`](Self::hints) if
+    /// [`wants_hints`](crate::Settings::wants_hints) says that they matter.
+    pub const fn response(status: u16) -> Self {
+        Self { status: Some(status), ..Self::success() }
+    }
+
+    /// The caller has already decided what the attempt means.
+    pub const fn judged(verdict: Verdict) -> Self {
+        let kind = if matches!(verdict, Verdict::Success) { Kind::Returned } else { Kind::Error };
+        Self { verdict: Some(verdict), ..Self::of(kind) }
+    }
+
+    /// The work failed with the error of a nested policy, which made `attempts` attempts.
+    pub const fn nested(code: ErrorCode, attempts: u32) -> Self {
+        Self::of(match code {
+            ErrorCode::CircuitBreakerOpen | ErrorCode::BulkheadFull | ErrorCode::RateLimited => Kind::Refused,
+            // A policy that only limits time has not given up on anything.
+            ErrorCode::Timeout if attempts <= 1 => Kind::Timeout,
+            ErrorCode::Timeout | ErrorCode::ServiceUnavailable => Kind::GaveUp,
+            ErrorCode::Unknown => Kind::Error,
+        })
+    }
+
+    /// The work threw an error with this name, system code (such as `ECONNRESET`) and status.
+    ///
+    /// `may_be_redirected` is whether the client could have followed a redirect first, in which case a
+    /// refused connection does not prove that nothing was sent.
+    pub fn thrown(name: &'a str, code: &str, status: Option<u16>, may_be_redirected: bool) -> Self {
+        // A lower number is an exit code, or a response whose body failed afterwards.
+        let status = status.filter(|status| (300..600).contains(status));
+        let kind = match code {
+            _ if status.is_some() => Kind::Error,
+            "ECONNREFUSED" | "ENOTFOUND" | "EAI_AGAIN" | "ConnectionRefused" if !may_be_redirected => {
+                Kind::Unsent
+            }
+            "ETIMEDOUT" | "ESOCKETTIMEDOUT" | "ECONNABORTED" => Kind::Timeout,
+            _ if name.ends_with("TimeoutError") || code.ends_with("_TIMEOUT") => Kind::Timeout,
+            "ECONNREFUSED" | "ENOTFOUND" | "EAI_AGAIN" | "ConnectionRefused" | "ECONNRESET" | "EPIPE"
+            | "EHOSTUNREACH" | "ENETUNREACH" | "ENETDOWN" | "UND_ERR_SOCKET" | "ERR_NETWORK" => {
+                Kind::Transport
+            }
+            _ => Kind::Error,
+        };
+        Self { kind, status, ..Self::error(name) }
+    }
+
+    /// Whether this is a value with nothing attached that settings could select on.
+    #[inline]
+    pub(crate) fn is_plain_success(&self) -> bool {
+        self.kind == Kind::Returned && self.status.is_none() && self.verdict.is_none() && self.retry.is_none()
+    }
+}

@@ -1,0 +1,92 @@
+//! Settings of the parts that limit time, concurrency and rate.
+
+use super::schema::Allowed::{self, Duration, Flag, Part, Whole};
+use super::schema::{Rules, part};
+use super::{MAX_COUNT, SettingsError};
+use crate::Nanos;
+
+part! {
+    /// Limits how long an attempt, and a whole call, may take.
+    TimeLimiter {
+        /// The limit of one attempt: 1s, or none if only `totalDuration` is written.
+        "timeoutDuration" timeout_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
+        /// A deadline over all attempts and waits.
+        "totalDuration" total_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
+        /// Whether the work of an attempt that timed out is told to stop.
+        "cancelRunningFuture" cancel_running_future: bool = true, Flag, bool;
+    }
+}
+
+impl TimeLimiter {
+    pub(super) fn fill_in(&mut self) {
+        if self.total_duration.is_none() {
+            self.timeout_duration.get_or_insert(Nanos::from_secs(1));
+        }
+    }
+}
+
+impl Rules for TimeLimiter {}
+
+part! {
+    /// Limits how many calls run at once. Others wait, first come first served, or are refused.
+    Bulkhead {
+        /// The most calls at once. With `adaptive`, the limit at the start.
+        "maxConcurrentCalls" max_concurrent_calls: u32 = 25, Whole(0, MAX_COUNT), u32;
+        /// How long a call waits for a slot: 0, or until its deadline if only `queueCapacity` is written.
+        "maxWaitDuration" max_wait_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
+        /// The most calls that wait: 1,000.
+        "queueCapacity" queue_capacity: Option<u32> = None, Whole(0, MAX_COUNT), u32;
+        /// Lets the limit follow the measured latency.
+        "adaptive" adaptive: Option<Adaptive> = None, Part(Adaptive::KEYS), Adaptive;
+    }
+}
+
+impl Bulkhead {
+    pub(super) fn fill_in(&mut self) {
+        if self.queue_capacity.is_none() {
+            self.max_wait_duration.get_or_insert(Nanos::ZERO);
+            self.queue_capacity = Some(1_000);
+        }
+    }
+}
+
+impl Rules for Bulkhead {}
+
+part! {
+    /// The range in which a bulkhead's limit follows the measured latency.
+    Adaptive {
+        /// The lowest limit.
+        "minLimit" min_limit: u32 = 1, Whole(1, MAX_COUNT), u32;
+        /// The highest limit.
+        "maxLimit" max_limit: u32 = 200, Whole(1, MAX_COUNT), u32;
+    }
+}
+
+impl Rules for Adaptive {
+    fn check_together(&self) -> Result<(), SettingsError> {
+        if self.min_limit > self.max_limit {
+            let problem =
+                format!("got {}, but it must be at most maxLimit, {}", self.min_limit, self.max_limit);
+            return Err(SettingsError::new(problem).under("minLimit"));
+        }
+        Ok(())
+    }
+}
+
+part! {
+    /// Limits how many calls start in each period.
+    RateLimiter {
+        /// The permits of one period.
+        "limitForPeriod" limit_for_period: u32 = 50, Whole(1, MAX_COUNT), u32;
+        /// The length of a period.
+        "limitRefreshPeriod" limit_refresh_period: Nanos = Nanos::from_secs(1), Duration(Nanos(1)), duration;
+        /// How long a call waits for a later period's permit.
+        "timeoutDuration" timeout_duration: Nanos = Nanos::from_secs(5), Duration(Nanos::ZERO), duration;
+        /// Whether the health document lists this rate limiter.
+        "registerHealthIndicator" register_health_indicator: bool = false, Flag, bool;
+        /// Whether the service itself is reported down while this rate limiter refuses calls.
+        "allowHealthIndicatorToFail" allow_health_indicator_to_fail: bool = false, Flag, bool;
+    }
+}
+
+impl Rules for RateLimiter {}

@@ -1,0 +1,144 @@
+//! Typed settings. The keys and defaults are Resilience4j's, and a part that is absent is off.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tripline::settings::{Retry, Settings, TimeLimiter};
+//!
+//! let settings = Settings::new()
+//!     .retry(Retry::new().max_attempts(4).exponential_backoff_multiplier(2.0))
+//!     .time_limiter(TimeLimiter::new().timeout_duration(Duration::from_secs(2)))
+//!     .validate()?;
+//! assert_eq!(settings.retry.as_ref().and_then(|retry| retry.enable_exponential_backoff), Some(true));
+//! # Ok::<(), tripline::SettingsError>(())
+//! ```
+
+mod breaker;
+mod duration;
+mod error;
+mod exceptions;
+mod fallback;
+mod limits;
+mod preset;
+mod retry;
+pub(crate) mod scalar;
+pub(crate) mod schema;
+mod statuses;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub use breaker::{CircuitBreaker, WindowType};
+pub use duration::parse_duration;
+pub use error::SettingsError;
+pub use exceptions::Exception;
+pub use fallback::Fallback;
+pub use limits::{Adaptive, Bulkhead, RateLimiter, TimeLimiter};
+pub use preset::Preset;
+pub use retry::{Budget, Hedge, Jitter, Retry, RetryAfterScope};
+use schema::Allowed::{OneOf, Part};
+pub use schema::{Allowed, Key};
+use schema::{Rules, Setting, part};
+pub use statuses::Status;
+
+use crate::text::same_word;
+use crate::{Nanos, Value};
+
+pub(crate) const MAX_ATTEMPTS: u32 = 1_000;
+const MAX_COUNT: u32 = i32::MAX as u32;
+const MAX_MULTIPLIER: f64 = 1_000_000.0;
+const MILLISECOND: Nanos = Nanos::from_millis(1);
+
+part! {
+    /// The settings of one policy, as written.
+    Settings {
+        /// Stops calling an upstream that fails or is slow.
+        "circuitBreaker" circuit_breaker: Option<CircuitBreaker> = None, Part(CircuitBreaker::KEYS), CircuitBreaker;
+        /// Sends a failed call again.
+        "retry" retry: Option<Retry> = None, Part(Retry::KEYS), Retry;
+        /// Limits how long an attempt, and a whole call, may take.
+        "timeLimiter" time_limiter: Option<TimeLimiter> = None, Part(TimeLimiter::KEYS), TimeLimiter;
+        /// Limits how many calls run at once.
+        "bulkhead" bulkhead: Option<Bulkhead> = None, Part(Bulkhead::KEYS), Bulkhead;
+        /// Limits how many calls start in each period.
+        "rateLimiter" rate_limiter: Option<RateLimiter> = None, Part(RateLimiter::KEYS), RateLimiter;
+        /// Starts a second attempt beside a slow first one.
+        "hedge" hedge: Option<Hedge> = None, Part(Hedge::KEYS), Hedge;
+        /// The response that a proxy or server gives when a call fails.
+        "fallback" fallback: Option<Fallback> = None, Part(Fallback::KEYS), Fallback;
+    }
+}
+
+impl Rules for Settings {}
+
+impl Settings {
+    /// The key that names a [`Preset`].
+    pub const PRESET: Key = Key { name: "preset", allowed: OneOf(Preset::WORDS) };
+
+    /// Lays a written tree over these settings, key by key. A `preset` in it replaces the parts that it has.
+    pub fn merged(mut self, written: &Value) -> Result<Self, SettingsError> {
+        let Value::Map(entries) = written else {
+            return Err(SettingsError::new(format!("got {written}, but it must be a map of settings")));
+        };
+        let is_preset = |(key, _): &&(String, Value)| same_word(key, Self::PRESET.name);
+        let mut preset: Option<Preset> = None;
+        for (key, name) in entries.iter().filter(is_preset) {
+            preset.merge(name, &Self::PRESET.allowed).map_err(|error| error.under(key))?;
+        }
+        if let Some(Self { circuit_breaker, retry, time_limiter, .. }) = preset.map(Self::from) {
+            self = Self { circuit_breaker, retry, time_limiter, ..self };
+        }
+
+        let parts: Vec<_> = entries.iter().filter(|entry| !is_preset(entry)).cloned().collect();
+        let is_part = |name: &str| Self::KEYS.iter().any(|key| same_word(key.name, name));
+        if let Some((name, _)) = parts.iter().find(|(name, _)| !is_part(name)) {
+            return Err(Self::unknown_key(name));
+        }
+        self.merge(&Value::Map(parts), &Part(Self::KEYS))?;
+        Ok(self)
+    }
+
+    fn unknown_key(name: &str) -> SettingsError {
+        let holds_it = |part: &&Key| matches!(part.allowed, Part(keys) if keys.iter().any(|key| same_word(key.name, name)));
+        let parts: Vec<_> = Self::KEYS.iter().filter(holds_it).map(|part| part.name).collect();
+        if parts.is_empty() {
+            return SettingsError::unknown_key(name, &[&[Self::PRESET], Self::KEYS].concat());
+        }
+        SettingsError::new(format!("unknown key here; it belongs inside {}", parts.join(" or "))).under(name)
+    }
+
+    /// Checks every value and fills in the defaults that depend on other keys.
+    pub fn validate(mut self) -> Result<ValidSettings, SettingsError> {
+        self.check(&Part(Self::KEYS))?;
+        self.circuit_breaker.iter_mut().for_each(CircuitBreaker::fill_in);
+        self.retry.iter_mut().for_each(Retry::fill_in);
+        self.time_limiter.iter_mut().for_each(TimeLimiter::fill_in);
+        self.bulkhead.iter_mut().for_each(Bulkhead::fill_in);
+        self.hedge.iter_mut().for_each(Hedge::fill_in);
+        Ok(ValidSettings(Arc::new(self)))
+    }
+
+    /// These settings as a tree that reads back the same, with durations in milliseconds.
+    pub fn to_value(&self) -> Value {
+        self.write()
+    }
+}
+
+/// The effective settings of a policy: checked, filled in, and cheap to clone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ValidSettings(Arc<Settings>);
+
+impl ValidSettings {
+    /// Reads and checks one policy's tree.
+    pub fn read(written: &Value) -> Result<Self, SettingsError> {
+        Settings::new().merged(written)?.validate()
+    }
+}
+
+impl Deref for ValidSettings {
+    type Target = Settings;
+
+    #[inline]
+    fn deref(&self) -> &Settings {
+        &self.0
+    }
+}

@@ -1,0 +1,52 @@
+//! Ready-made settings.
+
+use std::time::Duration;
+
+use super::schema::words;
+use super::{Budget, CircuitBreaker, Jitter, Retry, Settings, TimeLimiter};
+
+words! {
+    /// A starting point that written keys override.
+    Preset {
+        /// For newcomers: a breaker, three attempts with full jitter under a budget, 10s an attempt, 30s in all.
+        Standard = "standard",
+        /// Gives up and opens early.
+        Aggressive = "aggressive",
+        /// Tries long and opens late.
+        Conservative = "conservative",
+    }
+}
+
+impl From<Preset> for Settings {
+    fn from(preset: Preset) -> Self {
+        let seconds = Duration::from_secs;
+        let breaker = |window, failure_rate, open_seconds| {
+            CircuitBreaker::new()
+                .sliding_window_size(window)
+                .failure_rate_threshold(failure_rate)
+                .wait_duration_in_open_state(seconds(open_seconds))
+        };
+        let retry = |attempts, first_millis| {
+            Retry::new()
+                .max_attempts(attempts)
+                .wait_duration(Duration::from_millis(first_millis))
+                .exponential_backoff_multiplier(2.0)
+        };
+        let timeout = |limit| TimeLimiter::new().timeout_duration(seconds(limit));
+
+        let (breaker, retry, timeout) = match preset {
+            Preset::Standard => (
+                breaker(20, 50.0, 10)
+                    .minimum_number_of_calls(10)
+                    .slow_call_rate_threshold(80.0)
+                    .slow_call_duration_threshold(seconds(5))
+                    .permitted_number_of_calls_in_half_open_state(3),
+                retry(3, 200).max_wait_duration(seconds(5)).jitter(Jitter::Full).budget(Budget::new()),
+                timeout(10).total_duration(seconds(30)),
+            ),
+            Preset::Aggressive => (breaker(5, 30.0, 5), retry(2, 500), timeout(5)),
+            Preset::Conservative => (breaker(20, 70.0, 30), retry(5, 2_000), timeout(30)),
+        };
+        Self::new().circuit_breaker(breaker).retry(retry).time_limiter(timeout)
+    }
+}

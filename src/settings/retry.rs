@@ -1,0 +1,143 @@
+//! Settings of the parts that send a call again: retry and hedge.
+
+use super::schema::Allowed::{self, Duration, Flag, Fraction, Names, OneOf, Part, Positive, Statuses, Whole};
+use super::schema::{Rules, part, words};
+use super::{Exception, MAX_ATTEMPTS, MAX_COUNT, MAX_MULTIPLIER, Status};
+use crate::Nanos;
+use crate::backoff::Backoff;
+
+words! {
+    /// How a backoff is spread, as defined in AWS's "Exponential Backoff And Jitter" (Brooker, 2015).
+    Jitter {
+        /// The backoff as it is.
+        None = "none",
+        /// Anything from zero to the backoff.
+        Full = "full",
+        /// Anything from half the backoff to all of it.
+        Equal = "equal",
+        /// Anything from the first wait to three times the previous one.
+        Decorrelated = "decorrelated",
+    }
+}
+
+words! {
+    /// Who waits when a server asks for a pause.
+    RetryAfterScope {
+        /// The call that was told.
+        Call = "call",
+        /// Every caller of the policy.
+        Policy = "policy",
+    }
+}
+
+part! {
+    /// Sends a failed call again, after a wait.
+    Retry {
+        /// The most attempts of one call, the first included.
+        "maxAttempts" max_attempts: u32 = 3, Whole(1, MAX_ATTEMPTS), u32;
+        /// The first wait.
+        "waitDuration" wait_duration: Nanos = Nanos::from_millis(500), Duration(Nanos::ZERO), duration;
+        /// Whether the waits grow. On if a multiplier is written.
+        "enableExponentialBackoff" enable_exponential_backoff: Option<bool> = None, Flag, bool;
+        /// What each wait is multiplied by.
+        "exponentialBackoffMultiplier" exponential_backoff_multiplier: Option<f64> = None,
+            Positive(MAX_MULTIPLIER), f64;
+        /// The longest backoff. It does not bound a server's `Retry-After`.
+        "maxWaitDuration" max_wait_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
+        /// Resilience4j's name for `maxWaitDuration`.
+        "exponentialMaxWaitDuration" exponential_max_wait_duration: Option<Nanos> = None,
+            Duration(Nanos::ZERO), duration;
+        /// Whether the waits vary. On if a factor is written.
+        "enableRandomizedWait" enable_randomized_wait: Option<bool> = None, Flag, bool;
+        /// By what share of itself a wait may be longer or shorter.
+        "randomizedWaitFactor" randomized_wait_factor: Option<f64> = None, Fraction, f64;
+        /// How the waits are spread. It wins over `randomizedWaitFactor`.
+        "jitter" jitter: Option<Jitter> = None, OneOf(Jitter::WORDS), Jitter;
+        /// The longest server's wait that is sat out. A longer one ends the call.
+        "maxRetryAfter" max_retry_after: Nanos = Nanos::from_secs(60), Duration(Nanos::ZERO), duration;
+        /// Whether a server's wait or spent quota holds back that call, or every caller of the policy.
+        "retryAfterScope" retry_after_scope: RetryAfterScope = RetryAfterScope::Call,
+            OneOf(RetryAfterScope::WORDS), RetryAfterScope;
+        /// Keeps retries and hedges to a share of recent calls.
+        "budget" budget: Option<Budget> = None, Part(Budget::KEYS), Budget;
+        /// The HTTP statuses that are retried, in place of 408, 429, 500, 502, 503 and 504.
+        "retryStatuses" retry_statuses: Option<Vec<Status>> = None, Statuses, [Status];
+        /// HTTP methods that may be sent again, besides the idempotent ones.
+        "retryMethods" retry_methods: Vec<String> = Vec::new(), Names, [String];
+        /// If true, every call may be sent again. If false, a function is run again only if it sent nothing.
+        "idempotent" idempotent: Option<bool> = None, Flag, bool;
+        /// Whether a proxy may send a request again because it has an `Idempotency-Key` header.
+        "trustIdempotencyKey" trust_idempotency_key: bool = false, Flag, bool;
+        /// The only errors that are retried.
+        "retryExceptions" retry_exceptions: Vec<Exception> = Vec::new(), Names, [Exception];
+        /// Errors that are never retried.
+        "ignoreExceptions" ignore_exceptions: Vec<Exception> = Vec::new(), Names, [Exception];
+        /// Whether giving up on a returned result is an error. Unset, it is, except for an HTTP response.
+        "failAfterMaxAttempts" fail_after_max_attempts: Option<bool> = None, Flag, bool;
+    }
+}
+
+impl Retry {
+    /// The schedule of waits between attempts.
+    pub fn backoff(&self) -> Backoff {
+        Backoff::new(self.wait_duration, self.cap())
+            .growing(self.enable_exponential_backoff, self.exponential_backoff_multiplier)
+            .randomized(self.enable_randomized_wait, self.randomized_wait_factor)
+            .jittered(self.jitter)
+    }
+
+    fn cap(&self) -> Option<Nanos> {
+        self.max_wait_duration.into_iter().chain(self.exponential_max_wait_duration).min()
+    }
+
+    pub(super) fn fill_in(&mut self) {
+        let backoff = self.backoff();
+        backoff
+            .fill_in_growth(&mut self.enable_exponential_backoff, &mut self.exponential_backoff_multiplier);
+        backoff.fill_in_randomness(&mut self.enable_randomized_wait, &mut self.randomized_wait_factor);
+        self.max_wait_duration = self.cap();
+    }
+}
+
+impl Rules for Retry {
+    fn make_way(&mut self, is_written: &dyn Fn(&str) -> bool) {
+        if is_written("maxWaitDuration") || is_written("exponentialMaxWaitDuration") {
+            (self.max_wait_duration, self.exponential_max_wait_duration) = (None, None);
+        }
+        if is_written("randomizedWaitFactor") || is_written("enableRandomizedWait") {
+            self.jitter = None;
+        }
+    }
+}
+
+part! {
+    /// Keeps retries and hedges to a share of the calls of the last five to ten seconds.
+    Budget {
+        /// The share of recent calls that may be sent again.
+        "ratio" ratio: f64 = 0.2, Positive(1_000.0), f64;
+        /// So many recent retries are allowed however few the calls.
+        "minRetries" min_retries: u32 = 10, Whole(0, MAX_COUNT), u32;
+    }
+}
+
+impl Rules for Budget {}
+
+part! {
+    /// Starts a second attempt beside a slow first one, and takes whichever answers first.
+    Hedge {
+        /// The time after which to hedge. Beside `percentile`, the shortest such time.
+        "delay" delay: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
+        /// Hedges an attempt that is slower than this percentage of recent ones: 95 if no `delay` is written.
+        "percentile" percentile: Option<f64> = None, Positive(100.0), f64;
+    }
+}
+
+impl Hedge {
+    pub(super) fn fill_in(&mut self) {
+        if self.delay.is_none() {
+            self.percentile.get_or_insert(95.0);
+        }
+    }
+}
+
+impl Rules for Hedge {}

@@ -1,0 +1,306 @@
+//! One table per part says what its keys are. Reading, checking, writing and documenting all follow it.
+
+use std::fmt;
+
+use super::SettingsError;
+use crate::text::same_word;
+use crate::{Nanos, Value};
+
+/// A key of a part.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    /// Its name in a config file.
+    pub name: &'static str,
+    /// The values that it takes.
+    pub allowed: Allowed,
+}
+
+/// The values that a key takes.
+#[derive(Clone, Copy, Debug)]
+pub enum Allowed {
+    /// `true` or `false`.
+    Flag,
+    /// A whole number between the two, inclusive.
+    Whole(u32, u32),
+    /// A number above zero and at most this.
+    Positive(f64),
+    /// A number from zero to below one.
+    Fraction,
+    /// A duration of at least this.
+    Duration(Nanos),
+    /// One of these words.
+    OneOf(&'static [&'static str]),
+    /// HTTP statuses and classes of them.
+    Statuses,
+    /// A list of names.
+    Names,
+    /// Any text.
+    Text,
+    /// Text that may stand in an HTTP header.
+    HeaderValue,
+    /// HTTP header names with their values.
+    Headers,
+    /// A part with these keys.
+    Part(&'static [Key]),
+}
+
+impl Allowed {
+    /// Whether a value, as its type writes it, is in range.
+    pub(super) fn admits(&self, value: &Value) -> bool {
+        match (*self, value) {
+            (Self::Whole(min, max), Value::Number(n)) => (f64::from(min)..=f64::from(max)).contains(n),
+            (Self::Positive(max), Value::Number(n)) => *n > 0.0 && *n <= max,
+            (Self::Fraction, Value::Number(n)) => (0.0..1.0).contains(n),
+            (Self::Duration(min), Value::Number(millis)) => *millis >= min.as_millis_f64(),
+            (Self::OneOf(words), Value::Text(word)) => words.contains(&word.as_str()),
+            (Self::HeaderValue, Value::Text(text)) => text.bytes().all(|byte| matches!(byte, b' '..=b'~')),
+            (Self::Headers, Value::Map(headers)) => headers.iter().all(|(name, value)| {
+                let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+                !name.is_empty() && name.bytes().all(is_token) && Self::HeaderValue.admits(value)
+            }),
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for Allowed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag => f.write_str("true or false"),
+            Self::Whole(min, max) => write!(f, "a whole number from {min} to {max}"),
+            Self::Positive(max) => write!(f, "a number above 0 and at most {max}"),
+            Self::Fraction => f.write_str("a number from 0 to below 1"),
+            Self::Duration(min) => write!(
+                f,
+                "a duration of at least {min}, such as \"500ms\", \"1.5s\", \"1m30s\", \"PT10S\" or a number of milliseconds"
+            ),
+            Self::OneOf(words) => write!(f, "one of {}", words.join(", ")),
+            Self::Statuses => {
+                f.write_str("a list of HTTP statuses from 100 to 599 or classes, such as [429, \"5xx\"]")
+            }
+            Self::Names => f.write_str("a list of names"),
+            Self::Text => f.write_str("text"),
+            Self::HeaderValue => f.write_str("printable ASCII text"),
+            Self::Headers => f.write_str("a map from header names to printable ASCII text"),
+            Self::Part(_) => f.write_str("a map of settings, or true or false"),
+        }
+    }
+}
+
+/// A value in the settings: a single one, a list or a whole part.
+pub(crate) trait Setting {
+    /// Lays what was written over what is there.
+    fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError>;
+
+    fn write(&self) -> Value;
+
+    fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
+        let value = self.write();
+        if allowed.admits(&value) { Ok(()) } else { Err(SettingsError::not_allowed(&value, allowed)) }
+    }
+}
+
+/// `null` unsets an optional key. A part is turned off by `false`, and on by anything else.
+impl<T: Setting + Default> Setting for Option<T> {
+    fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
+        let is_part = matches!(allowed, Allowed::Part(_));
+        match (written, super::scalar::flag(written)) {
+            (Value::Null, _) if is_part => {}
+            (Value::Null, _) => *self = None,
+            (_, Some(on)) if is_part => *self = on.then(|| self.take().unwrap_or_default()),
+            _ => self.get_or_insert_default().merge(written, allowed)?,
+        }
+        Ok(())
+    }
+
+    fn write(&self) -> Value {
+        self.as_ref().map_or(Value::Null, T::write)
+    }
+
+    fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
+        self.as_ref().map_or(Ok(()), |value| value.check(allowed))
+    }
+}
+
+/// Rules of a part that span several keys.
+pub(crate) trait Rules {
+    /// Drops what was inherited and would keep a key that is being written from taking effect.
+    fn make_way(&mut self, _is_written: &dyn Fn(&str) -> bool) {}
+
+    fn check_together(&self) -> Result<(), SettingsError> {
+        Ok(())
+    }
+}
+
+/// Whether `map` gives `key` a value, in any spelling.
+pub(super) fn writes(map: &Value, key: &str) -> bool {
+    let Value::Map(entries) = map else { return false };
+    entries.iter().any(|(name, value)| same_word(name, key) && *value != Value::Null)
+}
+
+pub(super) fn merge_fields(
+    keys: &'static [Key],
+    fields: &mut [&mut dyn Setting],
+    written: &Value,
+) -> Result<(), SettingsError> {
+    let Value::Map(entries) = written else {
+        return Err(SettingsError::not_allowed(written, &Allowed::Part(keys)));
+    };
+    let mut seen = 0u64;
+    for (name, value) in entries {
+        let mut known = keys.iter().zip(fields.iter_mut()).enumerate();
+        let Some((index, (key, field))) = known.find(|(_, (key, _))| same_word(key.name, name)) else {
+            return Err(SettingsError::unknown_key(name, keys));
+        };
+        if seen & 1 << index != 0 {
+            return Err(SettingsError::new("this key is written twice").under(key.name));
+        }
+        seen |= 1 << index;
+        field.merge(value, &key.allowed).map_err(|error| error.under(key.name))?;
+    }
+    Ok(())
+}
+
+pub(super) fn check_fields(keys: &[Key], fields: &[&dyn Setting]) -> Result<(), SettingsError> {
+    let mut known = keys.iter().zip(fields);
+    known.try_for_each(|(key, field)| field.check(&key.allowed).map_err(|error| error.under(key.name)))
+}
+
+pub(super) fn write_fields(keys: &[Key], fields: &[&dyn Setting]) -> Value {
+    Value::map(keys.iter().zip(fields).map(|(key, field)| (key.name, field.write())))
+}
+
+/// Declares a part: its struct, defaults, builder methods and table of keys.
+///
+/// A line reads `"key" field: Type = default, allowed, builder argument`.
+macro_rules! part {
+    ($(#[doc = $about:literal])* $part:ident {
+        $($(#[doc = $doc:literal])+ $key:literal $field:ident: $type:ty = $default:expr, $allowed:expr, $input:tt;)+
+    }) => {
+        $(#[doc = $about])*
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct $part {
+            $($(#[doc = $doc])+ pub $field: $type,)+
+        }
+
+        impl Default for $part {
+            fn default() -> Self {
+                Self { $($field: $default,)+ }
+            }
+        }
+
+        impl $part {
+            /// The keys of this part, in the order of its fields.
+            pub const KEYS: &'static [$crate::settings::Key] =
+                &[$($crate::settings::Key { name: $key, allowed: $allowed },)+];
+            /// What each of [`KEYS`](Self::KEYS) means. It stands apart so that wasm builds can drop it.
+            pub const DOCS: &'static [&'static str] = &[$(concat!($($doc),+),)+];
+
+            /// The defaults.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            $($crate::settings::schema::part!(@builder $(#[doc = $doc])+ $field $input);)+
+        }
+
+        impl $crate::settings::schema::Setting for $part {
+            fn merge(&mut self, written: &$crate::Value, _: &Allowed) -> Result<(), $crate::SettingsError> {
+                use $crate::settings::schema::{Rules, merge_fields, writes};
+                self.make_way(&|key| writes(written, key));
+                merge_fields(Self::KEYS, &mut [$(&mut self.$field),+], written)
+            }
+
+            fn write(&self) -> $crate::Value {
+                $crate::settings::schema::write_fields(Self::KEYS, &[$(&self.$field),+])
+            }
+
+            fn check(&self, _: &Allowed) -> Result<(), $crate::SettingsError> {
+                $crate::settings::schema::check_fields(Self::KEYS, &[$(&self.$field),+])?;
+                $crate::settings::schema::Rules::check_together(self)
+            }
+        }
+    };
+    (@builder $(#[doc = $doc:literal])+ $field:ident duration) => {
+        $(#[doc = $doc])+
+        #[must_use]
+        pub fn $field(mut self, value: std::time::Duration) -> Self {
+            self.$field = $crate::Nanos::from(value).into();
+            self
+        }
+    };
+    (@builder $(#[doc = $doc:literal])+ $field:ident [$item:ty]) => {
+        $(#[doc = $doc])+
+        #[must_use]
+        pub fn $field(mut self, items: impl IntoIterator<Item = impl Into<$item>>) -> Self {
+            self.$field = items.into_iter().map(Into::into).collect::<Vec<$item>>().into();
+            self
+        }
+    };
+    (@builder $(#[doc = $doc:literal])+ $field:ident $input:ty) => {
+        $(#[doc = $doc])+
+        #[must_use]
+        pub fn $field(mut self, value: $input) -> Self {
+            self.$field = value.into();
+            self
+        }
+    };
+}
+pub(crate) use part;
+
+/// Declares an enum whose variants are written as fixed words. The first is the default.
+macro_rules! words {
+    ($(#[doc = $about:literal])* $name:ident {
+        $(#[doc = $first_doc:literal])+ $first:ident = $first_word:literal,
+        $($(#[doc = $doc:literal])+ $variant:ident = $word:literal,)+
+    }) => {
+        $(#[doc = $about])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "cell", derive(serde::Serialize, serde::Deserialize))]
+        pub enum $name {
+            $(#[doc = $first_doc])+
+            #[default]
+            $first,
+            $($(#[doc = $doc])+ $variant,)+
+        }
+
+        impl $name {
+            /// Every variant, in order.
+            pub const ALL: &'static [Self] = &[Self::$first, $(Self::$variant),+];
+            /// The words for [`ALL`](Self::ALL).
+            pub const WORDS: &'static [&'static str] = &[$first_word, $($word),+];
+
+            /// The word for this variant.
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    Self::$first => $first_word,
+                    $(Self::$variant => $word,)+
+                }
+            }
+
+            /// The variant for a word, whatever its case and separators.
+            pub fn from_word(word: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|variant| $crate::text::same_word(variant.as_str(), word))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl $crate::settings::scalar::Scalar for $name {
+            fn read(value: &$crate::Value) -> Option<Self> {
+                let $crate::Value::Text(word) = value else { return None };
+                Self::from_word(word)
+            }
+
+            fn show(&self) -> $crate::Value {
+                self.as_str().into()
+            }
+        }
+    };
+}
+pub(crate) use words;

@@ -1,0 +1,1 @@
+//! Metrics and health, the same from every host.
