@@ -1,0 +1,4 @@
+import { errorCode, Policy, ResilienceError } from "tripline";
+import { show } from "./show.js";
+
+show({ Policy, ResilienceError, errorCode });

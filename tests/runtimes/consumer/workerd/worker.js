@@ -1,0 +1,41 @@
+import * as tripline from "tripline";
+import { runScenario } from "../shared/scenario.mjs";
+
+const { Policy, errorCode } = tripline;
+const UPSTREAM = "http://upstream";
+const hang = () => new Promise(() => {});
+
+// At module scope, workerd forbids timers, randomness and I/O.
+const standard = new Policy("standard", { preset: "standard" });
+const timed = new Policy("timed", { timeLimiter: { timeoutDuration: "200ms" } });
+const single = new Policy("single", { bulkhead: { maxConcurrentCalls: 1, maxWaitDuration: "1m" } });
+const limited = new Policy("limited", {
+  rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: "50ms", timeoutDuration: "1m" },
+});
+
+let running = 0;
+
+/** Reading the request's own body throws if this runs on behalf of another request. */
+async function echo(request, signal) {
+  const rivals = running++;
+  await (await fetch(`${UPSTREAM}/slow`, { signal })).text();
+  running--;
+  return { body: await request.text(), rivals };
+}
+
+const routes = {
+  "/scenario": () => runScenario(tripline, UPSTREAM),
+  "/standard": async () => (await standard.fetch(`${UPSTREAM}/flaky/${Math.random()}`)).status,
+  "/quick": () => timed.execute(async () => "done"),
+  "/abandon": () => {
+    timed.execute(hang).catch(() => {});
+    return "left";
+  },
+  "/hang": () => timed.execute(hang).catch(errorCode),
+  "/queue": (request) => single.execute(({ signal }) => echo(request, signal)),
+  "/limit": (request) => limited.execute(({ signal }) => echo(request, signal)),
+};
+
+export default {
+  fetch: async (request) => Response.json(await routes[new URL(request.url).pathname](request)),
+};
