@@ -1,0 +1,37 @@
+//! The `tripline` command.
+
+mod check;
+mod envoy;
+mod simulate;
+mod source;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Works with tripline, Resilience4j and Hystrix config files.
+#[derive(Parser)]
+#[command(name = "tripline", version)]
+enum Command {
+    /// Says what each policy of a config file does, and what in the file deserves a look.
+    Check(check::Args),
+    /// Writes the Envoy configuration that applies a config file.
+    Envoy(envoy::Args),
+    /// Plays an outage against a config file's policies.
+    Simulate(simulate::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Check(args) => check::run(args),
+        Command::Envoy(args) => envoy::run(args),
+        Command::Simulate(args) => simulate::run(args),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

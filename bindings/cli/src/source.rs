@@ -1,0 +1,13 @@
+//! The config file that every subcommand reads.
+
+use std::path::PathBuf;
+
+/// A config file, and the profiles to read it with.
+#[derive(clap::Args)]
+pub struct Source {
+    /// A YAML, JSON or Java properties file.
+    pub file: PathBuf,
+    /// An active Spring profile. Repeat it, or give several with commas.
+    #[arg(long = "profile", value_name = "NAME", value_delimiter = ',')]
+    pub profiles: Vec<String>,
+}
