@@ -1,0 +1,122 @@
+//! The readings of one policy name.
+
+use crate::{Counters, Nanos, Policy, State, ValidSettings};
+
+/// The readings of all the policies that share a name, folded into one, so that keys never become labels.
+///
+/// Counts add up. The state and the rates are those of the worst key.
+#[derive(Clone, Debug)]
+pub struct Readings {
+    settings: ValidSettings,
+    pub(super) counters: Counters,
+    gauges: [f64; Gauge::COUNT],
+    state: Option<State>,
+    /// Whether a rate limiter has calls waiting, and would refuse one more.
+    pub(super) is_rate_limited: bool,
+}
+
+/// A reading that goes up and down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Gauge {
+    FailureRate,
+    SlowCallRate,
+    SuccessfulCalls,
+    FailedCalls,
+    SlowSuccessfulCalls,
+    SlowFailedCalls,
+    OpenBreakers,
+    FreeSlots,
+    Slots,
+    QueuedCalls,
+    Permits,
+    BookedPermits,
+}
+
+impl Gauge {
+    const COUNT: usize = Self::BookedPermits as usize + 1;
+    /// The rates come first.
+    const RATES: usize = Self::SlowCallRate as usize + 1;
+}
+
+impl Readings {
+    /// The readings of a name that has no policy yet.
+    pub fn new(settings: ValidSettings) -> Self {
+        let mut gauges = [0.0; Gauge::COUNT];
+        gauges[..Gauge::RATES].fill(-1.0);
+        Self { settings, counters: Counters::default(), gauges, state: None, is_rate_limited: false }
+    }
+
+    /// The readings of one policy.
+    pub fn of(policy: &mut Policy, now: Nanos) -> Self {
+        let mut readings = Self::new(policy.settings().clone());
+        readings.add(policy, now);
+        readings
+    }
+
+    /// Folds in another policy of the same name. It uses up nothing.
+    pub fn add(&mut self, policy: &mut Policy, now: Nanos) {
+        let snapshot = policy.snapshot(now);
+        let permits = snapshot.available_permissions.unwrap_or(0) as f64;
+        let gauges: [f64; Gauge::COUNT] = [
+            snapshot.failure_rate.into(),
+            snapshot.slow_call_rate.into(),
+            snapshot.buffered_calls.saturating_sub(snapshot.failed_calls).into(),
+            snapshot.failed_calls.into(),
+            snapshot.slow_calls.saturating_sub(snapshot.slow_failed_calls).into(),
+            snapshot.slow_failed_calls.into(),
+            u8::from(snapshot.state == State::Open).into(),
+            snapshot.available_concurrent_calls.unwrap_or(0).into(),
+            snapshot.max_allowed_concurrent_calls.unwrap_or(0).into(),
+            snapshot.queued_calls.into(),
+            if permits > 0.0 { permits } else { 0.0 },
+            if permits < 0.0 { -permits } else { 0.0 },
+        ];
+        for (index, (folded, reading)) in self.gauges.iter_mut().zip(gauges).enumerate() {
+            *folded = if index < Gauge::RATES { folded.max(reading) } else { *folded + reading };
+        }
+        if self.state.is_none_or(|worst| severity(snapshot.state) > severity(worst)) {
+            self.state = Some(snapshot.state);
+        }
+        if let Some(settings) = policy.settings.rate_limiter.as_ref().filter(|_| permits < 0.0) {
+            let mut trial = policy.parts.limiter;
+            self.is_rate_limited |=
+                trial.reserve(settings, 1, settings.timeout_duration, policy.now).is_err();
+        }
+        self.add_counters(policy.counters());
+    }
+
+    /// Folds in the totals of policies that are gone, so that no counter falls when a key is evicted.
+    pub fn add_counters(&mut self, counters: &Counters) {
+        self.counters.merge(counters);
+    }
+
+    /// The settings of the name, which say what metrics it has.
+    pub fn settings(&self) -> &ValidSettings {
+        &self.settings
+    }
+
+    pub(super) fn state(&self) -> State {
+        let initial = || self.settings.circuit_breaker.as_ref().map(|breaker| breaker.initial_state);
+        self.state.or_else(initial).unwrap_or(State::Closed)
+    }
+
+    pub(super) fn gauge(&self, gauge: Gauge) -> f64 {
+        self.gauges[gauge as usize]
+    }
+
+    /// The rate limiter's permits left in this period; negative if later periods are booked.
+    pub(super) fn balance(&self) -> f64 {
+        self.gauge(Gauge::Permits) - self.gauge(Gauge::BookedPermits)
+    }
+}
+
+fn severity(state: State) -> u8 {
+    match state {
+        State::Closed => 0,
+        State::MetricsOnly => 1,
+        State::Disabled => 2,
+        State::HalfOpen => 3,
+        State::ForcedOpen => 4,
+        State::Open => 5,
+    }
+}
