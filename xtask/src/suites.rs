@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -72,12 +73,14 @@ pub fn e2e(only: Option<&str>, effort: Effort) -> Result<()> {
     folders.retain(|folder| only.is_none_or(|only| only == name(folder)));
 
     let environment = environment(E2E_TOOLS, effort)?;
-    // Heavy or natively built packages belong to the suite or example that needs them.
-    for folder in &folders {
-        for project in [folder, &Path::new("examples").join(name(folder))] {
-            if project.join("package-lock.json").exists() {
-                build::npm_install(project, &[])?;
-            }
+    // Natively built packages belong to the example that needs them. They are slow to install, so a
+    // single suite gets only the examples that it names.
+    let sources = folders.iter().flat_map(children).filter_map(|file| fs::read_to_string(file).ok());
+    let sources: String = sources.collect();
+    for example in children("examples") {
+        if example.join("package-lock.json").exists() && (only.is_none() || sources.contains(name(&example)))
+        {
+            build::npm_install(&example, &[])?;
         }
     }
     let files: Vec<_> = folders.iter().flat_map(|folder| files(folder, ".e2e.mjs")).collect();
