@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use crate::settings::schema::words;
 use crate::text::OneLine;
-use crate::{ErrorCode, Failure, Nanos, Refusal, State};
+use crate::{ErrorCode, Failure, Nanos, Reason, Refusal, State};
 
 /// Something that happened in a policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,7 +139,10 @@ impl Event {
             Self::Timeout { attempt, after } => {
                 (Level::Error, format!("attempt {attempt} timed out after {after}"), "")
             }
-            Self::Failure { failure, .. } if failure.code == ErrorCode::ServiceUnavailable => {
+            // Retrying gave up. A timeout that ends a call by itself has had its line.
+            Self::Failure { failure, .. }
+                if !matches!(failure.reason, Reason::NotRetryable | Reason::DeadlinePassed) =>
+            {
                 (Level::Error, failure.to_string(), cause)
             }
             _ => return None,

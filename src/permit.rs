@@ -170,9 +170,11 @@ impl Policy {
         }
         self.with_breaker(|breaker, cx| {
             let slow = duration > cx.settings.slow_call_duration_threshold;
-            // A caller who ran out of patience with a slow upstream is evidence too.
-            if judgement.verdict != Verdict::Ignored || (slow && outcome.kind == Kind::Cancelled) {
+            if judgement.verdict != Verdict::Ignored {
                 breaker.record(held.ticket, Mark { failed: judgement.verdict == Verdict::Failure, slow }, cx);
+            } else if slow && outcome.kind == Kind::Cancelled {
+                // A caller who ran out of patience with a slow upstream is evidence too.
+                breaker.record_abandoned(held.ticket, cx);
             } else {
                 breaker.release(held.ticket);
             }

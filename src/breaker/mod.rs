@@ -213,13 +213,28 @@ impl Breaker {
         }
     }
 
-    fn record_and_judge(&mut self, ticket: Ticket, mark: Mark, cx: &mut Context<'_>) {
+    /// Takes a slow call whose caller left. It is no success, so a run of failures goes on.
+    pub fn record_abandoned(&mut self, ticket: Ticket, cx: &mut Context<'_>) {
+        if self.store(ticket, Mark { failed: false, slow: true }, cx) {
+            self.judge(cx);
+        }
+    }
+
+    /// Puts a result in the window, unless it is late or the breaker records nothing.
+    fn store(&mut self, ticket: Ticket, mark: Mark, cx: &mut Context<'_>) -> bool {
         self.catch_up(cx);
         if ticket.generation != self.generation || matches!(self.phase, Phase::Disabled | Phase::ForcedOpen) {
-            return;
+            return false;
         }
         self.release(ticket);
         self.window.record(mark);
+        true
+    }
+
+    fn record_and_judge(&mut self, ticket: Ticket, mark: Mark, cx: &mut Context<'_>) {
+        if !self.store(ticket, mark, cx) {
+            return;
+        }
         if let Phase::Closed { failures_in_a_row: run, .. } = &mut self.phase {
             *run = if mark.failed { run.saturating_add(1) } else { 0 };
             if cx.settings.consecutive_failures.is_some_and(|limit| *run >= limit) {

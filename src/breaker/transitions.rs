@@ -26,7 +26,7 @@ impl Breaker {
         self.generation = self.generation.wrapping_add(1);
         self.openings = match to {
             State::Open | State::ForcedOpen => self.openings.saturating_add(1),
-            State::HalfOpen => self.openings.max(1),
+            State::HalfOpen => self.openings,
             State::Closed | State::Disabled | State::MetricsOnly => 0,
         };
         match to {
@@ -122,7 +122,9 @@ impl Breaker {
     pub(crate) fn configure(&mut self, cx: &mut Context<'_>) {
         let wanted = cx.settings.initial_state;
         if self.configured.is_none() {
-            (self.window, self.openings) = (Window::new(cx.settings, self.second(cx.now)), 0);
+            self.window = Window::new(cx.settings, self.second(cx.now));
+            // A breaker that starts half-open counts as having opened once.
+            self.openings = u32::from(wanted == State::HalfOpen);
         }
         self.window.fit(cx.settings, self.second(cx.now));
         if self.configured.is_none() || (self.configured != Some(wanted) && self.state() != wanted) {

@@ -47,17 +47,20 @@ impl Call {
         }
     }
 
-    /// Time has passed since the breaker gave `ticket`, so it may have changed its mind.
+    /// Time has passed since `ticket` was given: the breaker may have changed its mind, or a pause begun.
     fn ask_again(&mut self, policy: &mut Policy, ticket: Ticket) -> Result<Ticket, Step> {
         policy.with_breaker(Breaker::catch_up);
         if self.is_past_deadline(policy) {
             policy.parts.breaker.release(ticket);
             return Err(self.miss_deadline(policy));
         }
-        if ticket == policy.parts.breaker.ticket() {
-            return Ok(ticket);
-        }
-        policy.ask_breaker().map_err(|refusal| self.refuse(policy, refusal))
+        let ticket = if ticket == policy.parts.breaker.ticket() {
+            ticket
+        } else {
+            policy.ask_breaker().map_err(|refusal| self.refuse(policy, refusal))?
+        };
+        policy.ask_pacing().map_err(|pause| self.sit_out(policy, ticket, pause))?;
+        Ok(ticket)
     }
 
     #[inline]
@@ -153,7 +156,9 @@ impl Call {
 
     /// A hedge is a luxury: it never waits, never probes, and its refusal is nobody's failure.
     pub(super) fn hedge(&mut self, policy: &mut Policy) -> Option<Step> {
-        if policy.state(policy.now) == State::HalfOpen || !policy.budget_has_room() {
+        // An open breaker whose wait is over would take the hedge as its first probe.
+        let would_probe = matches!(policy.state(policy.now), State::Open | State::HalfOpen);
+        if would_probe || self.resend != Resend::AndHedge || !policy.budget_has_room() {
             return None;
         }
         let held = policy.admit_at_once(self.permits, Nanos::ZERO).ok()?;

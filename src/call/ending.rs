@@ -1,6 +1,7 @@
 //! What follows an attempt: another one, or the end of the call.
 
 use super::{Call, Cancellation, Ending, Phase, Step};
+use crate::breaker::Breaker;
 use crate::{Counter, ErrorCode, Event, Failure, Kind, Nanos, Outcome, Policy, Reason, Refusal, Verdict};
 
 impl Call {
@@ -82,6 +83,7 @@ impl Call {
         };
 
         let wake_at = policy.now + delay;
+        policy.with_breaker(Breaker::catch_up);
         let opens_at = policy.with_breaker(|breaker, cx| breaker.refuses_until(cx.settings)).flatten();
         if let Some(opens_at) = opens_at.filter(|opens_at| wake_at < *opens_at) {
             let retry_after = (opens_at != Nanos::NEVER).then(|| opens_at - policy.now);
