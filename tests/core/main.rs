@@ -1,0 +1,12 @@
+//! The core's tests. They run natively, and as wasm under wasm-bindgen-test.
+
+/// Every module imports this in place of the built-in attribute.
+#[cfg(not(target_arch = "wasm32"))]
+use std::prelude::v1::test;
+
+#[cfg(target_arch = "wasm32")]
+use wasm_bindgen_test::wasm_bindgen_test as test;
+
+mod host;
+mod retry_after;
+mod traces;
