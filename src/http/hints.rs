@@ -1,6 +1,8 @@
 //! What a response's headers ask of the client.
 
+use super::quota::read_reset;
 use super::retry_after::{field, parse_millis, parse_retry_after};
+use crate::settings::Retry;
 use crate::{Nanos, Settings};
 
 /// What a response's headers ask of the client.
@@ -8,7 +10,7 @@ use crate::{Nanos, Settings};
 pub struct Hints {
     /// How long the server asks the client to wait.
     pub retry_after: Option<Nanos>,
-    /// How long until a quota that is spent is renewed.
+    /// How long until a quota that is spent is renewed. It is read only for a policy that paces its callers.
     pub quota_reset: Option<Nanos>,
 }
 
@@ -25,7 +27,6 @@ impl Hints {
         mut header: impl FnMut(&str) -> Option<V>,
         wall_millis: i64,
     ) -> Self {
-        let _ = settings;
         let millis = ["retry-after-ms", "x-ms-retry-after-ms"]
             .into_iter()
             .find_map(|name| parse_millis(field(header(name)?.as_ref())?));
@@ -33,6 +34,7 @@ impl Hints {
             let value = header("retry-after")?;
             parse_retry_after(value.as_ref(), wall_millis, header("date").as_ref().map(AsRef::as_ref))
         });
-        Self { retry_after, quota_reset: None }
+        let paces = settings.retry.as_ref().is_some_and(Retry::paces_policy);
+        Self { retry_after, quota_reset: if paces { read_reset(&mut header, wall_millis) } else { None } }
     }
 }

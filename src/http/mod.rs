@@ -3,6 +3,7 @@
 mod date;
 mod grpc;
 mod hints;
+mod quota;
 mod reply;
 mod resend;
 mod retry_after;

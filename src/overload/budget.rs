@@ -3,50 +3,51 @@
 use crate::Nanos;
 use crate::settings::Budget;
 
-/// "Recent" is the current period and the one before it.
-const PERIOD: Nanos = Nanos::from_secs(5);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "cell", derive(serde::Serialize, serde::Deserialize))]
-struct Period {
-    calls: u32,
-    retries: u32,
-}
+/// The counts are halved this often. A window that dropped them whole would let retries through in waves,
+/// and a longer memory would save up a storm for the start of an outage.
+const HALF_LIFE: Nanos = Nanos::from_secs(2);
+/// `minRetries` are allowed in this time.
+const FLOOR_PERIOD: Nanos = Nanos::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "cell", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct RetryBudget {
-    period_end: Nanos,
-    current: Period,
-    previous: Period,
+    halves_at: Nanos,
+    calls: u32,
+    retries: u32,
+    floor_renews_at: Nanos,
+    floor_spent: u32,
 }
 
 impl RetryBudget {
-    /// Gives the end of the current period.
+    /// Gives the time until which the counts stand.
     #[inline]
     pub fn catch_up(&mut self, now: Nanos) -> Nanos {
-        if now >= self.period_end {
-            let is_next = now - self.period_end < PERIOD;
-            let ended = std::mem::take(&mut self.current);
-            self.previous = if is_next { ended } else { Period::default() };
-            self.period_end = PERIOD + if is_next { self.period_end } else { now };
+        if now >= self.halves_at {
+            let halvings = ((now - self.halves_at).0 / HALF_LIFE.0 + 1).min(31);
+            self.calls >>= halvings;
+            self.retries >>= halvings;
+            self.halves_at = now + HALF_LIFE;
         }
-        self.period_end
+        self.halves_at
     }
 
     #[inline]
     pub fn count_calls(&mut self, calls: u32) {
-        self.current.calls = self.current.calls.saturating_add(calls);
+        self.calls = self.calls.saturating_add(calls);
     }
 
     pub fn has_room(&mut self, settings: &Budget, now: Nanos) -> bool {
         self.catch_up(now);
-        let calls = f64::from(self.current.calls) + f64::from(self.previous.calls);
-        let retries = self.current.retries.saturating_add(self.previous.retries);
-        retries < settings.min_retries.max((calls * settings.ratio) as u32)
+        if now >= self.floor_renews_at {
+            (self.floor_renews_at, self.floor_spent) = (now + FLOOR_PERIOD, 0);
+        }
+        self.floor_spent < settings.min_retries
+            || self.retries < (f64::from(self.calls) * settings.ratio) as u32
     }
 
     pub fn spend(&mut self) {
-        self.current.retries = self.current.retries.saturating_add(1);
+        self.retries = self.retries.saturating_add(1);
+        self.floor_spent = self.floor_spent.saturating_add(1);
     }
 }

@@ -38,20 +38,28 @@ impl Policy {
     /// Shows an attempt that is ending to the parts in this module.
     pub(crate) fn observe_load(&mut self, outcome: &Outcome<'_>, verdict: Verdict, latency: Nanos) {
         if let Some(retry) = self.settings.retry.as_ref().filter(|retry| retry.paces_policy()) {
-            self.parts.pacing.observe(retry, &outcome.hints, self.now);
+            // On a 202 or a redirect, `Retry-After` is about that one resource.
+            let is_refusal = outcome.status.is_none_or(|status| status >= 400);
+            let asked = outcome.hints.retry_after.filter(|_| is_refusal).or(outcome.hints.quota_reset);
+            let pause = asked.unwrap_or_default().min(retry.max_retry_after);
+            if pause > Nanos::ZERO {
+                self.parts.pacing.pause(pause, is_refusal, latency, self.now);
+            }
         }
         // A quick failure says nothing about how long the work takes.
         let shows_latency =
             verdict == Verdict::Success || matches!(outcome.kind, Kind::Deadline | Kind::Timeout);
-        if let Some(bulkhead) =
-            self.settings.bulkhead.as_ref().filter(|b| b.adaptive.is_some() && shows_latency)
+        if let Some(bulkhead) = self.settings.bulkhead.as_ref().filter(|_| shows_latency)
+            && let Some(range) = &bulkhead.adaptive
         {
             let slots = &mut self.parts.slots;
-            slots.adaptive.observe(slots.limit(bulkhead), slots.in_use, latency);
+            slots.adaptive.observe(range, slots.limit(bulkhead), slots.in_use, latency);
         }
-        // Leaving out the attempts that lost to a hedge would hide the slow tail.
+        // Leaving out the attempts that lost to a hedge would hide the slow tail. One that was cancelled
+        // sooner might have been quick or slow.
+        let was_overtaken = outcome.kind == Kind::Cancelled && Some(latency) >= self.latencies.estimate();
         if let Some(percentile) = self.settings.hedge.as_ref().and_then(|hedge| hedge.percentile)
-            && (shows_latency || outcome.kind == Kind::Cancelled)
+            && (shows_latency || was_overtaken)
         {
             self.latencies.observe(percentile, latency);
         }

@@ -111,11 +111,11 @@ impl Rules for Retry {
 }
 
 part! {
-    /// Keeps retries and hedges to a share of the calls of the last five to ten seconds.
+    /// Keeps retries and hedges to a share of the calls of the last few seconds.
     Budget {
         /// The share of recent calls that may be sent again.
         "ratio" ratio: f64 = 0.2, Positive(1_000.0), f64;
-        /// So many recent retries are allowed however few the calls.
+        /// So many retries in ten seconds are allowed however few the calls.
         "minRetries" min_retries: u32 = 10, Whole(0, MAX_COUNT), u32;
     }
 }
