@@ -40,10 +40,10 @@ impl Policy {
         if let Some(retry) = self.settings.retry.as_ref().filter(|retry| retry.paces_policy()) {
             // On a 202 or a redirect, `Retry-After` is about that one resource.
             let is_refusal = outcome.status.is_none_or(|status| status >= 400);
-            let asked = outcome.hints.retry_after.filter(|_| is_refusal).or(outcome.hints.quota_reset);
-            let pause = asked.unwrap_or_default().min(retry.max_retry_after);
-            if pause > Nanos::ZERO {
-                self.parts.pacing.pause(pause, is_refusal, latency, self.now);
+            if let Some(asked) =
+                outcome.hints.retry_after.filter(|_| is_refusal).or(outcome.hints.quota_reset)
+            {
+                self.parts.pacing.pause(retry, asked, is_refusal, latency, self.now);
             }
         }
         // A quick failure says nothing about how long the work takes.

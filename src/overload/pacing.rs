@@ -6,6 +6,7 @@
 
 use crate::Nanos;
 use crate::rng::Rng;
+use crate::settings::Retry;
 
 /// A refusal comes back sooner than this, however slow the response that announced the pause.
 const MAX_ROUND_TRIP: Nanos = Nanos::from_millis(250);
@@ -31,8 +32,12 @@ pub(crate) struct Pacing {
 }
 
 impl Pacing {
-    /// Takes a response that asks for `pause`, be it a refusal or the last success of a quota.
-    pub fn pause(&mut self, pause: Nanos, is_refusal: bool, latency: Nanos, now: Nanos) {
+    /// Takes a response that asks for a pause, be it a refusal or the last success of a quota.
+    pub fn pause(&mut self, settings: &Retry, asked: Nanos, is_refusal: bool, latency: Nanos, now: Nanos) {
+        let pause = asked.min(settings.max_retry_after);
+        if pause == Nanos::ZERO {
+            return;
+        }
         if now >= self.paused_until {
             let allowance = if self.is_active(now) { self.sent } else { 0 };
             *self = Self { allowance, round_trip: latency.min(MAX_ROUND_TRIP), ..Self::default() };
