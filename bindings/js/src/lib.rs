@@ -1,1 +1,15 @@
-//! The wasm engine of the npm package.
+//! The wasm engine of the npm package: the core behind functions that take and give numbers.
+//!
+//! Policies and calls live in tables here, and JavaScript holds their ids. Only numbers cross on a call's
+//! path, since anything else costs more than the decision itself. No JavaScript runs while a table is
+//! borrowed, so a listener or a getter can always call back in.
+
+mod call;
+mod convert;
+mod engine;
+mod event;
+mod fleet;
+mod outcome;
+mod policy;
+mod registry;
+mod telemetry;

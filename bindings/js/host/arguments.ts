@@ -1,0 +1,60 @@
+// Checks on what users pass in. Wasm would turn a wrong type into a number without a word.
+
+import * as engine from "../generated/engine.js";
+import { invalid } from "./errors.js";
+import type { CallOptions, PolicyOptions } from "./types.js";
+import { UNSET } from "./wasm.js";
+
+const MAX_COUNT = 2 ** 31 - 1;
+
+export function expectType(name: string, value: unknown, type: "function" | "boolean" | "object"): void {
+  if (value !== undefined && (typeof value !== type || value === null)) {
+    throw invalid(name, value, type === "object" ? "an object" : `a ${type}`);
+  }
+}
+
+export function expectCount(name: string, value: unknown): number {
+  if (!Number.isInteger(value) || (value as number) < 1) throw invalid(name, value, "a whole number from 1");
+  return Math.min(value as number, MAX_COUNT);
+}
+
+/** Milliseconds for the engine. `null` counts as absent, since `parseRetryAfter` gives it. */
+export function optionalMillis(name: string, value: unknown): number {
+  if (value === undefined || value === null) return UNSET;
+  if (typeof value === "number" && value >= 0) return value;
+  throw invalid(name, value, "a number of milliseconds from 0");
+}
+
+export function optionalDuration(name: string, value: unknown): number {
+  if (typeof value !== "string") return optionalMillis(name, value);
+  const millis = engine.parseDuration(value);
+  if (millis < 0)
+    throw invalid(name, value, 'a duration such as "500ms", "1.5s" or a number of milliseconds');
+  return millis;
+}
+
+function expectMethods(name: string, value: unknown, methods: string[]): void {
+  if (value === undefined || methods.every((method) => typeof Object(value)[method] === "function")) return;
+  throw invalid(name, value, `an object with the methods ${methods.join(", ")}`);
+}
+
+export function checkPolicyOptions(options: PolicyOptions): void {
+  expectType("options", options, "object");
+  expectMethods("clock", options.clock, ["now", "setTimer"]);
+  expectMethods("logger", options.logger, ["info", "warn", "error"]);
+  expectType("classify", options.classify, "function");
+  if (options.seed !== undefined && !Number.isFinite(options.seed)) {
+    throw invalid("seed", options.seed, "a finite number");
+  }
+}
+
+export function checkCallOptions(options: CallOptions<never, unknown>): void {
+  expectType("options", options, "object");
+  expectType("fallback", options.fallback, "function");
+  expectType("classify", options.classify, "function");
+  expectType("idempotent", options.idempotent, "boolean");
+  const { signal } = options;
+  if (signal !== undefined && signal !== null && typeof signal.addEventListener !== "function") {
+    throw invalid("signal", signal, "an AbortSignal");
+  }
+}

@@ -1,0 +1,63 @@
+// One run of the user's work.
+
+import type { AttemptContext } from "./types.js";
+
+/** What the work is given. A signal is costly to make, above all on Node 20, so it is made when first read. */
+class Context {
+  signal: AbortSignal | undefined = undefined;
+  readonly attempt: number;
+  readonly remainingMs: number;
+  readonly #owner: Attempt;
+
+  constructor(owner: Attempt) {
+    this.attempt = owner.number;
+    this.remainingMs = owner.remainingMs;
+    this.#owner = owner;
+  }
+
+  /** A getter on the prototype would be lost in `{ ...context }`, and one on each object is slow to define. */
+  static readonly lazySignal: ProxyHandler<Context> = {
+    get: (context, key) => (key === "signal" ? context.#owner.signal : context[key as keyof Context]),
+  };
+}
+
+export class Attempt {
+  readonly number: number;
+  readonly remainingMs: number;
+  /** Whether a timeout, a hedge or the caller's signal can end it early. */
+  readonly canBeAborted: boolean;
+  /** Whether its result still matters to the call. */
+  isAwaited = true;
+  /** Runs when the work of an attempt that is no longer awaited has ended. */
+  onLateEnd: (() => void) | undefined = undefined;
+  /** An HTTP host's response, if the attempt's value is something else. */
+  response: Response | undefined = undefined;
+  /** An HTTP host's word on whether a redirect may have been followed. */
+  mayBeRedirected: boolean | undefined = undefined;
+  /** An HTTP host's finding that the request was malformed, and so never left. */
+  isMalformed = false;
+  #controller: AbortController | undefined;
+
+  constructor(number: number, remainingMs: number, canBeAborted: boolean) {
+    this.number = number;
+    this.remainingMs = remainingMs;
+    this.canBeAborted = canBeAborted;
+  }
+
+  get signal(): AbortSignal {
+    return this.controller.signal;
+  }
+
+  get controller(): AbortController {
+    this.#controller ??= new AbortController();
+    return this.#controller;
+  }
+
+  get context(): AttemptContext {
+    return new Proxy(new Context(this), Context.lazySignal) as AttemptContext;
+  }
+
+  abort(reason: unknown): void {
+    this.controller.abort(reason);
+  }
+}

@@ -1,0 +1,113 @@
+// The errors that tripline throws, and how to recognise them.
+
+/** In the order of the engine's indexes. */
+export const ERROR_CODES = [
+  "UNKNOWN",
+  "CIRCUIT_BREAKER_OPEN",
+  "BULKHEAD_FULL",
+  "RATE_LIMITED",
+  "TIMEOUT",
+  "SERVICE_UNAVAILABLE",
+] as const;
+export type ErrorCode = (typeof ERROR_CODES)[number];
+
+/** Two copies of the package have two classes, but one registered symbol. */
+const BRAND = Symbol.for("tripline.error");
+const MAX_CAUSES = 5;
+
+export interface FailureDetails {
+  code: ErrorCode;
+  policy: string;
+  attempts: number;
+  retryAfterMs?: number;
+  mayHaveExecuted: boolean;
+}
+
+/** A call was refused, timed out, or ran out of retries. `cause` is the last real error, if there was one. */
+export class ResilienceError extends Error implements FailureDetails {
+  declare readonly code: ErrorCode;
+  /** The policy's name. */
+  declare readonly policy: string;
+  /** The attempts made. */
+  declare readonly attempts: number;
+  /** Where known, the first whole millisecond from now at which a call would be admitted. */
+  declare readonly retryAfterMs?: number;
+  /** Whether any attempt may have reached the upstream. */
+  declare readonly mayHaveExecuted: boolean;
+  /** The last attempt's response, if it is still held. */
+  declare response?: Response;
+
+  constructor(message: string, details: FailureDetails, options?: { cause?: unknown }) {
+    super(message, options);
+    this.code = details.code;
+    this.policy = details.policy;
+    this.attempts = details.attempts;
+    this.retryAfterMs = details.retryAfterMs;
+    this.mayHaveExecuted = details.mayHaveExecuted;
+  }
+
+  static {
+    Object.defineProperty(ResilienceError, Symbol.hasInstance, {
+      value(this: unknown, value: unknown): boolean {
+        const isBranded = (value as Record<symbol, unknown> | null | undefined)?.[BRAND] === true;
+        return this === ResilienceError
+          ? isBranded
+          : Function.prototype[Symbol.hasInstance].call(this, value);
+      },
+    });
+    Object.defineProperties(ResilienceError.prototype, {
+      name: { value: "ResilienceError", writable: true, configurable: true },
+      [BRAND]: { value: true },
+    });
+  }
+}
+
+/** A setting or a config cannot be used. */
+export class SettingsError extends Error {
+  override name = "SettingsError";
+  /** The dotted path of the key, such as `retry.maxAttempts`. */
+  readonly path: string;
+
+  constructor(message: string, path: string) {
+    super(message);
+    this.path = path;
+  }
+}
+
+/** Runs an engine function that reads settings, and turns its complaint into a `SettingsError`. */
+export function readingSettings<T>(prefix: string, read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    const { message, path } = Object(error) as { message: string; path?: unknown };
+    throw typeof path === "string" ? new SettingsError(prefix + message, path) : error;
+  }
+}
+
+/** The first answer that `pick` gives for an error or one of its causes. Clients wrap what their transport threw. */
+export function findInCauses<T>(error: unknown, pick: (link: object) => T | undefined): T | undefined {
+  let link = error;
+  for (let depth = 0; depth < MAX_CAUSES && typeof link === "object" && link !== null; depth++) {
+    const found = pick(link);
+    if (found !== undefined) return found;
+    link = (link as Error).cause;
+  }
+  return undefined;
+}
+
+export function findResilienceError(error: unknown): ResilienceError | undefined {
+  return findInCauses(error, (link) => (link instanceof ResilienceError ? link : undefined));
+}
+
+/** The code of a tripline error, even one that a client has wrapped as a cause; `"UNKNOWN"` for any other. */
+export function errorCode(error: unknown): ErrorCode {
+  return findResilienceError(error)?.code ?? "UNKNOWN";
+}
+
+/** The error for an argument of the wrong type. */
+export function invalid(name: string, value: unknown, wanted: string): TypeError {
+  const isShown = value === null || ["number", "boolean", "undefined"].includes(typeof value);
+  const shown =
+    typeof value === "string" ? JSON.stringify(value.slice(0, 100)) : isShown ? value : typeof value;
+  return new TypeError(`${name} must be ${wanted}, but got ${shown}`);
+}

@@ -1,0 +1,79 @@
+// Turns the engine's account of a failed call into an error, and runs the fallback.
+
+import * as engine from "../generated/engine.js";
+import { ERROR_CODES, type FailureDetails, ResilienceError } from "./errors.js";
+import type { EventSource } from "./events.js";
+import type { Handle } from "./handle.js";
+import { discard, isResponse } from "./outcome.js";
+import { optional } from "./wasm.js";
+
+export interface Failure extends FailureDetails {
+  message: string;
+  /** Whether, without a fallback, the caller gets the last attempt's own result. */
+  keepsResult: boolean;
+}
+
+/** Reads the failure that the engine just left in its registers. */
+export function readFailure(handle: Handle): Failure {
+  const code = engine.register(0);
+  const attempts = engine.register(1);
+  const flags = engine.register(3);
+  const key = (attempts << 16) | (engine.register(4) << 8) | code;
+  if (handle.lastMessage?.key !== key) handle.lastMessage = { key, text: engine.failureMessage(handle.name) };
+  return {
+    code: ERROR_CODES[code],
+    policy: handle.name,
+    attempts,
+    retryAfterMs: optional(engine.register(2)),
+    mayHaveExecuted: (flags & 1) !== 0,
+    keepsResult: (flags & 2) !== 0,
+    message: handle.lastMessage.text,
+  };
+}
+
+export function toError(failure: Failure, cause: unknown): ResilienceError {
+  // A stack trace is most of a refusal's cost, and refusals come in floods.
+  const limit = Error.stackTraceLimit;
+  const skipsTrace = failure.attempts === 0 && Reflect.set(Error, "stackTraceLimit", 0);
+  const error = new ResilienceError(failure.message, failure, cause === undefined ? undefined : { cause });
+  if (skipsTrace) Error.stackTraceLimit = limit;
+  return error;
+}
+
+/** Stands for a failing response as the cause of an error, since its body may be gone by then. */
+export function statusError(status: number): Error {
+  return Object.assign(new Error(`HTTP ${status}`), { status });
+}
+
+/** The reason that an attempt's signal is aborted with. Its name is the one that `AbortSignal.timeout` uses. */
+export function timeoutReason(policy: string, attempt: number): Error {
+  return Object.assign(new Error(`${policy}: attempt ${attempt} timed out`), {
+    name: "TimeoutError",
+    code: "TIMEOUT",
+  });
+}
+
+export async function runFallback(
+  handle: Handle,
+  fallback: (error: unknown) => unknown,
+  failure: Failure,
+  source: EventSource,
+  response: Response | undefined,
+): Promise<unknown> {
+  let succeeded = false;
+  engine.fallbackStarted(handle.id, ERROR_CODES.indexOf(failure.code));
+  handle.attend(source);
+  try {
+    const value = await fallback(source.error);
+    succeeded = true;
+    // The fallback may pass the response on, whole or as a stream. Otherwise nobody will read it.
+    const body = isResponse(value) ? value.body : value;
+    if (response !== undefined && body !== response.body) discard(response);
+    return value;
+  } catch (error) {
+    if (error !== source.error && (error as Error | undefined)?.cause !== source.error) discard(response);
+    throw error;
+  } finally {
+    engine.fallbackEnded(handle.id, succeeded);
+  }
+}

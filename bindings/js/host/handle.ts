@@ -1,0 +1,109 @@
+// Owns one policy in the engine, and does what the engine asks for after an input.
+
+import * as engine from "../generated/engine.js";
+import type { Clock } from "./clock.js";
+import { Audience, type EventSource } from "./events.js";
+import { systemClock } from "./system-clock.js";
+import type { Classifier, PolicyOptions } from "./types.js";
+
+const FREED = -1;
+
+/** Frees the policies that were dropped without `dispose`. */
+let collected: FinalizationRegistry<number> | undefined;
+let unseeded = 0;
+
+/** Where a policy starts: its seed, and the time on its clock. */
+export function origin({ seed, clock = systemClock }: PolicyOptions): [seed: number, now: number] {
+  const now = clock.now();
+  // This lasts only until the first use, when a random seed may be drawn in every runtime.
+  return [seed ?? Date.now() + ++unseeded / 1024, now];
+}
+
+export class Handle {
+  readonly name: string;
+  readonly clock: Clock;
+  readonly classify: Classifier | undefined;
+  /** The policy's place in the engine. Another policy may get it once this one is freed. */
+  id: number;
+  audience: Audience | undefined = undefined;
+  /** How to wake each queued call, by its id. */
+  waiters: Map<number, () => void> | undefined = undefined;
+  /** The last failure's message, which an open breaker gives over and over. */
+  lastMessage: { key: number; text: string } | undefined = undefined;
+  #callsInFlight = 0;
+  #status: "unseeded" | "ready" | "disposed";
+
+  constructor(id: number, name: string, options: PolicyOptions) {
+    this.id = id;
+    this.name = name;
+    this.clock = options.clock ?? systemClock;
+    this.classify = options.classify;
+    this.#status = options.seed === undefined ? "unseeded" : "ready";
+    if (options.logger !== undefined) {
+      this.audience = new Audience(name, options.logger);
+      this.audience.subscribe(id);
+    }
+    if (typeof FinalizationRegistry !== "undefined") {
+      collected ??= new FinalizationRegistry(engine.destroy);
+      collected.register(this, id, this);
+    }
+  }
+
+  get isFreed(): boolean {
+    return this.id === FREED;
+  }
+
+  get isBusy(): boolean {
+    return this.#callsInFlight > 0;
+  }
+
+  /** The id, for reading or steering the policy. It throws if the policy is disposed. */
+  liveId(): number {
+    if (this.#status === "disposed") throw new Error(`the policy ${JSON.stringify(this.name)} is disposed`);
+    return this.id;
+  }
+
+  /** The id, for a call, which may need randomness. */
+  seededId(): number {
+    if (this.#status !== "ready") {
+      engine.reseed(this.liveId(), Math.random());
+      this.#status = "ready";
+    }
+    return this.id;
+  }
+
+  /** Delivers events and wakes waiters. Call it after any input that may have left either. */
+  attend(source?: EventSource): void {
+    if (this.isFreed) return;
+    const { waiters } = this;
+    if (waiters !== undefined && waiters.size > 0) {
+      const now = this.clock.now();
+      for (let call = engine.serve(this.id, now); call >= 0; call = engine.serve(this.id, now)) {
+        waiters.get(call)?.();
+      }
+    }
+    this.audience?.deliver(this.id, source);
+  }
+
+  callBegan(): void {
+    this.#callsInFlight++;
+  }
+
+  callEnded(): void {
+    if (--this.#callsInFlight === 0 && this.#status === "disposed") this.#free();
+  }
+
+  /** Calls in flight finish first. */
+  dispose(): void {
+    this.#status = "disposed";
+    if (!this.isBusy) this.#free();
+  }
+
+  #free(): void {
+    if (this.isFreed) return;
+    collected?.unregister(this);
+    engine.destroy(this.id);
+    this.id = FREED;
+    this.audience = undefined;
+  }
+}

@@ -1,0 +1,29 @@
+// Where a request's timers and promises die with it, its calls never end by themselves. Later calls
+// notice that their timers are overdue, and free the slots that they hold.
+
+/** A live request's timer is never this late. */
+const GRACE_MS = 2_000;
+const SWEEP_EVERY_MS = 100;
+
+interface Watched {
+  endIfOverdue(time: number): boolean;
+}
+
+const watches = new WeakMap<object, { calls: Set<Watched>; sweptAt: number }>();
+
+/** Watches a call that is about to begin, and sweeps the earlier ones of the same policy. */
+export function watchForOrphans(call: Watched, policy: object, now: number): void {
+  sweepOrphans(policy, now);
+  const watch = watches.get(policy) ?? { calls: new Set(), sweptAt: now };
+  watches.set(policy, watch);
+  watch.calls.add(call);
+}
+
+export function sweepOrphans(policy: object, now: number): void {
+  const watch = watches.get(policy);
+  if (watch === undefined || now - watch.sweptAt < SWEEP_EVERY_MS) return;
+  watch.sweptAt = now;
+  for (const call of watch.calls) {
+    if (call.endIfOverdue(now - GRACE_MS)) watch.calls.delete(call);
+  }
+}

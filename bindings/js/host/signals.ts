@@ -1,0 +1,49 @@
+// Following callers' signals. One long-lived signal may serve thousands of calls at once, so each signal
+// gets a single listener, which goes when its last follower does.
+
+export interface Follower {
+  abort(reason: unknown): void;
+}
+
+class Followers extends Set<Follower> {
+  handleEvent({ target }: Event): void {
+    const { reason } = target as AbortSignal;
+    for (const follower of this) follower.abort(reason);
+  }
+}
+
+const followersOf = new WeakMap<AbortSignal, Followers>();
+
+export function follow(signal: AbortSignal, follower: Follower): void {
+  let followers = followersOf.get(signal);
+  if (followers === undefined) {
+    followers = new Followers();
+    followersOf.set(signal, followers);
+  }
+  if (followers.size === 0) signal.addEventListener("abort", followers);
+  followers.add(follower);
+}
+
+export function unfollow(signal: AbortSignal, follower: Follower): void {
+  const followers = followersOf.get(signal);
+  if (followers?.delete(follower) && followers.size === 0) signal.removeEventListener("abort", followers);
+}
+
+/** A stand-in to listen on, so that the caller's signal is left clean. `any` leaks, so there is one a signal. */
+const relays = new WeakMap<AbortSignal, AbortSignal>();
+let collected: FinalizationRegistry<[AbortSignal, Follower]> | undefined;
+
+/** Follows `signal` for as long as `owner` is reachable. Nothing tells when a response's body is done with. */
+export function followWhileAlive(signal: AbortSignal, follower: Follower, owner: object): void {
+  // Where there are no finalizers, signals last only as long as a request.
+  if (typeof FinalizationRegistry === "undefined") {
+    follow(signal, follower);
+    return;
+  }
+  if (!relays.has(signal)) relays.set(signal, AbortSignal.any([signal]));
+  follow(relays.get(signal) as AbortSignal, follower);
+  collected ??= new FinalizationRegistry(([source, gone]) =>
+    unfollow(relays.get(source) as AbortSignal, gone),
+  );
+  collected.register(owner, [signal, follower]);
+}

@@ -1,0 +1,61 @@
+// The real clock. It also follows the fake timers of test runners, which come and go after import.
+
+import type { Clock } from "./clock.js";
+import { nodeProcess } from "./runtime.js";
+
+/** `setTimeout` fires at once for any longer delay. */
+const LONGEST_DELAY = 2 ** 31 - 1;
+/** Real timers count whole milliseconds, so they can be this much ahead of the clock. */
+const TIMER_GRAIN = 2;
+/** Rounding must not turn a wait of 100 ms into one of 101. */
+const EPSILON = 0.001;
+
+// `hrtime` is faster than `performance`, whose first use also costs Node 2 ms.
+const hasHrtime = typeof nodeProcess?.hrtime === "function";
+
+function readSource(): number {
+  if (!hasHrtime) return performance.now();
+  const time = (nodeProcess as NodeJS.Process).hrtime();
+  return time[0] * 1e3 + time[1] / 1e6;
+}
+
+class SystemClock implements Clock {
+  #timers: unknown;
+  #offset = 0.5;
+  #latest = 0.5;
+
+  now(): number {
+    // Fake timers bring a clock of their own, so go on from the last reading.
+    if (setTimeout !== this.#timers) {
+      this.#timers = setTimeout;
+      this.#offset = this.#latest - readSource();
+    }
+    const now = readSource() + this.#offset;
+    this.#latest = now;
+    return now;
+  }
+
+  setTimer(at: number, fire: () => void): () => void {
+    const clear = clearTimeout;
+    let timer: ReturnType<typeof setTimeout>;
+    const arm = (now: number): void => {
+      const delay = Math.min(Math.max(Math.ceil(at - now - EPSILON), 0), LONGEST_DELAY);
+      timer = setTimeout(() => {
+        const firedAt = this.#catchUpTo(now + delay);
+        if (firedAt + EPSILON >= at) fire();
+        else arm(firedAt);
+      }, delay);
+    };
+    arm(this.now());
+    return () => clear(timer);
+  }
+
+  /** A timer that fires far too early was faked without the clock, and is the better witness. */
+  #catchUpTo(due: number): number {
+    const behind = due - this.now();
+    if (behind > TIMER_GRAIN) this.#offset += behind;
+    return behind > TIMER_GRAIN ? this.now() : this.#latest;
+  }
+}
+
+export const systemClock: Clock = new SystemClock();

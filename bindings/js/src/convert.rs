@@ -1,0 +1,60 @@
+//! JavaScript's values in the core's terms, and back.
+
+use serde::Serialize;
+use tripline::{Nanos, SettingsError, Value};
+use wasm_bindgen::prelude::*;
+
+/// A time or a span in milliseconds. Whole milliseconds stay exact however large they are.
+#[inline]
+pub(crate) fn nanos(millis: f64) -> Nanos {
+    const EXACT: f64 = 4e9;
+    if millis < EXACT {
+        Nanos::from_millis_f64(millis)
+    } else {
+        Nanos::from_millis(millis as u64) + Nanos::from_millis_f64(millis.fract())
+    }
+}
+
+/// The reverse of [`nanos`].
+#[inline]
+pub(crate) fn millis(nanos: Nanos) -> f64 {
+    if nanos.0 < 1 << 53 || nanos == Nanos::NEVER {
+        nanos.as_millis_f64()
+    } else {
+        nanos.as_millis() as f64 + (nanos - Nanos::from_millis(nanos.as_millis())).as_millis_f64()
+    }
+}
+
+/// A negative number stands for "none", because an `Option` crosses slowly.
+#[inline]
+pub(crate) fn optional_nanos(millis: f64) -> Option<Nanos> {
+    (millis >= 0.0).then(|| nanos(millis))
+}
+
+/// A wait in whole milliseconds, never too short; -1 for none.
+pub(crate) fn optional_wait(wait: Option<Nanos>) -> f64 {
+    wait.map_or(-1.0, |wait| wait.ceil_millis() as f64)
+}
+
+/// -1, 0 and 1 stand for unset, false and true.
+#[inline]
+pub(crate) fn optional_flag(flag: i32) -> Option<bool> {
+    (flag >= 0).then_some(flag > 0)
+}
+
+pub(crate) fn from_js(tree: JsValue) -> Result<Value, SettingsError> {
+    serde_wasm_bindgen::from_value(tree).map_err(|error| {
+        let message = js_sys::Error::from(JsValue::from(error)).message();
+        SettingsError::new(String::from(message))
+    })
+}
+
+pub(crate) fn to_js(value: &Value) -> JsValue {
+    // A `Value` has only string keys and exact numbers, so this cannot fail.
+    value.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).unwrap_or_default()
+}
+
+/// What the host turns into a `SettingsError`.
+pub(crate) fn thrown(error: SettingsError) -> JsValue {
+    to_js(&Value::map([("message", Value::Text(error.to_string())), ("path", Value::Text(error.path))]))
+}

@@ -1,0 +1,77 @@
+//! The tables of policies and calls.
+
+use std::cell::RefCell;
+
+use slab::Slab;
+use tripline::{Call, Event, Failure, Place, Policy, Queue, Slot, ValidSettings};
+
+use crate::outcome::Report;
+
+pub(crate) struct PolicyEntry {
+    pub policy: Policy,
+    /// The ids of the calls that wait for a slot.
+    pub queue: Queue<u32>,
+}
+
+impl PolicyEntry {
+    /// Whether the host has events to deliver or waiters to look after.
+    #[inline]
+    pub fn needs_attention(&self) -> bool {
+        self.policy.has_events() || !self.queue.is_empty()
+    }
+}
+
+pub(crate) struct CallEntry {
+    pub call: Call,
+    pub policy: u32,
+    pub place: Option<Place>,
+    /// The slot that was served to it, until it wakes.
+    pub slot: Option<Slot>,
+}
+
+/// What the last function had to say besides its result. The host reads it before it runs any user code.
+pub(crate) struct Registers {
+    pub numbers: [f64; 5],
+    pub failure: Option<Failure>,
+    pub event: Option<Event>,
+}
+
+pub(crate) struct Engine {
+    /// Boxed, because wasm memory never shrinks and a table grows by doubling.
+    pub policies: Slab<Box<PolicyEntry>>,
+    pub calls: Slab<CallEntry>,
+    pub registers: Registers,
+    pub report: Option<Report>,
+    /// Policies are mostly made in runs with equal settings, which can then share one copy.
+    pub last_settings: Option<ValidSettings>,
+}
+
+thread_local! {
+    static ENGINE: RefCell<Engine> = const {
+        RefCell::new(Engine {
+            policies: Slab::new(),
+            calls: Slab::new(),
+            registers: Registers { numbers: [0.0; 5], failure: None, event: None },
+            report: None,
+            last_settings: None,
+        })
+    };
+}
+
+#[inline(always)]
+pub(crate) fn with_engine<T>(act: impl FnOnce(&mut Engine) -> T) -> T {
+    ENGINE.with_borrow_mut(act)
+}
+
+/// Runs `act` on a policy. It must not call into JavaScript.
+#[inline]
+pub(crate) fn with_policy<T>(id: u32, act: impl FnOnce(&mut Policy) -> T) -> Option<T> {
+    with_engine(|engine| engine.policies.get_mut(id as usize).map(|entry| act(&mut entry.policy)))
+}
+
+/// Gives the id under which JavaScript's `Handle` owns the policy.
+pub(crate) fn insert(policy: Policy) -> u32 {
+    with_engine(|engine| {
+        engine.policies.insert(Box::new(PolicyEntry { policy, queue: Queue::default() })) as u32
+    })
+}

@@ -1,0 +1,1 @@
+//! Sharing state with a fleet.

@@ -1,0 +1,1 @@
+//! Named policies from a config.
