@@ -1,0 +1,82 @@
+//! What the cell holds, as bytes: the layout's number, the state in postcard's format, and a checksum.
+
+use serde::{Deserialize, Serialize};
+
+use super::lease::Lease;
+use crate::policy::Parts;
+use crate::settings::WindowType;
+use crate::{Settings, SettingsError};
+
+/// The version of the encoding. Hosts put it in the cell's name, so that two builds never fight over one.
+// It must grow whenever a release changes a type inside `Image`.
+pub const LAYOUT: u8 = 1;
+/// The most that a cell holds.
+pub const MAX_BYTES: usize = 4_096;
+
+/// All but the window's history and the leases, with every number at its longest.
+const FIXED_BYTES: usize = 384;
+const MAX_WINDOW_CALLS: u32 = 10_000;
+const MAX_WINDOW_SECONDS: u32 = 120;
+/// A second's number, and four counts of up to 2^28 calls.
+const BYTES_PER_SECOND: u32 = 21;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Image {
+    /// The fingerprint of the settings that `parts` was last fitted to.
+    pub fitted_to: u64,
+    pub parts: Parts,
+    pub leases: Vec<Lease>,
+}
+
+impl Image {
+    pub fn encode(&self, expected_len: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(expected_len + Lease::MAX_BYTES);
+        bytes.push(LAYOUT);
+        // Plain data always serialises into a vector.
+        let mut bytes = postcard::to_extend(self, bytes).unwrap_or_default();
+        bytes.extend(checksum(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// The checksum vouches for what the parts take for granted, such as a position being inside its window.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (body, sum) = bytes.split_last_chunk()?;
+        let [LAYOUT, state @ ..] = body else { return None };
+        (checksum(body) == u64::from_le_bytes(*sum)).then(|| postcard::from_bytes(state).ok())?
+    }
+}
+
+/// FNV-1a's step on eight bytes at a time, with a rotation so that high bits reach low ones.
+fn checksum(bytes: &[u8]) -> u64 {
+    let step = |sum: u64, word: u64| (sum ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29);
+    let (words, rest) = bytes.as_chunks();
+    let sum = words.iter().fold(0xcbf2_9ce4_8422_2325, |sum, word| step(sum, u64::from_le_bytes(*word)));
+    rest.iter().fold(sum, |sum, byte| step(sum, u64::from(*byte)))
+}
+
+pub(super) fn fingerprint(settings: &Settings) -> u64 {
+    checksum(&postcard::to_allocvec(&settings.to_value()).unwrap_or_default())
+}
+
+/// Refuses settings whose window could outgrow the cell.
+pub fn check_fit(settings: &Settings) -> Result<(), SettingsError> {
+    room_for_leases(settings).map(drop)
+}
+
+/// How many leases fit beside the rest of the state at its largest.
+pub(super) fn room_for_leases(settings: &Settings) -> Result<usize, SettingsError> {
+    let mut window_bytes = 0;
+    if let Some(breaker) = &settings.circuit_breaker {
+        let size = breaker.sliding_window_size;
+        let (most, unit, bytes) = match breaker.sliding_window_type {
+            WindowType::CountBased => (MAX_WINDOW_CALLS, "calls", size.div_ceil(4)),
+            WindowType::TimeBased => (MAX_WINDOW_SECONDS, "seconds", size.saturating_mul(BYTES_PER_SECOND)),
+        };
+        if size > most {
+            let problem = format!("got {size}, but at most {most} {unit} fit the 4 kB that workers share");
+            return Err(SettingsError::new(problem).under("slidingWindowSize").under("circuitBreaker"));
+        }
+        window_bytes = bytes as usize;
+    }
+    Ok((MAX_BYTES - FIXED_BYTES - window_bytes) / Lease::MAX_BYTES)
+}
