@@ -46,6 +46,11 @@ impl Value {
         let Self::Map(entries) = self else { return None };
         entries.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
+
+    /// The items of a list. Any other value is its own only item.
+    pub(crate) fn items(&self) -> &[Value] {
+        if let Self::List(items) = self { items } else { std::slice::from_ref(self) }
+    }
 }
 
 impl From<&str> for Value {

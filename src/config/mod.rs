@@ -1,1 +1,206 @@
-//! Config files: tripline's own, Resilience4j's and Hystrix's.
+//! Config files: tripline's own `policies`, Spring's `resilience4j` block and `hystrix` properties.
+//!
+//! Every rule of reading is here, over a plain [`Value`] tree, so that a file means the same in each host.
+//!
+//! ```
+//! use tripline::config::{Config, Environment};
+//!
+//! let tree = serde_json::from_str(r#"{ "resilience4j.retry.instances.users.max-attempts": "${TRIES:4}" }"#)?;
+//! let config = Config::read(&tree, &Environment::default())?;
+//! assert_eq!(config.get("users")?.retry.as_ref().map(|retry| retry.max_attempts), Some(4));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod block;
+mod differences;
+#[cfg(feature = "file")]
+mod file;
+mod hystrix;
+mod named;
+mod own;
+mod placeholders;
+mod profiles;
+mod spring;
+#[cfg(feature = "text")]
+mod text;
+mod walk;
+
+use std::fmt;
+
+#[cfg(feature = "file")]
+pub use file::LoadError;
+pub(crate) use named::Index;
+use named::Named;
+use placeholders::Placeholders;
+#[cfg(feature = "text")]
+pub use text::{Format, parse_tree};
+
+use crate::text::{OneLine, nearest, same_word};
+use crate::{Settings, SettingsError, ValidSettings, Value};
+
+/// The most policies that a config may name.
+pub const MAX_POLICIES: usize = 10_000;
+/// The name whose settings go to the names that a config does not declare.
+const DEFAULT: &str = "default";
+
+/// What a config is read with: variables for its placeholders, and the active profiles.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    variables: Vec<(String, String)>,
+    profiles: Vec<String>,
+}
+
+impl Environment {
+    /// Without `profiles`, those of `SPRING_PROFILES_ACTIVE` or `spring.profiles.active` are active.
+    pub fn new(variables: impl IntoIterator<Item = (String, String)>, profiles: Vec<String>) -> Self {
+        Self { variables: variables.into_iter().collect(), profiles }
+    }
+}
+
+/// Something in a config that is unknown, cannot be honoured, or acts differently here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// The dotted path of the key, as it is written.
+    pub path: String,
+    /// What becomes of it.
+    pub message: String,
+}
+
+impl Notice {
+    /// This notice as `{ path, message }`.
+    pub fn to_value(&self) -> Value {
+        Value::map([("path", self.path.as_str().into()), ("message", self.message.as_str().into())])
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.message)
+    }
+}
+
+/// The policies of a config file.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    policies: Named<ValidSettings>,
+    undeclared: Option<ValidSettings>,
+    notices: Vec<Notice>,
+}
+
+impl Config {
+    /// Reads a document, or a list of documents of which the later ones win.
+    ///
+    /// In such a list, a document may itself be a list of maps, for a format in which a key can repeat.
+    pub fn read(tree: &Value, environment: &Environment) -> Result<Self, SettingsError> {
+        let mut notices = Vec::new();
+        let documents = profiles::active_documents(tree, environment, &mut notices)?;
+        let placeholders = Placeholders::new(&documents, environment);
+        let mut cx = Reading { placeholders, notices, inherited_bytes: 0 };
+
+        let (mut own, mut spring, mut hystrix) =
+            (own::Dialect::default(), spring::Dialect::default(), hystrix::Dialect::default());
+        walk::leaves(&documents, &mut |leaf| {
+            let (root, below) = leaf.segments.split_first().unwrap_or((&"", &[]));
+            if same_word(root, own::ROOT) {
+                own.take(leaf.checked()?, below, &mut cx)
+            } else if same_word(root, spring::ROOT) {
+                spring.take(leaf.checked()?, below, &mut cx)
+            } else if same_word(root, hystrix::ROOT) {
+                hystrix.take(leaf.checked()?, below, &mut cx)
+            } else {
+                own.take_unrelated(root, below);
+                Ok(())
+            }
+        })?;
+
+        let mut drafts = Drafts::default();
+        hystrix.build(&mut drafts, &mut cx)?;
+        spring.build(&mut drafts, &mut cx)?;
+        own.build(&mut drafts, &mut cx)?;
+        if drafts.declared.is_empty() && drafts.undeclared.is_none() && !own.is_written_empty() {
+            return Err(nothing_found(&cx.notices));
+        }
+        let mut policies = Named::default();
+        for (name, settings) in drafts.declared.into_entries() {
+            policies.add(&name, settings.validate().map_err(|error| error.under(&name))?)?;
+        }
+        let undeclared = drafts.undeclared.map(Settings::validate).transpose()?;
+        Ok(Self { policies, undeclared, notices: cx.notices })
+    }
+
+    /// The settings for a name: its own, or else the defaults. With neither, the error lists the known names.
+    pub fn get(&self, name: &str) -> Result<&ValidSettings, SettingsError> {
+        self.find(name).ok_or_else(|| {
+            let problem = format!("there is no such policy and no default; {}", self.policies.choices(name));
+            SettingsError::new(problem).under(name)
+        })
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&ValidSettings> {
+        self.policies.get(name).or(self.undeclared.as_ref())
+    }
+
+    /// Whether the config names this policy.
+    pub fn declares(&self, name: &str) -> bool {
+        self.policies.get(name).is_some()
+    }
+
+    /// The declared policies.
+    pub fn policies(&self) -> impl Iterator<Item = (&str, &ValidSettings)> {
+        self.policies.iter()
+    }
+
+    /// The settings of any name that is not declared.
+    pub fn undeclared(&self) -> Option<&ValidSettings> {
+        self.undeclared.as_ref()
+    }
+
+    /// What deserves a look.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+
+    /// The config as `{ policies, undeclared, notices }`, with effective settings.
+    pub fn to_value(&self) -> Value {
+        Value::map([
+            ("policies", Value::map(self.policies().map(|(name, settings)| (name, settings.to_value())))),
+            ("undeclared", self.undeclared().map_or(Value::Map(Vec::new()), |settings| settings.to_value())),
+            ("notices", Value::List(self.notices.iter().map(Notice::to_value).collect())),
+        ])
+    }
+}
+
+/// An empty file is most often one that is being written, so it must not replace a good config.
+fn nothing_found(notices: &[Notice]) -> SettingsError {
+    let clue = notices.first().map(|notice| format!(" ({notice})")).unwrap_or_default();
+    SettingsError::new(format!("found no policy under \"policies\", \"resilience4j\" or \"hystrix\"{clue}"))
+}
+
+/// The policies as far as the dialects have built them.
+#[derive(Default)]
+struct Drafts {
+    declared: Named<Settings>,
+    undeclared: Option<Settings>,
+}
+
+/// What the dialects share while a config is read.
+struct Reading<'a> {
+    placeholders: Placeholders<'a>,
+    notices: Vec<Notice>,
+    inherited_bytes: usize,
+}
+
+impl Reading<'_> {
+    fn notice(&mut self, path: &str, message: &str) {
+        self.notices.push(Notice { path: OneLine(path).to_string(), message: message.to_owned() });
+    }
+
+    fn unknown(&mut self, path: &str, word: &str, known: &mut dyn Iterator<Item = &str>) {
+        // The search is slow beside all else that a key costs, and nobody reads further.
+        const MOST_SUGGESTIONS: usize = 200;
+        match (self.notices.len() < MOST_SUGGESTIONS).then(|| nearest(word, known)).flatten() {
+            Some(name) => self.notice(path, &format!("unknown key, ignored; did you mean \"{name}\"?")),
+            None => self.notice(path, "unknown key, ignored"),
+        }
+    }
+}

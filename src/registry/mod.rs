@@ -1,1 +1,223 @@
-//! Named and keyed policies.
+//! Live policies by name, and by key within a name, such as one for each host or tenant.
+//!
+//! The registry decides what is kept, what is evicted and what a reload changes. The host says what a
+//! policy's handle is, by implementing [`Member`], and adds a lock if it has threads.
+
+mod eviction;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use eviction::Queues;
+use slab::Slab;
+
+use crate::config::{Config, Index, MAX_POLICIES};
+use crate::{Counters, Nanos, Policy, SettingsError, ValidSettings};
+
+/// How many keyed policies a registry keeps, unless it is told otherwise.
+pub const DEFAULT_MAX_KEYS: usize = 10_000;
+
+/// A host's handle to a policy. The registry drops it when it evicts the policy.
+pub trait Member {
+    /// Lends the policy, with any batched successes taken in.
+    fn with_policy<T>(&self, act: impl FnOnce(&mut Policy) -> T) -> T;
+
+    /// Whether someone else has a handle, or a call is in flight. Idle policies are evicted before such a one.
+    fn is_held(&self) -> bool {
+        false
+    }
+
+    /// Applies the settings of a reload.
+    fn reconfigure(&self, settings: ValidSettings, now: Nanos) {
+        self.with_policy(|policy| policy.reconfigure(settings, now));
+    }
+}
+
+/// A policy in a registry.
+#[derive(Debug)]
+pub struct Live<'a, H> {
+    /// Its name.
+    pub name: &'a str,
+    /// Its key, if it has one.
+    pub key: Option<&'a str>,
+    /// The host's handle.
+    pub member: &'a H,
+}
+
+/// The policies of one name.
+#[derive(Debug)]
+struct Family {
+    name: Box<str>,
+    unkeyed: Option<usize>,
+    keyed: Index,
+    /// The totals of the evicted ones.
+    retired: Option<Box<Counters>>,
+    /// Whether a reload took the name away. Its policies wait out of sight, in case it comes back.
+    is_dormant: bool,
+}
+
+#[derive(Debug)]
+struct Entry<H> {
+    family: usize,
+    key: Option<Box<str>>,
+    member: H,
+    /// Whether it was asked for since eviction last looked at it.
+    is_used: AtomicBool,
+    /// When eviction last saw it used.
+    used_at: Nanos,
+}
+
+/// The live policies of a config.
+///
+/// A declared name's own policy stays for good. Keyed policies and those of undeclared names are bounded:
+/// idle ones are evicted first; open, busy and rate-limited ones last; one in a forced state never.
+#[derive(Debug)]
+pub struct Registry<H> {
+    config: Config,
+    max_keys: usize,
+    names: Index,
+    families: Slab<Family>,
+    entries: Slab<Entry<H>>,
+    queues: Queues,
+}
+
+impl<H: Member> Registry<H> {
+    /// An empty registry that keeps at most `max_keys` policies besides the declared ones.
+    pub fn new(config: Config, max_keys: usize) -> Self {
+        Self {
+            config,
+            max_keys: max_keys.max(1),
+            names: Index::new(),
+            families: Slab::default(),
+            entries: Slab::default(),
+            queues: Queues::default(),
+        }
+    }
+
+    /// The config in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The policy, if it is live. This counts as a use.
+    pub fn find(&self, name: &str, key: Option<&str>) -> Option<&H> {
+        self.locate(name, key).map(|at| &self.entries[at].member)
+    }
+
+    /// The policy, which `make` creates from its settings if it is not live.
+    pub fn get(
+        &mut self,
+        name: &str,
+        key: Option<&str>,
+        now: Nanos,
+        make: impl FnOnce(ValidSettings) -> H,
+    ) -> Result<&H, SettingsError> {
+        if let Some(at) = self.locate(name, key) {
+            return Ok(&self.entries[at].member);
+        }
+        let settings = self.config.get(name)?.clone();
+        let is_bounded = key.is_some() || !self.config.declares(name);
+        if is_bounded {
+            self.shrink_to(self.max_keys - 1, now);
+        }
+
+        let family = self.family(name);
+        let (member, is_used) = (make(settings), AtomicBool::new(false));
+        let at =
+            self.entries.insert(Entry { family, key: key.map(Box::from), member, is_used, used_at: now });
+        match key {
+            Some(key) => self.families[family].keyed.insert(key.into(), at),
+            None => self.families[family].unkeyed.replace(at),
+        };
+        if is_bounded {
+            self.queues.add(at);
+        }
+        Ok(&self.entries[at].member)
+    }
+
+    /// Takes a new config, and keeps the state of every policy.
+    ///
+    /// A policy whose name the config no longer knows keeps its last settings, for those who hold it.
+    pub fn reload(&mut self, config: Config, now: Nanos) {
+        self.config = config;
+        for (_, family) in &mut self.families {
+            family.is_dormant = self.config.find(&family.name).is_none();
+        }
+        self.queues = Queues::default();
+        for (at, entry) in &self.entries {
+            let name = &self.families[entry.family].name;
+            if let Some(settings) = self.config.find(name) {
+                entry.member.reconfigure(settings.clone(), now);
+            }
+            if entry.key.is_some() || !self.config.declares(name) {
+                self.queues.add(at);
+            }
+        }
+        self.shrink_to(self.max_keys, now);
+    }
+
+    /// The live policies.
+    pub fn members(&self) -> impl Iterator<Item = Live<'_, H>> {
+        self.entries.iter().filter_map(|(_, entry)| {
+            let family = &self.families[entry.family];
+            let live = Live { name: &family.name, key: entry.key.as_deref(), member: &entry.member };
+            (!family.is_dormant).then_some(live)
+        })
+    }
+
+    /// For each name, the totals of its evicted policies. With them added, a name's counters never fall.
+    pub fn retired(&self) -> impl Iterator<Item = (&str, &Counters)> {
+        let families = self.families.iter().filter(|(_, family)| !family.is_dormant);
+        families.filter_map(|(_, family)| Some((&*family.name, family.retired.as_deref()?)))
+    }
+
+    fn locate(&self, name: &str, key: Option<&str>) -> Option<usize> {
+        let family = Some(&self.families[*self.names.get(name)?]).filter(|family| !family.is_dormant)?;
+        let at = key.map_or(family.unkeyed, |key| family.keyed.get(key).copied())?;
+        // Threads that only read the flag can share its cache line.
+        let is_used = &self.entries[at].is_used;
+        if !is_used.load(Relaxed) {
+            is_used.store(true, Relaxed);
+        }
+        Some(at)
+    }
+
+    fn family(&mut self, name: &str) -> usize {
+        self.names.get(name).copied().unwrap_or_else(|| {
+            let family = Family {
+                name: name.into(),
+                unkeyed: None,
+                keyed: Index::new(),
+                retired: None,
+                is_dormant: false,
+            };
+            let at = self.families.insert(family);
+            self.names.insert(name.into(), at);
+            at
+        })
+    }
+
+    fn shrink_to(&mut self, count: usize, now: Nanos) {
+        while self.queues.len() > count
+            && let Some(at) = self.queues.take_victim(&mut |at| self.entries[at].examine(now))
+            && let Some(entry) = self.entries.try_remove(at)
+        {
+            let family = &mut self.families[entry.family];
+            entry
+                .member
+                .with_policy(|policy| family.retired.get_or_insert_default().merge(policy.counters()));
+            match &entry.key {
+                Some(key) => family.keyed.remove(&**key),
+                None => family.unkeyed.take(),
+            };
+            // Undeclared names can be as many as keys, so their totals are bounded too.
+            let is_empty = family.unkeyed.is_none() && family.keyed.is_empty();
+            if is_empty
+                && self.names.len() > self.max_keys.saturating_add(MAX_POLICIES)
+                && !self.config.declares(&family.name)
+            {
+                self.names.remove(&*family.name);
+                self.families.remove(entry.family);
+            }
+        }
+    }
+}

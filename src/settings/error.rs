@@ -28,6 +28,11 @@ impl SettingsError {
         self
     }
 
+    /// The message for use after a file's name, which stands in for a missing path.
+    pub fn without_subject(&self) -> String {
+        if self.path.is_empty() { self.problem.clone() } else { self.to_string() }
+    }
+
     pub(crate) fn not_allowed(value: &Value, allowed: &Allowed) -> Self {
         Self::new(format!("got {value}, but it must be {allowed}"))
     }

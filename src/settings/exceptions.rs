@@ -15,39 +15,109 @@ pub struct Exception {
 enum Meaning {
     Anything,
     Timeout,
-    Transport,
+    Connection,
+    /// A connection's failure, or the client's own timeout.
+    Io,
     Status(Status),
+    ErrorStatus,
+    /// Whatever an HTTP client throws: `Io` or `ErrorStatus`.
+    Http,
+}
+
+/// A class of the same name in any other package is the application's own.
+const PACKAGES: &str = "java. javax. jakarta. org.springframework. feign. io.netty. reactor. org.apache.";
+
+const CLASSES: [(Meaning, &str); 8] = [
+    (Meaning::Anything, "Throwable Exception RuntimeException"),
+    (
+        Meaning::Timeout,
+        "TimeoutException SocketTimeoutException HttpTimeoutException HttpConnectTimeoutException \
+         ConnectTimeoutException ReadTimeoutException WriteTimeoutException InterruptedIOException",
+    ),
+    (
+        Meaning::Connection,
+        "ConnectException SocketException UnknownHostException NoRouteToHostException ClosedChannelException \
+         HttpHostConnectException NoHttpResponseException PrematureCloseException",
+    ),
+    (
+        Meaning::Io,
+        "IOException UncheckedIOException ResourceAccessException WebClientRequestException RetryableException \
+         ProcessingException",
+    ),
+    (Meaning::Status(Status::Class(4)), "HttpClientErrorException FeignClientException ClientErrorException"),
+    (Meaning::Status(Status::Class(5)), "HttpServerErrorException FeignServerException ServerErrorException"),
+    (
+        Meaning::ErrorStatus,
+        "HttpStatusCodeException RestClientResponseException WebClientResponseException \
+         ResponseStatusException WebApplicationException",
+    ),
+    (Meaning::Http, "RestClientException WebClientException FeignException"),
+];
+
+/// The classes that Spring's and Feign's exceptions nest, one for each status.
+const STATUSES: [(u16, &str); 17] = [
+    (400, "BadRequest"),
+    (401, "Unauthorized"),
+    (403, "Forbidden"),
+    (404, "NotFound"),
+    (405, "MethodNotAllowed"),
+    (406, "NotAcceptable"),
+    (409, "Conflict"),
+    (410, "Gone"),
+    (415, "UnsupportedMediaType"),
+    (422, "UnprocessableEntity"),
+    (422, "UnprocessableContent"),
+    (429, "TooManyRequests"),
+    (500, "InternalServerError"),
+    (501, "NotImplemented"),
+    (502, "BadGateway"),
+    (503, "ServiceUnavailable"),
+    (504, "GatewayTimeout"),
+];
+
+fn simple_name(class: &str) -> &str {
+    class.rsplit(['.', '$']).next().unwrap_or(class)
 }
 
 fn meaning_of(class: &str) -> Option<Meaning> {
-    Some(match class {
-        "java.lang.Throwable" | "java.lang.Exception" | "java.lang.RuntimeException" => Meaning::Anything,
-        "java.util.concurrent.TimeoutException" => Meaning::Timeout,
-        "java.io.IOException" => Meaning::Transport,
-        "org.springframework.web.client.HttpServerErrorException" => Meaning::Status(Status::Class(5)),
-        _ => return None,
-    })
+    if !PACKAGES.split(' ').any(|package| class.starts_with(package)) {
+        return None;
+    }
+    let name = simple_name(class);
+    let by_class = CLASSES.iter().find(|(_, names)| names.split(' ').any(|known| known == name));
+    let by_status = || STATUSES.iter().find(|(_, known)| *known == name);
+    by_class.map(|(meaning, _)| *meaning).or_else(|| Some(Meaning::Status(Status::Exactly(by_status()?.0))))
+}
+
+impl Meaning {
+    fn covers(self, outcome: &Outcome<'_>) -> bool {
+        match self {
+            Self::Anything => outcome.kind != Kind::Returned || matches!(outcome.status, Some(408 | 429 | 500..)),
+            Self::Timeout => matches!(outcome.kind, Kind::Timeout | Kind::Deadline),
+            Self::Connection => matches!(outcome.kind, Kind::Transport | Kind::Unsent),
+            Self::Io => Self::Connection.covers(outcome) || outcome.kind == Kind::Timeout,
+            Self::Status(wanted) => outcome.status.is_some_and(|status| wanted.matches(status)),
+            Self::ErrorStatus => outcome.status >= Some(400),
+            Self::Http => Self::Io.covers(outcome) || Self::ErrorStatus.covers(outcome),
+        }
+    }
 }
 
 impl Exception {
+    /// The name as it is written.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Whether this is a well-known class, as opposed to a name that errors are compared with.
     pub fn is_well_known(&self) -> bool {
         self.meaning.is_some()
     }
 
     pub(crate) fn matches(&self, outcome: &Outcome<'_>) -> bool {
-        match self.meaning {
-            Some(Meaning::Anything) => outcome.kind != Kind::Returned || outcome.status >= Some(500),
-            Some(Meaning::Timeout) => matches!(outcome.kind, Kind::Timeout | Kind::Deadline),
-            Some(Meaning::Transport) => {
-                matches!(outcome.kind, Kind::Transport | Kind::Unsent | Kind::Timeout)
-            }
-            Some(Meaning::Status(wanted)) => outcome.status.is_some_and(|status| wanted.matches(status)),
-            None => {
-                let simple_name = self.name.rsplit(['.', '$']).next();
-                self.name == outcome.error_name || simple_name == Some(outcome.error_name)
-            }
-        }
+        let name = outcome.error_name;
+        self.meaning.is_some_and(|meaning| meaning.covers(outcome))
+            || (!name.is_empty() && (self.name == name || simple_name(&self.name) == name))
     }
 }
 

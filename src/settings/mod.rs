@@ -97,7 +97,7 @@ impl Settings {
         Ok(self)
     }
 
-    fn unknown_key(name: &str) -> SettingsError {
+    pub(crate) fn unknown_key(name: &str) -> SettingsError {
         let holds_it = |part: &&Key| matches!(part.allowed, Part(keys) if keys.iter().any(|key| same_word(key.name, name)));
         let parts: Vec<_> = Self::KEYS.iter().filter(holds_it).map(|part| part.name).collect();
         if parts.is_empty() {

@@ -7,9 +7,13 @@ use crate::source::Source;
 pub struct Args {
     #[command(flatten)]
     source: Source,
+    /// Print the effective settings and the notices as JSON.
+    #[arg(long)]
+    json: bool,
 }
 
 /// Runs the subcommand.
 pub fn run(args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("cannot read {} yet", args.source.file.display())
+    println!("{}", serde_json::to_string_pretty(&args.source.load()?.to_value())?);
+    Ok(())
 }

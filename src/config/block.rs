@@ -1,0 +1,316 @@
+//! The keys written under one name, gathered from every document, and their inheritance.
+
+use super::named::{Named, listed};
+use super::walk::Leaf;
+use super::{Index, Reading};
+use crate::settings::scalar::{Scalar, flag};
+use crate::settings::{Allowed, Key};
+use crate::text::{OneLine, same_word};
+use crate::{Settings, SettingsError, Value};
+
+/// Each heir holds its own copy of a list or a body, so a small file could fill the memory.
+const MAX_INHERITED_BYTES: usize = 32 << 20;
+/// Where a block keeps the name of its parent.
+pub(super) const PARENT: &str = "parent";
+
+/// The setting that a leaf writes.
+pub(super) struct Target {
+    /// Its path in [`Settings`], such as `retry.maxAttempts`.
+    pub key: String,
+    pub allowed: Allowed,
+    /// The index in a list, or the name of a header.
+    pub member: Option<String>,
+}
+
+/// A segment that is none of the keys that could stand there.
+pub(super) struct Stranger<'a> {
+    pub word: &'a str,
+    pub keys: &'static [Key],
+}
+
+impl Target {
+    pub fn plain(key: &str) -> Self {
+        Self { key: key.to_owned(), allowed: Allowed::Flag, member: None }
+    }
+
+    /// Follows `segments` down from `key`.
+    pub fn find<'a>(key: &Key, mut segments: &[&'a str]) -> Result<Self, Stranger<'a>> {
+        let mut target = Self { allowed: key.allowed, ..Self::plain(key.name) };
+        while let [word, rest @ ..] = segments {
+            let keys = match target.allowed {
+                Allowed::Part(keys) => keys,
+                Allowed::Headers => return Ok(Self { member: Some(segments.join(".")), ..target }),
+                _ if target.is_list() && rest.is_empty() && word.parse::<u32>().is_ok() => {
+                    return Ok(Self { member: Some((*word).to_owned()), ..target });
+                }
+                _ => &[],
+            };
+            let key = keys.iter().find(|key| same_word(key.name, word)).ok_or(Stranger { word, keys })?;
+            target = Self { key: [&target.key, key.name].join("."), allowed: key.allowed, member: None };
+            segments = rest;
+        }
+        Ok(target)
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.allowed, Allowed::Names | Allowed::Statuses)
+    }
+}
+
+pub(super) struct Entry {
+    pub key: String,
+    pub path: String,
+    pub value: Value,
+    allowed: Allowed,
+    document: usize,
+    /// Whether this only stands in for the key until it is written under its own name.
+    pub gives_way: bool,
+    members: Index,
+}
+
+#[derive(Default)]
+pub(super) struct Block {
+    pub path: String,
+    /// In the order in which they were last written.
+    entries: Vec<Entry>,
+}
+
+impl Named<Block> {
+    /// The block that holds a leaf, `depth` segments above it.
+    pub fn holding(
+        &mut self,
+        name: &str,
+        leaf: &Leaf<'_>,
+        depth: usize,
+    ) -> Result<&mut Block, SettingsError> {
+        let block = self.entry(name).map_err(|error| error.under(&leaf.path_above(depth)))?;
+        if block.path.is_empty() {
+            block.path = leaf.path_above(depth);
+        }
+        Ok(block)
+    }
+}
+
+impl Block {
+    pub fn get(&self, key: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.key == key)
+    }
+
+    /// Sets a key, and says whether the same document had set it already.
+    pub fn set(&mut self, target: Target, leaf: &Leaf<'_>) -> bool {
+        let at = self.entries.iter().position(|entry| entry.key == target.key);
+        let earlier = at.map(|at| self.entries.remove(at));
+        let earlier = earlier.filter(|entry| entry.document == leaf.document && !entry.gives_way);
+        let (mut is_repeated, value) = (earlier.is_some(), leaf.value.clone());
+        let Some(member) = &target.member else {
+            self.entries.push(Entry::new(target, leaf, value));
+            return is_repeated;
+        };
+
+        let (mut members, mut items) = match earlier {
+            Some(Entry { members, value: Value::Map(items), .. }) => {
+                is_repeated = members.contains_key(member.as_str());
+                (members, items)
+            }
+            _ => (Index::new(), Vec::new()),
+        };
+        if let Some(&at) = members.get(member.as_str()) {
+            items[at].1 = value;
+        } else {
+            members.insert(member.as_str().into(), items.len());
+            items.push((member.clone(), value));
+        }
+        let depth = if target.is_list() { 1 } else { super::walk::split(member).count() };
+        let entry = Entry::new(target, leaf, Value::Map(items));
+        self.entries.push(Entry { members, path: leaf.path_above(depth), ..entry });
+        is_repeated
+    }
+
+    /// Sets a key in a foreign dialect, where the last of two lines wins.
+    pub fn set_last(&mut self, target: Target, leaf: &Leaf<'_>, cx: &mut Reading<'_>) {
+        let empties_list = target.is_list() && target.member.is_none();
+        let turns_part_on = matches!((target.allowed, leaf.value), (Allowed::Part(_), Value::Map(_)));
+        if leaf.is_empty() && !empties_list && !turns_part_on {
+            return cx.notice(&leaf.path, "has no value, so it is ignored");
+        }
+        if self.set(target, leaf) {
+            cx.notice(&leaf.path, "is written more than once; the last value is used");
+        }
+    }
+
+    /// Sets a key on behalf of another name for it, unless it is written under its own.
+    pub fn suggest(&mut self, key: &str, leaf: &Leaf<'_>, value: &Value) {
+        if self.get(key).is_none_or(|entry| entry.gives_way) {
+            self.entries.retain(|entry| entry.key != key);
+            self.entries
+                .push(Entry { gives_way: true, ..Entry::new(Target::plain(key), leaf, value.clone()) });
+        }
+    }
+
+    /// The value of a key, which `expected` describes.
+    pub fn read<T: Scalar>(
+        &self,
+        key: &str,
+        expected: &Allowed,
+        cx: &mut Reading<'_>,
+    ) -> Result<Option<T>, SettingsError> {
+        let Some(entry) = self.get(key) else { return Ok(None) };
+        let value = entry.filled(cx)?;
+        T::read(&value)
+            .map(Some)
+            .ok_or_else(|| SettingsError::not_allowed(&value, expected).under(&entry.path))
+    }
+
+    /// The name of the parent that this block asks for.
+    pub fn parent(&self, cx: &mut Reading<'_>) -> Result<Option<String>, SettingsError> {
+        Ok(self.read::<String>(PARENT, &Allowed::Text, cx)?.map(|name| name.trim().to_owned()))
+    }
+
+    pub fn no_such_parent(&self, name: &str, among: &Named<Block>) -> SettingsError {
+        let problem = format!("there is no \"{}\" to inherit from; {}", OneLine(name), among.choices(name));
+        self.locate(SettingsError::new(problem).under(PARENT))
+    }
+
+    /// Lays this block over its parent's settings.
+    pub fn over(&self, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
+        let mut tree = Value::Map(Vec::new());
+        for entry in self.entries.iter().filter(|entry| entry.key != PARENT) {
+            plant(&mut tree, &entry.key, entry.filled(cx)?);
+        }
+        let settings = parent.merged(&tree).map_err(|error| self.locate(error))?;
+        cx.inherited_bytes += bulk(&settings);
+        if cx.inherited_bytes > MAX_INHERITED_BYTES {
+            let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";
+            return Err(SettingsError::new(problem).under(&self.path));
+        }
+        Ok(settings)
+    }
+
+    /// Checks the rules that span keys, which hold only once all is inherited.
+    pub fn check(&self, settings: &Settings) -> Result<(), SettingsError> {
+        settings.clone().validate().map(drop).map_err(|error| self.locate(error))
+    }
+
+    /// Restates an error in the settings in terms of the keys that were written.
+    pub fn locate(&self, error: SettingsError) -> SettingsError {
+        match self.get(&error.path) {
+            Some(entry) => SettingsError::new(error.problem).under(&entry.path),
+            None => SettingsError::new(error.to_string()).under(&self.path),
+        }
+    }
+}
+
+impl Entry {
+    fn new(Target { key, allowed, .. }: Target, leaf: &Leaf<'_>, value: Value) -> Self {
+        let (path, document) = (leaf.path.clone(), leaf.document);
+        Self { key, path, value, allowed, document, gives_way: false, members: Index::new() }
+    }
+
+    pub fn filled(&self, cx: &mut Reading<'_>) -> Result<Value, SettingsError> {
+        let filled = match self.allowed {
+            Allowed::Text => cx.placeholders.fill(&self.value),
+            _ => cx.placeholders.fill_strictly(&self.value),
+        };
+        let filled = filled.map_err(|error| error.under(&self.path))?;
+        if let Some(name) = cx.placeholders.unresolved.take() {
+            cx.notice(&self.path, &format!("${{{}}} is not set, so it stays as text", OneLine(&name)));
+        }
+        Ok(match (self.allowed, filled) {
+            (Allowed::Names | Allowed::Statuses, Value::Map(items)) => {
+                Value::List(items.into_iter().map(|(_, item)| item).collect())
+            }
+            (_, filled) => filled,
+        })
+    }
+}
+
+fn plant(tree: &mut Value, key: &str, value: Value) {
+    let Value::Map(entries) = tree else {
+        *tree = Value::Map(Vec::new());
+        return plant(tree, key, value);
+    };
+    let (first, rest) = key.split_once('.').unwrap_or((key, ""));
+    let at = entries.iter().position(|(name, _)| name == first).unwrap_or(entries.len());
+    if at == entries.len() {
+        entries.push((first.to_owned(), Value::Null));
+    }
+    let node = &mut entries[at].1;
+    if !rest.is_empty() {
+        return plant(node, rest, value);
+    }
+    // Turning on a part that has keys already changes nothing.
+    let turns_on = matches!(value, Value::Map(_) | Value::Null) || flag(&value) == Some(true);
+    if !(turns_on && matches!(node, Value::Map(_))) {
+        *node = value;
+    }
+}
+
+/// About how much memory the settings' lists and texts take.
+fn bulk(settings: &Settings) -> usize {
+    fn of(value: &Value) -> usize {
+        const PER_ITEM: usize = 32;
+        match value {
+            Value::Text(text) => text.len(),
+            Value::List(items) => items.iter().map(|item| PER_ITEM + of(item)).sum(),
+            Value::Map(entries) => {
+                let entry = |(key, value): &(String, Value)| match value {
+                    Value::Text(text) => PER_ITEM + key.len() + text.len(),
+                    other => of(other),
+                };
+                entries.iter().map(entry).sum()
+            }
+            _ => 0,
+        }
+    }
+    of(&settings.to_value())
+}
+
+/// What a block starts from.
+pub(super) enum Parent {
+    /// The block at this position among its siblings.
+    Sibling(usize),
+    Root(Box<Settings>),
+}
+
+/// How a dialect's blocks inherit from each other.
+pub(super) trait Lineage {
+    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent, SettingsError>;
+
+    fn lay(&self, block: &Block, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError>;
+}
+
+/// The settings of each block. Each is built once and without recursion, however long its line of parents.
+pub(super) fn inherit(
+    blocks: &Named<Block>,
+    lineage: &dyn Lineage,
+    cx: &mut Reading<'_>,
+) -> Result<Vec<Settings>, SettingsError> {
+    let blocks = blocks.entries();
+    let mut built: Vec<Option<Settings>> = vec![None; blocks.len()];
+    let mut is_entered = vec![false; blocks.len()];
+    for start in 0..blocks.len() {
+        let (mut line, mut at) = (Vec::<usize>::new(), start);
+        let mut settings = loop {
+            let (name, block) = &blocks[at];
+            if let Some(settings) = &built[at] {
+                break settings.clone();
+            }
+            if std::mem::replace(&mut is_entered[at], true) {
+                let cycle = line.iter().skip_while(|other| **other != at);
+                let names = listed(&mut cycle.map(|other| blocks[*other].0.as_str()));
+                let path = block.get(PARENT).map_or(&block.path, |entry| &entry.path);
+                return Err(SettingsError::new(format!("these inherit in a cycle: {names}")).under(path));
+            }
+            line.push(at);
+            match lineage.parent(name, block, cx)? {
+                Parent::Sibling(parent) => at = parent,
+                Parent::Root(settings) => break *settings,
+            }
+        };
+        for &at in line.iter().rev() {
+            settings = lineage.lay(&blocks[at].1, settings, cx)?;
+            built[at] = Some(settings.clone());
+        }
+    }
+    Ok(built.into_iter().flatten().collect())
+}

@@ -1,0 +1,344 @@
+//! Spring's `resilience4j.<module>.<configs or instances>.<name>` blocks.
+
+use super::block::{Block, Lineage, PARENT, Parent, Stranger, Target, inherit};
+use super::named::{Named, listed};
+use super::walk::Leaf;
+use super::{DEFAULT, Drafts, Reading, differences};
+use crate::settings::{Allowed, Bulkhead, CircuitBreaker, Key, RateLimiter, Retry, TimeLimiter, WindowType};
+use crate::text::same_word;
+use crate::{Settings, SettingsError};
+
+pub(super) const ROOT: &str = "resilience4j";
+const POOL_CAP: &str = "bulkhead.maxConcurrentCalls";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Module {
+    Breaker,
+    Retry,
+    TimeLimiter,
+    Bulkhead,
+    RateLimiter,
+    ThreadPool,
+}
+
+impl Module {
+    /// A plain bulkhead comes before the thread pool that gives way to it.
+    const ALL: [Self; 6] =
+        [Self::Breaker, Self::Retry, Self::TimeLimiter, Self::Bulkhead, Self::RateLimiter, Self::ThreadPool];
+
+    fn name(self) -> &'static str {
+        if self == Self::ThreadPool { "thread-pool-bulkhead" } else { self.part().name }
+    }
+
+    fn part(self) -> Key {
+        let (name, keys) = match self {
+            Self::Breaker => ("circuitBreaker", CircuitBreaker::KEYS),
+            Self::Retry => ("retry", Retry::KEYS),
+            Self::TimeLimiter => ("timeLimiter", TimeLimiter::KEYS),
+            Self::Bulkhead | Self::ThreadPool => ("bulkhead", Bulkhead::KEYS),
+            Self::RateLimiter => ("rateLimiter", RateLimiter::KEYS),
+        };
+        Key { name, allowed: Allowed::Part(keys) }
+    }
+
+    /// The names that Resilience4j has removed, each with the key that took its place.
+    fn old_names(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Breaker => &[
+                ("ringBufferSizeInClosedState", "slidingWindowSize"),
+                ("ringBufferSizeInHalfOpenState", "permittedNumberOfCallsInHalfOpenState"),
+                ("waitInterval", "waitDurationInOpenState"),
+            ],
+            Self::Retry => &[("maxRetryAttempts", "maxAttempts")],
+            Self::Bulkhead => {
+                &[("maxConcurrentCall", "maxConcurrentCalls"), ("maxWaitTime", "maxWaitDuration")]
+            }
+            Self::RateLimiter => &[
+                ("limitRefreshPeriodInMillis", "limitRefreshPeriod"),
+                ("timeoutInMillis", "timeoutDuration"),
+            ],
+            Self::TimeLimiter | Self::ThreadPool => &[],
+        }
+    }
+
+    fn defaults(self) -> Settings {
+        let settings = Settings::new();
+        match self {
+            Self::Breaker => settings.circuit_breaker(CircuitBreaker::new()),
+            Self::Retry => settings.retry(Retry::new()),
+            Self::TimeLimiter => settings.time_limiter(TimeLimiter::new()),
+            Self::Bulkhead => settings.bulkhead(Bulkhead::new()),
+            Self::RateLimiter => settings.rate_limiter(RateLimiter::new()),
+            // No pool has no threads, so 0 says that no size is written.
+            Self::ThreadPool => {
+                settings.bulkhead(Bulkhead::new().max_concurrent_calls(0).queue_capacity(100))
+            }
+        }
+    }
+
+    /// Moves this module's part, and says whether it replaced one.
+    fn transfer(self, from: Settings, to: &mut Settings) -> bool {
+        match self {
+            Self::Breaker => std::mem::replace(&mut to.circuit_breaker, from.circuit_breaker).is_some(),
+            Self::Retry => std::mem::replace(&mut to.retry, from.retry).is_some(),
+            Self::TimeLimiter => std::mem::replace(&mut to.time_limiter, from.time_limiter).is_some(),
+            Self::Bulkhead | Self::ThreadPool => std::mem::replace(&mut to.bulkhead, from.bulkhead).is_some(),
+            Self::RateLimiter => std::mem::replace(&mut to.rate_limiter, from.rate_limiter).is_some(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Blocks {
+    configs: Named<Block>,
+    instances: Named<Block>,
+}
+
+#[derive(Default)]
+pub(super) struct Dialect([Blocks; Module::ALL.len()]);
+
+impl Dialect {
+    pub fn take(
+        &mut self,
+        leaf: &Leaf<'_>,
+        below: &[&str],
+        cx: &mut Reading<'_>,
+    ) -> Result<(), SettingsError> {
+        const GROUPS: [&str; 4] = ["configs", "instances", "backends", "limiters"];
+        let word = |at: usize| below.get(at).copied().unwrap_or_default();
+        let module = Module::ALL.into_iter().find(|module| same_word(module.name(), word(0)));
+        let group = GROUPS.iter().position(|group| same_word(group, word(1)));
+        match (module, group, below) {
+            (Some(module), Some(group), [_, _, name, keys @ ..]) => {
+                let Blocks { configs, instances } = &mut self.0[module as usize];
+                let blocks = if group == 0 { configs } else { instances };
+                take_key(module, blocks.holding(name, leaf, keys.len())?, leaf, keys, cx);
+            }
+            (_, _, []) | (Some(_), _, [_]) | (Some(_), Some(_), _) => note_misplaced_value(leaf, cx),
+            (Some(_), None, _) => match differences::not_honoured(word(1)) {
+                Some(why) => cx.notice(&leaf.path, why),
+                None => cx.unknown(&leaf.path, word(1), &mut GROUPS.into_iter().take(2)),
+            },
+            (None, ..) => cx.unknown(&leaf.path, word(0), &mut Module::ALL.into_iter().map(Module::name)),
+        }
+        Ok(())
+    }
+
+    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
+        for module in Module::ALL {
+            self.build_module(module, drafts, cx)?;
+        }
+        for (module, Blocks { configs, instances }) in Module::ALL.into_iter().zip(&self.0) {
+            let Some(default) = configs.get(DEFAULT) else { continue };
+            let lacks_it = |(name, settings): &(&str, &Settings)| {
+                instances.get(name).is_none()
+                    && (module.part().name != "bulkhead" || settings.bulkhead.is_none())
+            };
+            let mut left_out = drafts.declared.iter().filter(lacks_it).map(|(name, _)| name).peekable();
+            if left_out.peek().is_some() {
+                let names = listed(&mut left_out);
+                let message = format!(
+                    "a declared name gets this part only if it is among these instances; not so: {names}"
+                );
+                cx.notice(&default.path, &message);
+            }
+        }
+        Ok(())
+    }
+
+    fn build_module(
+        &self,
+        module: Module,
+        drafts: &mut Drafts,
+        cx: &mut Reading<'_>,
+    ) -> Result<(), SettingsError> {
+        let Blocks { configs, instances } = &self.0[module as usize];
+        let family = Family { module, configs, root: root_settings(module, configs, cx)? };
+        let built = inherit(configs, &family, cx)?;
+        let plain = &self.0[Module::Bulkhead as usize];
+        let mut is_used = vec![false; built.len()];
+
+        for (name, block) in instances.iter() {
+            let namesake =
+                configs.position(name).filter(|_| module == Module::Breaker && block.get(PARENT).is_none());
+            let parent =
+                namesake.map_or_else(|| family.instance_parent(name, block, cx), |at| Ok(Some(at)))?;
+            let mut base = parent.map_or(&family.root, |at| &built[at]).clone();
+            if let Some((_, config)) = namesake.map(|at| &configs.entries()[at])
+                && let Some(entry) = config.get(PARENT)
+            {
+                cx.notice(
+                    &entry.path,
+                    "as in Resilience4j, the instance of the same name does not follow this",
+                );
+                base = config.over(family.root.clone(), cx)?;
+            }
+            if let Some(at) = parent {
+                is_used[at] = true;
+            }
+            let settings = family.lay(block, base, cx)?;
+            let target = drafts.declared.entry(name).map_err(|error| error.under(&block.path))?;
+            family.place(block, settings, target, plain.instances.get(name).is_some(), cx)?;
+        }
+
+        for (_, block) in configs.iter() {
+            if let Some(at) = block.parent(cx)?.and_then(|parent| configs.position(&parent)) {
+                is_used[at] = true;
+            }
+        }
+        for (((name, block), settings), is_used) in configs.iter().zip(built).zip(is_used) {
+            if name == DEFAULT {
+                let target = drafts.undeclared.get_or_insert_default();
+                family.place(block, settings, target, plain.configs.get(name).is_some(), cx)?;
+            } else if !is_used {
+                cx.notice(&block.path, "no instance inherits from this config, so it has no effect");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn note_misplaced_value(leaf: &Leaf<'_>, cx: &mut Reading<'_>) {
+    if !leaf.is_empty() {
+        cx.notice(&leaf.path, &format!("got {} where a map belongs, so it is ignored", leaf.value));
+    }
+}
+
+fn take_key(module: Module, block: &mut Block, leaf: &Leaf<'_>, keys: &[&str], cx: &mut Reading<'_>) {
+    let Some(first) = keys.first() else { return note_misplaced_value(leaf, cx) };
+    let is = |name: &str| keys.len() == 1 && same_word(first, name);
+    let part = module.part();
+    if is("baseConfig") {
+        block.set_last(Target::plain(PARENT), leaf, cx);
+    } else if module == Module::ThreadPool && is("maxThreadPoolSize") {
+        block.set_last(Target::plain(POOL_CAP), leaf, cx);
+    } else if module == Module::ThreadPool && is("coreThreadPoolSize") {
+        block.suggest(POOL_CAP, leaf, leaf.value);
+    } else if let Some((old, new)) = module.old_names().iter().find(|(old, _)| is(old)) {
+        let message =
+            format!("Resilience4j 2 ignores this old name; here it sets {new}, unless that is written too");
+        cx.notice(&leaf.path, &message);
+        block.suggest(&[part.name, new].join("."), leaf, leaf.value);
+        if *old == "ringBufferSizeInClosedState" {
+            block.suggest("circuitBreaker.minimumNumberOfCalls", leaf, leaf.value);
+            block.suggest("circuitBreaker.slidingWindowType", leaf, &WindowType::CountBased.as_str().into());
+        }
+    } else {
+        match (Target::find(&part, keys), differences::not_honoured(first)) {
+            (Ok(target), _) => block.set_last(target, leaf, cx),
+            (_, Some(why)) => cx.notice(&leaf.path, why),
+            _ if is_too_deep(&part, keys) => cx.notice(
+                &leaf.path,
+                "unknown key, ignored; check the indentation, and write a name with dots as \"[a.b]\"",
+            ),
+            (Err(Stranger { word, keys }), None) => {
+                cx.unknown(&leaf.path, word, &mut keys.iter().map(|key| key.name).chain(["baseConfig"]));
+            }
+        }
+    }
+}
+
+fn is_too_deep(part: &Key, keys: &[&str]) -> bool {
+    matches!(keys, [_, .., last] if same_word(last, "baseConfig") || Target::find(part, &[last]).is_ok())
+}
+
+/// What a block without a parent starts from. A breaker's health flags always fall back to `configs.default`.
+fn root_settings(
+    module: Module,
+    configs: &Named<Block>,
+    cx: &mut Reading<'_>,
+) -> Result<Settings, SettingsError> {
+    let mut root = module.defaults();
+    if let (Some(breaker), Some(default)) = (&mut root.circuit_breaker, configs.get(DEFAULT)) {
+        for (key, flag) in [
+            ("circuitBreaker.registerHealthIndicator", &mut breaker.register_health_indicator),
+            ("circuitBreaker.allowHealthIndicatorToFail", &mut breaker.allow_health_indicator_to_fail),
+        ] {
+            *flag = default.read(key, &Allowed::Flag, cx)?.unwrap_or(*flag);
+        }
+    }
+    Ok(root)
+}
+
+/// The blocks of one module, which choose their parents as Resilience4j 2.4.0 does.
+struct Family<'a> {
+    module: Module,
+    configs: &'a Named<Block>,
+    root: Settings,
+}
+
+impl Family<'_> {
+    /// The config that `baseConfig` names, or else `configs.default` if the block `falls_back` to it.
+    fn base(
+        &self,
+        block: &Block,
+        falls_back: bool,
+        cx: &mut Reading<'_>,
+    ) -> Result<Option<usize>, SettingsError> {
+        let Some(name) = block.parent(cx)? else {
+            return Ok(self.configs.position(DEFAULT).filter(|_| falls_back));
+        };
+        self.configs.position(&name).map(Some).ok_or_else(|| block.no_such_parent(&name, self.configs))
+    }
+
+    fn instance_parent(
+        &self,
+        name: &str,
+        block: &Block,
+        cx: &mut Reading<'_>,
+    ) -> Result<Option<usize>, SettingsError> {
+        self.base(block, name != DEFAULT, cx)
+    }
+
+    /// Gives a policy the part that a block has come to.
+    fn place(
+        &self,
+        block: &Block,
+        mut settings: Settings,
+        policy: &mut Settings,
+        has_plain_bulkhead: bool,
+        cx: &mut Reading<'_>,
+    ) -> Result<(), SettingsError> {
+        if let Some(pool) = settings.bulkhead.as_mut().filter(|_| self.module == Module::ThreadPool) {
+            if has_plain_bulkhead {
+                cx.notice(&block.path, "is ignored, because this name also has a plain bulkhead");
+                return Ok(());
+            }
+            let mut source = "its size";
+            if pool.max_concurrent_calls == 0 {
+                pool.max_concurrent_calls = Bulkhead::new().max_concurrent_calls;
+                source = "no size is written";
+            }
+            let cap = pool.max_concurrent_calls;
+            let message = format!(
+                "a thread pool becomes a cap of {cap} concurrent calls ({source}) with a bounded queue"
+            );
+            cx.notice(&block.path, &message);
+        }
+        block.check(&settings)?;
+        if self.module.transfer(settings, policy) {
+            cx.notice(&block.path, "replaces the same part of this name under \"hystrix\"");
+        }
+        Ok(())
+    }
+}
+
+impl Lineage for Family<'_> {
+    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent, SettingsError> {
+        let base = self.base(block, self.module != Module::Breaker && name != DEFAULT, cx)?;
+        Ok(base.map_or_else(|| Parent::Root(Box::new(self.root.clone())), Parent::Sibling))
+    }
+
+    fn lay(&self, block: &Block, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
+        let mut settings = block.over(parent.clone(), cx)?;
+        // A pool grows beyond its core size, so that can only raise an inherited size.
+        if let (Some(pool), Some(inherited)) = (&mut settings.bulkhead, &parent.bulkhead)
+            && self.module == Module::ThreadPool
+            && block.get(POOL_CAP).is_some_and(|entry| entry.gives_way)
+        {
+            pool.max_concurrent_calls = pool.max_concurrent_calls.max(inherited.max_concurrent_calls);
+        }
+        differences::note(block, &parent, &settings, cx);
+        Ok(settings)
+    }
+}

@@ -1,0 +1,93 @@
+//! From a file's bytes to the plain tree.
+
+use std::path::Path;
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::{Config, Environment};
+use crate::{MAX_BYTES, MAX_DEPTH, SettingsError, Value};
+
+/// The syntax of a config file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// YAML, with any number of documents.
+    Yaml,
+    /// JSON, which is read as the YAML that it also is.
+    Json,
+    /// Java properties, in which a line of `#---` starts another document.
+    Properties,
+}
+
+impl Format {
+    /// The format that a file's extension stands for; YAML for any that is unknown.
+    pub fn of(path: impl AsRef<Path>) -> Self {
+        let is = |wanted| path.as_ref().extension().is_some_and(|found| found.eq_ignore_ascii_case(wanted));
+        if is("properties") {
+            Self::Properties
+        } else if is("json") {
+            Self::Json
+        } else {
+            Self::Yaml
+        }
+    }
+}
+
+impl Config {
+    /// Reads a config from the bytes of a file.
+    #[inline]
+    pub fn parse(bytes: &[u8], format: Format, environment: &Environment) -> Result<Self, SettingsError> {
+        Self::read(&parse_tree(bytes, format)?, environment)
+    }
+}
+
+/// A file's documents, as a list.
+// Inlined, so that a host that names one format links one parser.
+#[inline(always)]
+pub fn parse_tree(bytes: &[u8], format: Format) -> Result<Value, SettingsError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(SettingsError::new("the file is past the limit of 4 MiB"));
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let documents = if format == Format::Properties { properties(&text) } else { yaml(&text) };
+    documents.map(Value::List)
+}
+
+fn yaml(text: &str) -> Result<Vec<Value>, SettingsError> {
+    // The library's own limits would refuse configs that are within ours.
+    let mut budget = serde_saphyr::Budget::default();
+    budget.max_depth = MAX_DEPTH + 1;
+    budget.max_aliases = MAX_BYTES;
+    budget.max_merge_keys = MAX_BYTES;
+    budget.max_documents = MAX_BYTES;
+    budget.max_total_scalar_bytes = 2 * MAX_BYTES;
+    budget.enforce_alias_anchor_ratio = false;
+    let options = serde_saphyr::options! {
+        budget: Some(budget),
+        // As in YAML 1.2, `no` is a word: it may be a policy's name.
+        strict_booleans: true,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_multiple_with_options(text, options)
+        .map_err(|error| SettingsError::new(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+}
+
+fn properties(text: &str) -> Result<Vec<Value>, SettingsError> {
+    let (mut documents, mut entries) = (Vec::new(), Vec::new());
+    let lines: Vec<_> = text.lines().collect();
+    let line = |number: usize| lines.get(number.saturating_sub(1)).copied().unwrap_or_default();
+    for parsed in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+        match parsed.map(|parsed| (parsed.line_number(), parsed.consume_content())) {
+            Ok((_, LineContent::KVPair(key, value))) => entries.push((key, Value::Text(value))),
+            Ok((number, LineContent::Comment(_))) if matches!(line(number).trim_end(), "#---" | "!---") => {
+                documents.push(Value::Map(std::mem::take(&mut entries)));
+            }
+            Ok(_) => {}
+            // The library reads escapes in comments too, where `C:\users` is none.
+            Err(error) if line(error.line_number().unwrap_or(0)).trim_start().starts_with(['#', '!']) => {}
+            Err(error) => return Err(SettingsError::new(error.to_string())),
+        }
+    }
+    documents.push(Value::Map(entries));
+    Ok(documents)
+}

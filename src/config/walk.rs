@@ -1,0 +1,131 @@
+//! Flattens documents as Spring does, so that any mix of dotted and nested keys reads the same.
+
+use crate::text::same_word;
+use crate::{MAX_DEPTH, SettingsError, Value};
+
+/// Each key under a long path would otherwise cost the path's whole length.
+const MAX_PATH_BYTES: usize = 1_024;
+
+/// A value that is not a map with keys, and the way to it.
+pub(super) struct Leaf<'a> {
+    pub segments: Vec<&'a str>,
+    /// The segments as they are written.
+    pub path: String,
+    pub value: &'a Value,
+    pub document: usize,
+}
+
+impl Leaf<'_> {
+    pub fn has_short_path(&self) -> bool {
+        self.path.len() <= MAX_PATH_BYTES
+    }
+
+    /// This leaf, if its path is fit to name a policy. The paths of unrelated keys are not ours to judge.
+    pub fn checked(&self) -> Result<&Self, SettingsError> {
+        if !self.has_short_path() {
+            return Err(self.error("the key's path is past the limit of 1,024 bytes"));
+        }
+        check_decoded(&self.path).map_err(|error| error.under(&self.path))?;
+        Ok(self)
+    }
+
+    pub fn error(&self, problem: &str) -> SettingsError {
+        SettingsError::new(problem).under(&self.path)
+    }
+
+    /// Whether the value is `null`, blank or an empty map.
+    pub fn is_empty(&self) -> bool {
+        match self.value {
+            Value::Null | Value::Map(_) => true,
+            Value::Text(text) => text.trim().is_empty(),
+            _ => false,
+        }
+    }
+
+    /// The path of the map that holds the last `count` segments.
+    pub fn path_above(&self, count: usize) -> String {
+        self.segments[..self.segments.len().saturating_sub(count)].join(".")
+    }
+}
+
+/// Hosts decode leniently, so that a Latin-1 comment does no harm. In a name or a value it would.
+pub(super) fn check_decoded(text: &str) -> Result<(), SettingsError> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(SettingsError::new("this holds bytes that are not UTF-8; save the file as UTF-8"));
+    }
+    Ok(())
+}
+
+/// What follows in `segments` after the words of `dotted`, if they start with those.
+pub(super) fn after<'s, 'a>(mut segments: &'s [&'a str], dotted: &str) -> Option<&'s [&'a str]> {
+    for word in dotted.split('.') {
+        segments = segments.split_first().filter(|(first, _)| same_word(first, word))?.1;
+    }
+    Some(segments)
+}
+
+type Visit<'v, 'a> = &'v mut dyn FnMut(&Leaf<'a>) -> Result<(), SettingsError>;
+
+pub(super) fn leaves<'a>(documents: &[&'a Value], visit: Visit<'_, 'a>) -> Result<(), SettingsError> {
+    for (document, &value) in documents.iter().enumerate() {
+        let mut leaf = Leaf { segments: Vec::new(), path: String::new(), value, document };
+        for map in value.items() {
+            match map {
+                Value::Map(entries) => descend(entries, &mut leaf, visit)?,
+                Value::Null => {}
+                other => {
+                    return Err(SettingsError::new(format!("got {other}, but a config is a map of keys")));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn descend<'a>(
+    entries: &'a [(String, Value)],
+    leaf: &mut Leaf<'a>,
+    visit: Visit<'_, 'a>,
+) -> Result<(), SettingsError> {
+    let (depth, length) = (leaf.segments.len(), leaf.path.len());
+    // Our own policies are often named after hosts, dots and all.
+    let holds_names = matches!(leaf.segments[..], [root] if same_word(root, super::own::ROOT));
+    for (key, value) in entries {
+        let key = key.trim();
+        if depth > 0 {
+            leaf.path.push('.');
+        }
+        leaf.path.push_str(key);
+        if key.is_empty() || (holds_names && !key.starts_with('[')) {
+            leaf.segments.push(key);
+        } else {
+            leaf.segments.extend(split(key).take(MAX_DEPTH + 1));
+        }
+        if leaf.segments.len() > MAX_DEPTH {
+            return Err(leaf.error("the config's nesting is past the limit of 64 levels"));
+        }
+        match value {
+            Value::Map(inner) if !inner.is_empty() => descend(inner, leaf, visit)?,
+            _ => {
+                leaf.value = value;
+                visit(leaf)?;
+            }
+        }
+        leaf.segments.truncate(depth);
+        leaf.path.truncate(length);
+    }
+    Ok(())
+}
+
+/// The segments of a key such as `instances[api.example.com].recordExceptions[0]`.
+pub(super) fn split(mut key: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (segment, rest) = match key.strip_prefix('[') {
+            _ if key.is_empty() => return None,
+            Some(bracketed) => bracketed.split_once(']').unwrap_or((bracketed, "")),
+            None => key.split_at(key.bytes().take_while(|byte| !matches!(byte, b'.' | b'[')).count()),
+        };
+        key = rest.strip_prefix('.').unwrap_or(rest);
+        Some(segment)
+    })
+}

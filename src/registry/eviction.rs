@@ -1,0 +1,121 @@
+//! Which policy goes when the registry is full.
+//!
+//! This is the CLOCK algorithm with a queue for each rank, so that choosing costs the same at any size.
+
+use std::collections::VecDeque;
+
+use super::{Entry, Member};
+use crate::{Nanos, Policy, State};
+
+/// A breaker that nobody has asked for in this long guards nothing, though no call has come to close it.
+const ABANDONED_AFTER: Nanos = Nanos::from_secs(3_600);
+/// How many policies of a rank are looked at again, for one that has calmed down, before any of them goes.
+const SECOND_LOOKS: usize = 16;
+
+/// How much would be lost with a policy, least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Idle,
+    /// Someone holds it, or it has given out some of this period's permits.
+    InUse,
+    /// It is open, busy or rate-limited.
+    Guarding,
+    /// An operator put it in its state.
+    Forced,
+}
+
+pub(super) struct Finding {
+    rank: Rank,
+    was_used: bool,
+}
+
+impl<H: Member> Entry<H> {
+    pub(super) fn examine(&mut self, now: Nanos) -> Finding {
+        let was_used = std::mem::take(self.is_used.get_mut());
+        if was_used {
+            self.used_at = now;
+        }
+        let is_held = self.member.is_held();
+        let is_abandoned = !is_held && now - self.used_at > ABANDONED_AFTER;
+        let rank = self.member.with_policy(|policy| policy.rank(is_abandoned, now));
+        Finding { rank: rank.max(if is_held { Rank::InUse } else { Rank::Idle }), was_used }
+    }
+}
+
+impl Policy {
+    fn rank(&mut self, is_abandoned: bool, now: Nanos) -> Rank {
+        let readings = self.snapshot(now);
+        let breaker = self.settings.circuit_breaker.as_ref();
+        let (state, initial) =
+            (readings.state, breaker.map_or(State::Closed, |breaker| breaker.initial_state));
+        let is_forced = |state| matches!(state, State::ForcedOpen | State::Disabled | State::MetricsOnly);
+        // A state that the settings force comes back with a new policy. Keeping those would lift the bound.
+        if state != initial && (is_forced(state) || is_forced(initial)) {
+            return Rank::Forced;
+        }
+
+        let refuses_until = breaker.and_then(|breaker| self.parts.breaker.refuses_until(breaker));
+        let is_tripped = matches!(state, State::Open | State::HalfOpen)
+            && (!is_abandoned || refuses_until.is_some_and(|until| until >= now));
+        let is_limited = readings.available_permissions.is_some_and(|permits| permits <= 0)
+            || self.parts.pacing.holds_until(now).is_some();
+        let full_permits = self.settings.rate_limiter.as_ref().map(|limiter| limiter.limit_for_period.into());
+        if is_tripped || is_limited || readings.concurrent_calls > 0 || readings.queued_calls > 0 {
+            Rank::Guarding
+        } else if readings.available_permissions != full_permits {
+            Rank::InUse
+        } else {
+            Rank::Idle
+        }
+    }
+}
+
+type Examine<'a> = &'a mut dyn FnMut(usize) -> Finding;
+
+/// The evictable entries, by the rank that each had when it was last examined.
+#[derive(Debug, Default)]
+pub(super) struct Queues([VecDeque<usize>; Rank::Forced as usize + 1]);
+
+impl Queues {
+    pub fn len(&self) -> usize {
+        self.0.iter().map(VecDeque::len).sum()
+    }
+
+    pub fn add(&mut self, entry: usize) {
+        self.0[Rank::Idle as usize].push_back(entry);
+    }
+
+    /// Removes the entry that is best evicted; `None` if all are forced.
+    pub fn take_victim(&mut self, examine: Examine<'_>) -> Option<usize> {
+        self.look_again(1, examine);
+        self.take_from(Rank::Idle, examine).or_else(|| {
+            self.look_again(SECOND_LOOKS, examine);
+            [Rank::Idle, Rank::InUse, Rank::Guarding]
+                .into_iter()
+                .find_map(|rank| self.take_from(rank, examine))
+        })
+    }
+
+    /// Ranks change unseen, so the longest unexamined of the higher ones are sorted anew.
+    fn look_again(&mut self, count: usize, examine: Examine<'_>) {
+        for rank in [Rank::InUse, Rank::Guarding, Rank::Forced] {
+            for _ in 0..count.min(self.0[rank as usize].len()) {
+                if let Some(entry) = self.0[rank as usize].pop_front() {
+                    self.0[examine(entry).rank as usize].push_back(entry);
+                }
+            }
+        }
+    }
+
+    /// Examining clears the mark of use, so this ends within two rounds.
+    fn take_from(&mut self, rank: Rank, examine: Examine<'_>) -> Option<usize> {
+        loop {
+            let entry = self.0[rank as usize].pop_front()?;
+            let finding = examine(entry);
+            if finding.rank <= rank && !finding.was_used {
+                return Some(entry);
+            }
+            self.0[finding.rank.max(rank) as usize].push_back(entry);
+        }
+    }
+}
