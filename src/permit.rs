@@ -133,8 +133,7 @@ impl Policy {
 
     #[inline]
     pub(crate) fn ask_pacing(&mut self) -> Result<(), Refusal> {
-        let Some(until) = self.parts.pacing.holds_until(self.now) else { return Ok(()) };
-        Err(Refusal { code: ErrorCode::RateLimited, retry_after: Some(until - self.now) })
+        self.parts.pacing.admit(self.now).map_err(|until| Refusal::paused_for(until - self.now))
     }
 
     /// Gives the wait for the booked turn, which is at most `patience`.
@@ -189,4 +188,8 @@ impl Policy {
 
 impl Refusal {
     pub(crate) const BULKHEAD_FULL: Self = Self { code: ErrorCode::BulkheadFull, retry_after: None };
+
+    pub(crate) const fn paused_for(wait: Nanos) -> Self {
+        Self { code: ErrorCode::RateLimited, retry_after: Some(wait) }
+    }
 }

@@ -119,8 +119,8 @@ impl Policy {
 
     /// Closes the breaker, if there is one, and empties its window.
     pub fn reset(&mut self, now: Nanos) {
-        self.catch_up(now);
-        self.with_breaker(|breaker, cx| breaker.enter(State::Closed, cx.now, cx));
+        self.tick(now);
+        self.with_breaker(|breaker, cx| breaker.transition_to(State::Closed, cx));
     }
 
     /// The totals so far.

@@ -59,8 +59,10 @@ impl Call {
         } else {
             policy.ask_breaker().map_err(|refusal| self.refuse(policy, refusal))?
         };
-        policy.ask_pacing().map_err(|pause| self.sit_out(policy, ticket, pause))?;
-        Ok(ticket)
+        match policy.parts.pacing.holds_until(policy.now) {
+            Some(until) => Err(self.sit_out(policy, ticket, Refusal::paused_for(until - policy.now))),
+            None => Ok(ticket),
+        }
     }
 
     #[inline]
