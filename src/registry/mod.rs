@@ -11,7 +11,8 @@ use eviction::Queues;
 use slab::Slab;
 
 use crate::config::{Config, Index, MAX_POLICIES};
-use crate::{Counters, Nanos, Policy, SettingsError, ValidSettings};
+use crate::telemetry::{Readings, health};
+use crate::{Counters, Nanos, Policy, SettingsError, ValidSettings, Value};
 
 /// How many keyed policies a registry keeps, unless it is told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 10_000;
@@ -168,6 +169,30 @@ impl<H: Member> Registry<H> {
     pub fn retired(&self) -> impl Iterator<Item = (&str, &Counters)> {
         let families = self.families.iter().filter(|(_, family)| !family.is_dormant);
         families.filter_map(|(_, family)| Some((&*family.name, family.retired.as_deref()?)))
+    }
+
+    /// The readings of each declared or used name: its keys folded together, evicted ones included.
+    pub fn readings(&self, now: Nanos) -> Vec<(&str, Readings)> {
+        let undeclared =
+            self.families.iter().map(|(_, family)| &*family.name).filter(|name| !self.config.declares(name));
+        let names = self.config.policies().map(|(name, _)| name).chain(undeclared);
+        names.filter_map(|name| Some((name, self.readings_of(name, now)?))).collect()
+    }
+
+    /// The health document, in the shape of Spring Boot's.
+    pub fn health(&self, now: Nanos) -> Value {
+        health(self.readings(now).iter().map(|(name, readings)| (*name, readings)))
+    }
+
+    fn readings_of(&self, name: &str, now: Nanos) -> Option<Readings> {
+        let mut readings = Readings::new(self.config.find(name)?.clone());
+        if let Some(family) = self.names.get(name).map(|at| &self.families[*at]) {
+            for at in family.unkeyed.iter().chain(family.keyed.values()) {
+                self.entries[*at].member.with_policy(|policy| readings.add(policy, now));
+            }
+            family.retired.iter().for_each(|counters| readings.add_counters(counters));
+        }
+        Some(readings)
     }
 
     fn locate(&self, name: &str, key: Option<&str>) -> Option<usize> {

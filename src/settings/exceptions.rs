@@ -92,7 +92,9 @@ fn meaning_of(class: &str) -> Option<Meaning> {
 impl Meaning {
     fn covers(self, outcome: &Outcome<'_>) -> bool {
         match self {
-            Self::Anything => outcome.kind != Kind::Returned || matches!(outcome.status, Some(408 | 429 | 500..)),
+            Self::Anything => {
+                outcome.kind != Kind::Returned || matches!(outcome.status, Some(408 | 429 | 500..))
+            }
             Self::Timeout => matches!(outcome.kind, Kind::Timeout | Kind::Deadline),
             Self::Connection => matches!(outcome.kind, Kind::Transport | Kind::Unsent),
             Self::Io => Self::Connection.covers(outcome) || outcome.kind == Kind::Timeout,
