@@ -112,7 +112,13 @@ pub fn engine(effort: Effort) -> Result<()> {
 /// Installs a folder's locked npm packages, unless they are there.
 pub fn npm_install(folder: &Path, args: &[&str]) -> Result<()> {
     unless_fresh(&folder.join("node_modules"), &[&folder.join("package-lock.json")], || {
-        command("npm").args(["ci", "--include=dev", "--loglevel=error"]).args(args).current_dir(folder).run()
+        command("npm")
+            .args(["ci", "--include=dev", "--loglevel=error"])
+            .args(args)
+            // Optimised, an addon such as SQLite takes minutes to compile.
+            .envs([("CFLAGS", "-O0"), ("CXXFLAGS", "-O0")])
+            .current_dir(folder)
+            .run()
     })
 }
 
