@@ -33,11 +33,16 @@ impl Call {
         let until = policy.now + pause.retry_after.unwrap_or_default();
         let patience = policy.settings.retry.as_ref().map_or(Nanos::ZERO, |retry| retry.max_retry_after);
         let held_since = *self.held_since.get_or_insert(policy.now);
-        if until >= self.deadline || until - held_since > patience {
+        // Whoever has sat out the pause is not turned away during the moments of the slow start after it.
+        let is_too_long =
+            policy.parts.pacing.holds_until(policy.now).is_some() && until - held_since > patience;
+        if until >= self.deadline || is_too_long {
             return self.turn_back(policy, ticket, pause);
         }
         policy.parts.breaker.release(ticket);
-        self.sleep(Phase::Sleeping, until)
+        // The longer a crowd has waited the larger it is, and the further apart its members ask again.
+        let room = (until - held_since).min(self.deadline - until);
+        self.sleep(Phase::Sleeping, until + policy.parts.pacing.spread(Nanos(room.0 / 2), &mut policy.rng))
     }
 
     pub(super) fn take_turn(&mut self, policy: &mut Policy, ticket: Ticket) -> Step {
@@ -160,13 +165,13 @@ impl Call {
     pub(super) fn hedge(&mut self, policy: &mut Policy) -> Option<Step> {
         // An open breaker whose wait is over would take the hedge as its first probe.
         let would_probe = matches!(policy.state(policy.now), State::Open | State::HalfOpen);
-        if would_probe || self.resend != Resend::AndHedge || !policy.budget_has_room() {
+        if would_probe || self.resend != Resend::AndHedge || !policy.may_hedge() {
             return None;
         }
         let held = policy.admit_at_once(self.permits, Nanos::ZERO).ok()?;
         self.hedged = true;
         let attempt = self.start(&policy.settings, held, None);
-        policy.parts.budget.spend();
+        policy.count_hedge();
         policy.counters.add(Counter::Hedges, 1);
         policy.events.push(Event::Hedge { attempt: attempt.number });
         // The first attempt may expire before its hedge.

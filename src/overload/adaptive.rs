@@ -62,7 +62,7 @@ impl AdaptiveLimit {
         window.total += if self.previous > 0.0 { latency.min(self.previous * OUTLIER) } else { latency };
         window.samples = window.samples.saturating_add(1);
         window.most_in_use = window.most_in_use.max(in_use);
-        if window.samples < limit.max(MIN_SAMPLES) {
+        if window.samples < limit.min(window.most_in_use).max(MIN_SAMPLES) {
             return;
         }
         let Window { total, samples, most_in_use, .. } = std::mem::take(window);

@@ -8,11 +8,13 @@ const SMALLEST_EXPONENT: u32 = 16;
 const REFRESH_EVERY: u32 = 20;
 /// At this many samples all counts are halved, so that old ones fade.
 const MEMORY: u32 = 2_000;
+const MIN_HEDGES: u32 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Latencies {
     counts: Vec<u16>,
     samples: u32,
+    hedges: u32,
     estimate: Option<Nanos>,
 }
 
@@ -23,6 +25,16 @@ fn upper_edge(bucket: usize) -> Nanos {
 impl Latencies {
     pub fn estimate(&self) -> Option<Nanos> {
         self.estimate
+    }
+
+    /// Whether hedges are still under twice the share that the percentile implies. As a queue builds, every
+    /// attempt is slower than those before it, and to hedge them all would double the load.
+    pub fn has_room(&self, percentile: f64) -> bool {
+        self.hedges < MIN_HEDGES.max((f64::from(self.samples) * (100.0 - percentile) / 50.0) as u32)
+    }
+
+    pub fn count_hedge(&mut self) {
+        self.hedges = self.hedges.saturating_add(1);
     }
 
     pub fn observe(&mut self, percentile: f64, latency: Nanos) {
@@ -48,6 +60,7 @@ impl Latencies {
         self.estimate = bucket.map(upper_edge);
         if self.samples >= MEMORY {
             self.counts.iter_mut().for_each(|count| *count /= 2);
+            self.hedges /= 2;
             self.samples = self.counts.iter().copied().map(u32::from).sum();
         }
     }

@@ -65,6 +65,19 @@ impl Policy {
         }
     }
 
+    /// Whether another hedge is within the retry budget, and within what its percentile implies.
+    pub(crate) fn may_hedge(&mut self) -> bool {
+        let percentile = self.settings.hedge.as_ref().and_then(|hedge| hedge.percentile);
+        percentile.is_none_or(|percentile| self.latencies.has_room(percentile)) && self.budget_has_room()
+    }
+
+    pub(crate) fn count_hedge(&mut self) {
+        self.parts.budget.spend();
+        if self.settings.hedge.as_ref().is_some_and(|hedge| hedge.percentile.is_some()) {
+            self.latencies.count_hedge();
+        }
+    }
+
     /// How long an attempt runs before it is hedged.
     #[inline]
     pub(crate) fn hedge_delay(&self) -> Option<Nanos> {
