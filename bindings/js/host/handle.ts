@@ -24,25 +24,28 @@ export class Handle {
   readonly clock: Clock;
   readonly classify: Classifier | undefined;
   /** The policy's place in the engine. Another policy may get it once this one is freed. */
-  id: number;
+  id = FREED;
   audience: Audience | undefined = undefined;
   /** How to wake each queued call, by its id. */
   waiters: Map<number, () => void> | undefined = undefined;
   /** The last failure's message, which an open breaker gives over and over. */
   lastMessage: { key: number; text: string } | undefined = undefined;
   #callsInFlight = 0;
-  #status: "unseeded" | "ready" | "disposed";
+  #status: "unseeded" | "ready" | "released" | "disposed";
+  #revive: (() => number) | undefined;
 
   constructor(id: number, name: string, options: PolicyOptions) {
-    this.id = id;
     this.name = name;
     this.clock = options.clock ?? systemClock;
     this.classify = options.classify;
     this.#status = options.seed === undefined ? "unseeded" : "ready";
-    if (options.logger !== undefined) {
-      this.audience = new Audience(name, options.logger);
-      this.audience.subscribe(id);
-    }
+    if (options.logger !== undefined) this.audience = new Audience(name, options.logger);
+    this.#own(id);
+  }
+
+  #own(id: number): void {
+    this.id = id;
+    this.audience?.subscribe(id);
     if (typeof FinalizationRegistry !== "undefined") {
       collected ??= new FinalizationRegistry(engine.destroy);
       collected.register(this, id, this);
@@ -60,13 +63,19 @@ export class Handle {
   /** The id, for reading or steering the policy. It throws if the policy is disposed. */
   liveId(): number {
     if (this.#status === "disposed") throw new Error(`the policy ${JSON.stringify(this.name)} is disposed`);
+    if (this.#status === "released") {
+      this.#status = "ready";
+      if (this.isFreed) this.#own((this.#revive as () => number)());
+    }
     return this.id;
   }
 
   /** The id, for a call, which may need randomness. */
   seededId(): number {
     if (this.#status !== "ready") {
-      engine.reseed(this.liveId(), Math.random());
+      const isUnseeded = this.#status === "unseeded";
+      const id = this.liveId();
+      if (isUnseeded) engine.reseed(id, Math.random());
       this.#status = "ready";
     }
     return this.id;
@@ -90,7 +99,15 @@ export class Handle {
   }
 
   callEnded(): void {
-    if (--this.#callsInFlight === 0 && this.#status === "disposed") this.#free();
+    if (--this.#callsInFlight === 0 && this.#status !== "ready") this.#free();
+  }
+
+  /** Frees the engine's policy once it is idle. If it is used after that, `revive` gives the id of a new one. */
+  release(revive: () => number): void {
+    if (this.#status === "disposed") return;
+    this.#status = "released";
+    this.#revive = revive;
+    if (!this.isBusy) this.#free();
   }
 
   /** Calls in flight finish first. */
@@ -104,6 +121,5 @@ export class Handle {
     collected?.unregister(this);
     engine.destroy(this.id);
     this.id = FREED;
-    this.audience = undefined;
   }
 }
