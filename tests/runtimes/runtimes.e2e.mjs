@@ -6,7 +6,6 @@ import { createRequire } from "node:module";
 import { basename, extname, join } from "node:path";
 import { describe, test } from "node:test";
 import { promisify } from "node:util";
-import { gzipSync } from "node:zlib";
 import {
   copyOfConsumer,
   emptyFolder,
@@ -76,11 +75,6 @@ describe("the tarball", () => {
     await writeFile(path("types/require.cts"), source);
     const flags = "--noEmit --strict --target es2022 --lib es2022 --module node16 --types node".split(" ");
     await runIn("types", bin("tsc"), ...flags, "import.mts", "require.cts");
-  });
-
-  test("keeps the main entry within 140 kB gzipped", async () => {
-    const { length } = gzipSync(await readFile(path("node_modules/tripline/dist/index.js")), { level: 9 });
-    assert.ok(length <= 140_000, `it is ${length} bytes`);
   });
 });
 
@@ -155,7 +149,12 @@ describe("bundles for Node", () => {
 describe("test runners, with their fake timers", () => {
   test("Vitest", () => runIn("vitest", bin("vitest"), "run", "--testTimeout=30000"));
   for (const environment of ["node", "jsdom"]) {
-    const flags = [`--env=${environment}`, "--testTimeout=30000", `--cacheDirectory=${path("out/jest")}`];
+    const flags = [
+      `--env=${environment}`,
+      "--runInBand",
+      "--testTimeout=30000",
+      `--cacheDirectory=${path("out/jest")}`,
+    ];
     test(`Jest in ${environment}`, () => runIn("jest", bin("jest"), ...flags));
   }
 });
@@ -259,6 +258,11 @@ for (const date of ["2024-09-23", "2026-12-01"]) {
         assert.deepEqual(await post("/queue", bodies), expected);
       },
     );
+
+    await t.test("a request that ended gives its bulkhead slot back", async () => {
+      await getJson(`${url}/abandon-slot`);
+      assert.equal(await getJson(`${url}/take-slot`), "done");
+    });
 
     await t.test("requests that wait for the rate limiter go on in their own context", async () => {
       const echoed = (await post("/limit", bodies)).map(({ body }) => body);

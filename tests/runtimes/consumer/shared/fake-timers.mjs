@@ -54,6 +54,11 @@ export function testFakeTimers({ Policy, errorCode }, test, { install, advance, 
 
   test("real timers work again afterwards", async () => {
     const brief = new Policy("brief", { timeLimiter: { timeoutDuration: "20ms" } });
-    assert.equal(await brief.execute(hang).catch(errorCode), "TIMEOUT");
+    let timer;
+    const later = new Promise((resolve) => {
+      timer = setTimeout(resolve, 5_000, "a later timer fired first");
+    });
+    assert.equal(await Promise.race([brief.execute(hang).catch(errorCode), later]), "TIMEOUT");
+    clearTimeout(timer);
   });
 }

@@ -9,6 +9,10 @@ const hang = () => new Promise(() => {});
 const standard = new Policy("standard", { preset: "standard" });
 const timed = new Policy("timed", { timeLimiter: { timeoutDuration: "200ms" } });
 const single = new Policy("single", { bulkhead: { maxConcurrentCalls: 1, maxWaitDuration: "1m" } });
+const guarded = new Policy("guarded", {
+  bulkhead: { maxConcurrentCalls: 1, maxWaitDuration: "1m" },
+  timeLimiter: { timeoutDuration: "200ms" },
+});
 const limited = new Policy("limited", {
   rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: "50ms", timeoutDuration: "1m" },
 });
@@ -23,14 +27,19 @@ async function echo(request, signal) {
   return { body: await request.text(), rivals };
 }
 
+/** The request ends while its call still runs, as when a client goes away. */
+function abandon(policy) {
+  policy.execute(hang).catch(() => {});
+  return "left";
+}
+
 const routes = {
   "/scenario": () => runScenario(tripline, UPSTREAM),
   "/standard": async () => (await standard.fetch(`${UPSTREAM}/flaky/${Math.random()}`)).status,
   "/quick": () => timed.execute(async () => "done"),
-  "/abandon": () => {
-    timed.execute(hang).catch(() => {});
-    return "left";
-  },
+  "/abandon": () => abandon(timed),
+  "/abandon-slot": () => abandon(guarded),
+  "/take-slot": () => guarded.execute(async () => "done"),
   "/hang": () => timed.execute(hang).catch(errorCode),
   "/queue": (request) => single.execute(({ signal }) => echo(request, signal)),
   "/limit": (request) => limited.execute(({ signal }) => echo(request, signal)),
