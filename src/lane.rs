@@ -3,12 +3,14 @@
 //! The policy says which calls it would admit and which successes cannot change a decision. The host
 //! counts those by itself, and hands the counts over before it next touches the policy.
 
+use std::ops::Deref;
+
 use crate::breaker::Ticket;
+use crate::http::{Hints, Resend};
+use crate::judge::Judgement;
 use crate::permit::Held;
-use crate::{
-    Attempt, Call, CallOptions, Counter, Histogram, Kind, Nanos, Outcome, Policy, Settings, Topic,
-    http::Hints, judge::Judgement,
-};
+use crate::settings::TimeLimiter;
+use crate::{Attempt, Call, CallOptions, Counter, Histogram, Kind, Nanos, Outcome, Policy, Settings, Topic};
 
 /// What a host may do without asking, until it next gives the policy an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,20 +38,146 @@ pub struct Batch {
     pub successes: Histogram,
 }
 
+/// A [`Batch`] without the durations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// See [`Batch::calls`].
+    pub calls: u64,
+    /// See [`Batch::permits`].
+    pub permits: u64,
+    /// See [`Batch::slots`].
+    pub slots: i64,
+    /// The successes that were absorbed.
+    pub successes: u64,
+}
+
+/// A [`Lane`] with the little that it needs of the settings: plain numbers, which threads can read without
+/// a lock. A limit that is absent is [`Nanos::NEVER`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// See [`Lane::generation`].
+    pub generation: u32,
+    /// See [`Lane::until`].
+    pub until: Nanos,
+    /// A success that takes longer is slow, and the policy must hear of it.
+    pub slow_after: Nanos,
+    /// The limit of an attempt.
+    pub timeout: Nanos,
+    /// The limit of a call.
+    pub total: Nanos,
+    /// How long an attempt runs before it is hedged.
+    pub hedge_delay: Nanos,
+    /// Whether a call takes one of [`Lane::slots`].
+    pub has_slots: bool,
+    /// Whether the policy must be told how many calls began.
+    pub counts_calls: bool,
+}
+
+/// A first attempt that began on some [`Terms`]. Unless they absorb it, it goes on as a [`Call`].
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    held: Held,
+    timeout: Nanos,
+    total: Nanos,
+    hedge_delay: Nanos,
+}
+
+impl Terms {
+    /// Begins a call's first attempt, or gives `None` if the policy must be asked.
+    ///
+    /// The host goes on only if it can take the call's slot and permits from what the lane has left.
+    #[inline]
+    pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<Pass> {
+        let total = options.total_duration.unwrap_or(self.total);
+        let ticket = Ticket { generation: self.generation, round: 0 };
+        (now < self.until && total > Nanos::ZERO).then_some(Pass {
+            held: Held { ticket, has_slot: self.has_slots, started: now },
+            timeout: self.timeout,
+            total,
+            hedge_delay: if options.resend == Some(Resend::AndHedge) {
+                self.hedge_delay
+            } else {
+                Nanos::NEVER
+            },
+        })
+    }
+
+    /// Gives the duration to count if the policy need not hear now of this [routine](Outcome::is_routine)
+    /// success. The host then returns the slot, and the call is over.
+    #[inline]
+    pub fn absorbs(&self, pass: &Pass, now: Nanos) -> Option<Nanos> {
+        self.absorbs_held(pass.held, now)
+    }
+
+    #[inline]
+    fn absorbs_held(&self, held: Held, now: Nanos) -> Option<Nanos> {
+        let duration = now - held.started;
+        let is_on_terms = now < self.until
+            && held.ticket.generation == self.generation
+            && held.has_slot == self.has_slots
+            && duration <= self.slow_after;
+        is_on_terms.then_some(duration)
+    }
+}
+
+impl Pass {
+    /// The attempt to start.
+    #[inline]
+    pub fn attempt(&self) -> Attempt {
+        Attempt { number: 1, expires_at: self.held.started + self.timeout.min(self.total) }
+    }
+
+    /// When to turn it into a [`Call`] and poll that, if the attempt still runs.
+    #[inline]
+    pub fn wake_at(&self) -> Nanos {
+        self.held.started + self.timeout.min(self.total).min(self.hedge_delay)
+    }
+
+    /// The call whose running attempt this is. It keeps the time limits that it began with.
+    pub fn into_call(self, settings: &Settings, options: CallOptions) -> Call {
+        let options = CallOptions { total_duration: Some(self.total), ..options };
+        let mut call = Call::uncounted(settings, options, self.held.started);
+        let time_limiter = Some(TimeLimiter { timeout_duration: Some(self.timeout), ..TimeLimiter::new() });
+        call.start(&Settings { time_limiter, ..Settings::new() }, self.held, Some(self.hedge_delay));
+        call
+    }
+}
+
+impl Outcome<'_> {
+    /// Whether this is a success that tells the policy nothing more. A plain value needs no `settings`.
+    #[inline]
+    pub fn is_routine<S: Deref<Target = Settings>>(&self, settings: impl FnOnce() -> S) -> bool {
+        self.kind == Kind::Returned
+            && self.hints == Hints::NONE
+            && (self.is_plain_success() || settings().judge(self) == Judgement::SUCCESS)
+    }
+}
+
 impl Lane {
+    /// The terms on which calls use this lane.
+    #[inline]
+    pub fn terms(&self, settings: &Settings) -> Terms {
+        let (breaker, limits) = (settings.circuit_breaker.as_ref(), settings.time_limiter.as_ref());
+        let has_budget = settings.retry.as_ref().is_some_and(|retry| retry.budget.is_some());
+        Terms {
+            generation: self.generation,
+            until: self.until,
+            slow_after: breaker.map_or(Nanos::NEVER, |breaker| breaker.slow_call_duration_threshold),
+            timeout: limits.and_then(|limits| limits.timeout_duration).unwrap_or(Nanos::NEVER),
+            total: limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER),
+            hedge_delay: settings.hedge.as_ref().and_then(|hedge| hedge.delay).unwrap_or(Nanos::NEVER),
+            has_slots: self.slots.is_some(),
+            counts_calls: has_budget || self.permits.is_some(),
+        }
+    }
+
     /// Begins a call and its first attempt, or gives `None` if the policy must be asked.
     ///
     /// The host goes on only if it can take the call's slot and permits from what the lane has left.
     #[inline]
     pub fn begin(&self, settings: &Settings, options: CallOptions, now: Nanos) -> Option<(Call, Attempt)> {
-        let mut call = Call::uncounted(settings, options, now);
-        if now >= self.until || now >= call.deadline() {
-            return None;
-        }
-        let ticket = Ticket { generation: self.generation, round: 0 };
-        let held = Held { ticket, has_slot: self.slots.is_some(), started: now };
-        let attempt = call.start(settings, held, settings.hedge.as_ref().and_then(|hedge| hedge.delay));
-        Some((call, attempt))
+        let pass = self.terms(settings).begin(&options, now)?;
+        Some((pass.into_call(settings, options), pass.attempt()))
     }
 
     /// Gives the duration to count in [`Batch::successes`] if the policy need not hear of this outcome now.
@@ -65,15 +193,7 @@ impl Lane {
         now: Nanos,
     ) -> Option<Nanos> {
         let held = call.only_attempt()?.held;
-        let duration = now - held.started;
-        let is_routine = now < self.until
-            && held.ticket.generation == self.generation
-            && held.has_slot == self.slots.is_some()
-            && settings.circuit_breaker.as_ref().is_none_or(|b| duration <= b.slow_call_duration_threshold)
-            && outcome.kind == Kind::Returned
-            && outcome.hints == Hints::NONE
-            && settings.judge(outcome) == Judgement::SUCCESS;
-        is_routine.then_some(duration)
+        self.terms(settings).absorbs_held(held, now).filter(|_| outcome.is_routine(|| settings))
     }
 }
 
@@ -91,7 +211,7 @@ impl Policy {
         let now = self.catch_up(now);
         let Self { settings, parts, .. } = self;
         let needs_every_call = settings.watches_latency() || self.events.wants(Topic::Success);
-        if needs_every_call || parts.slots.queued > 0 || parts.pacing.holds_until(now).is_some() {
+        if needs_every_call || parts.slots.queued > 0 || parts.pacing.is_active(now) {
             return None;
         }
         let mut until = self.lingerers.next_expiry();
@@ -113,17 +233,26 @@ impl Policy {
     /// Takes what happened in the lane of `generation`. It takes no time, so that the batch lands in the
     /// second and the period in which the lane was open.
     pub fn absorb(&mut self, generation: u32, batch: &Batch) {
-        let clamp = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-        let successes = batch.successes.count();
-        self.parts.breaker.record_successes(generation, clamp(successes));
-        self.parts.limiter.take(batch.permits);
-        self.parts.budget.count_calls(clamp(batch.calls));
-        self.parts.slots.in_use =
-            clamp(u64::from(self.parts.slots.in_use).saturating_add_signed(batch.slots));
+        let &Batch { calls, permits, slots, ref successes } = batch;
+        self.absorb_usage(generation, Usage { calls, permits, slots, successes: successes.count() });
+        self.absorb_durations(successes);
+    }
 
-        self.counters.add(Counter::SuccessfulAttempts, successes);
-        self.counters.add(Counter::SuccessfulMicros, batch.successes.total_micros);
-        self.counters.add(Counter::SuccessfulWithoutRetry, successes);
-        self.counters.durations.merge(&batch.successes);
+    /// The half of [`absorb`](Self::absorb) that decisions rest on.
+    pub fn absorb_usage(&mut self, generation: u32, usage: Usage) {
+        let clamp = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        self.parts.breaker.record_successes(generation, clamp(usage.successes));
+        self.parts.limiter.take(usage.permits);
+        self.parts.budget.count_calls(clamp(usage.calls));
+        self.parts.slots.in_use =
+            clamp(u64::from(self.parts.slots.in_use).saturating_add_signed(usage.slots));
+        self.counters.add(Counter::SuccessfulAttempts, usage.successes);
+        self.counters.add(Counter::SuccessfulWithoutRetry, usage.successes);
+    }
+
+    /// The half of [`absorb`](Self::absorb) that only metrics show, and that can wait for their reader.
+    pub fn absorb_durations(&mut self, successes: &Histogram) {
+        self.counters.add(Counter::SuccessfulMicros, successes.total_micros);
+        self.counters.durations.merge(successes);
     }
 }
