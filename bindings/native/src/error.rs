@@ -1,0 +1,179 @@
+//! The one error that a call can end in.
+
+use std::cell::Cell;
+use std::fmt::{self, Display, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tripline::{ErrorCode, Failure, OneLine, Reason};
+
+/// Why a call did not succeed. `E` is the error of your own work.
+///
+/// ```
+/// use tripline_native::{Error, Policy, Settings, settings::Retry};
+///
+/// let policy = Policy::new("db", Settings::new().retry(Retry::new().max_attempts(1)))?;
+/// match policy.execute_blocking(|_| "x".parse::<u8>()) {
+///     Err(Error::ServiceUnavailable(details)) => assert!(details.cause().is_some()),
+///     other => panic!("{other:?}"),
+/// }
+/// # Ok::<(), tripline_native::SettingsError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error<E> {
+    /// The circuit breaker refused the call, at its first attempt or a later one.
+    CircuitBreakerOpen(Details<E>),
+    /// The bulkhead refused the call.
+    BulkheadFull(Details<E>),
+    /// The rate limiter, or a pause that the server asked for, refused the call.
+    RateLimited(Details<E>),
+    /// The last attempt timed out, or the deadline passed.
+    Timeout(Details<E>),
+    /// The failure was retryable, and retrying gave up.
+    ServiceUnavailable(Details<E>),
+    /// The work gave a value that is a failure and is not retried, such as a 501 response. Only a fallback
+    /// sees this: without one, the caller gets the value.
+    BadResult(Details<E>),
+    /// The work's own error, unchanged: it is not one that is retried.
+    Inner(E),
+}
+
+/// What is known about a call that a policy ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Details<E> {
+    pub(crate) policy: Arc<str>,
+    pub(crate) failure: Failure,
+    pub(crate) status: Option<u16>,
+    pub(crate) cause: Option<E>,
+}
+
+impl<E> Details<E> {
+    /// The name of the policy.
+    pub fn policy(&self) -> &str {
+        &self.policy
+    }
+
+    /// The attempts made, a hedge included.
+    pub fn attempts(&self) -> u32 {
+        self.failure.attempts
+    }
+
+    /// Why there was no further attempt.
+    pub fn reason(&self) -> Reason {
+        self.failure.reason
+    }
+
+    /// How long until a call would be admitted, where that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.failure.retry_after.map(Duration::from)
+    }
+
+    /// Whether any attempt may have reached the upstream.
+    pub fn may_have_executed(&self) -> bool {
+        self.failure.may_have_executed
+    }
+
+    /// The HTTP status of the last attempt that had a result, if that was a response.
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    /// The error of the last attempt that had a result, if that was an error.
+    pub fn cause(&self) -> Option<&E> {
+        self.cause.as_ref()
+    }
+}
+
+impl<E> Error<E> {
+    pub(crate) fn new(details: Details<E>) -> Self {
+        match details {
+            Details { cause: Some(error), failure: Failure { keeps_result: true, .. }, .. } => {
+                Self::Inner(error)
+            }
+            _ => match details.failure.code {
+                ErrorCode::CircuitBreakerOpen => Self::CircuitBreakerOpen(details),
+                ErrorCode::BulkheadFull => Self::BulkheadFull(details),
+                ErrorCode::RateLimited => Self::RateLimited(details),
+                ErrorCode::Timeout => Self::Timeout(details),
+                ErrorCode::ServiceUnavailable => Self::ServiceUnavailable(details),
+                ErrorCode::Unknown => Self::BadResult(details),
+            },
+        }
+    }
+
+    /// The code that every host of tripline reports for this error.
+    pub fn code(&self) -> ErrorCode {
+        self.details().map_or(ErrorCode::Unknown, |details| details.failure.code)
+    }
+
+    /// What the policy knows; `None` for the work's own error.
+    pub fn details(&self) -> Option<&Details<E>> {
+        self.split().ok()
+    }
+
+    /// The work's own last error, if there was one.
+    pub fn into_inner(self) -> Option<E> {
+        match self {
+            Self::Inner(error) => Some(error),
+            Self::CircuitBreakerOpen(details)
+            | Self::BulkheadFull(details)
+            | Self::RateLimited(details)
+            | Self::Timeout(details)
+            | Self::ServiceUnavailable(details)
+            | Self::BadResult(details) => details.cause,
+        }
+    }
+
+    fn split(&self) -> Result<&Details<E>, &E> {
+        match self {
+            Self::Inner(error) => Err(error),
+            Self::CircuitBreakerOpen(details)
+            | Self::BulkheadFull(details)
+            | Self::RateLimited(details)
+            | Self::Timeout(details)
+            | Self::ServiceUnavailable(details)
+            | Self::BadResult(details) => Ok(details),
+        }
+    }
+}
+
+impl<E: Display> Display for Error<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.split() {
+            Ok(Details { policy, failure, .. }) => {
+                SHOWN.set(SHOWN.get().or(Some((failure.code, failure.attempts))));
+                write!(f, "{}: {failure}", OneLine(policy))
+            }
+            Err(error) => error.fmt(f),
+        }
+    }
+}
+
+impl<E: std::error::Error + 'static> std::error::Error for Error<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.split().map_or_else(E::source, |details| details.cause().map(|cause| cause as _))
+    }
+}
+
+thread_local! {
+    /// The code and the attempts of the first policy's error that this thread showed since it was cleared.
+    static SHOWN: Cell<Option<(ErrorCode, u32)>> = const { Cell::new(None) };
+}
+
+/// The code and the attempts of a nested policy's error, if `error` is one or wraps one.
+///
+/// [`Error`] is generic, so it cannot be found by downcasting. But a box, an `anyhow` chain and a
+/// transparent variant all pass on the request to be displayed, which it notices.
+pub(crate) fn nested_in(error: &dyn Display) -> Option<(ErrorCode, u32)> {
+    struct Discard;
+
+    impl Write for Discard {
+        fn write_str(&mut self, _: &str) -> fmt::Result {
+            Ok(())
+        }
+    }
+
+    SHOWN.set(None);
+    write!(Discard, "{error:#}").ok()?;
+    SHOWN.take()
+}

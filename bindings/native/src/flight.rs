@@ -1,0 +1,230 @@
+//! One call in flight: in the lane while all goes well, and in the core's attempt loop from then on.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use tripline::{Call, CallOptions, Cancellation, Lingering, Nanos, Outcome, Pass, Place, Step};
+
+use crate::shared::{Locked, Shared};
+use crate::sync::MutexGuard;
+use crate::waiter::Waiter;
+
+/// Dropping it cancels the call, which frees whatever that holds.
+pub(crate) struct Flight<'a> {
+    shared: &'a Shared,
+    options: CallOptions,
+    progress: Progress,
+    /// The time of the last input.
+    pub now: Nanos,
+}
+
+enum Progress {
+    /// Not begun, or over.
+    Idle,
+    Lane(Pass),
+    /// Boxed, so that a healthy call's future has little to carry.
+    Core(Box<Asking>),
+}
+
+struct Asking {
+    call: Call,
+    queued: Option<(Place, Arc<Waiter>)>,
+}
+
+impl<'a> Flight<'a> {
+    #[inline]
+    pub fn new(shared: &'a Shared, options: CallOptions) -> Self {
+        Self { shared, options, progress: Progress::Idle, now: shared.clock.now() }
+    }
+
+    /// Gives the first step.
+    #[inline]
+    pub fn begin(&mut self) -> Step {
+        self.begin_in_lane().unwrap_or_else(|| self.begin_in_core())
+    }
+
+    #[inline]
+    fn begin_in_lane(&mut self) -> Option<Step> {
+        let pass = self.shared.stripes.begin(&self.options, self.now)?;
+        self.progress = Progress::Lane(pass);
+        Some(Step::Start(pass.attempt()))
+    }
+
+    #[cold]
+    fn begin_in_core(&mut self) -> Step {
+        let mut guard = self.shared.lock();
+        guard.has_calls = true;
+        // The lane may have been shut only for another thread's question. Shutting it again would send
+        // the next thread here too, for ever.
+        self.begin_in_lane().unwrap_or_else(|| self.ask(guard, &"", Asking::poll))
+    }
+
+    /// Ends the call with a success, if the lane can count it.
+    #[inline]
+    pub fn absorb(&mut self, outcome: &Outcome<'_>, now: Nanos) -> bool {
+        self.now = now;
+        let Progress::Lane(pass) = &self.progress else { return false };
+        let shared = self.shared;
+        let is_absorbed = outcome.is_routine(|| shared.settings())
+            && (shared.stripes.absorb(pass, now) || Self::absorb_after_question(shared, pass, now));
+        if is_absorbed {
+            self.progress = Progress::Idle;
+        }
+        is_absorbed
+    }
+
+    #[cold]
+    fn absorb_after_question(shared: &Shared, pass: &Pass, now: Nanos) -> bool {
+        let _guard = shared.lock();
+        shared.stripes.absorb(pass, now)
+    }
+
+    /// Reports an outcome that [`absorb`](Self::absorb) has just declined.
+    #[cold]
+    pub fn finish(&mut self, attempt: u32, outcome: &Outcome<'_>, cause: &dyn Display) -> Step {
+        self.ask(self.shared.lock(), cause, |asking, locked, now| {
+            asking.call.finish(&mut locked.core, attempt, outcome, now)
+        })
+    }
+
+    /// Tells the call the time, and that the work which kept the slot `lingering` has ended.
+    #[cold]
+    pub fn poll(&mut self, now: Nanos, lingering: Option<Lingering>, cause: &dyn Display) -> Step {
+        self.now = now;
+        self.ask(self.shared.lock(), cause, |asking, locked, now| {
+            lingering.into_iter().for_each(|lingering| locked.core.release(lingering));
+            asking.poll(locked, now)
+        })
+    }
+
+    #[inline]
+    pub fn wake_at(&self) -> Nanos {
+        match &self.progress {
+            Progress::Idle => Nanos::NEVER,
+            Progress::Lane(pass) => pass.wake_at(),
+            Progress::Core(asking) => asking.call.wake_at(),
+        }
+    }
+
+    /// Where the slot will come, while the call is queued.
+    #[inline]
+    pub fn waiter(&self) -> Option<&Waiter> {
+        let Progress::Core(asking) = &self.progress else { return None };
+        asking.queued.as_ref().map(|(_, waiter)| &**waiter)
+    }
+
+    fn ask<T>(
+        &mut self,
+        guard: MutexGuard<'_, Locked>,
+        cause: &dyn Display,
+        input: impl FnOnce(&mut Asking, &mut Locked, Nanos) -> T,
+    ) -> T {
+        let Self { shared, options, now, .. } = *self;
+        shared.decide(guard, now, cause, |locked| {
+            let call = match &mut self.progress {
+                Progress::Core(asking) => return input(asking, locked, now),
+                Progress::Lane(pass) => pass.into_call(locked.core.settings(), options),
+                Progress::Idle => Call::new(&mut locked.core, options, now),
+            };
+            let mut asking = Asking { call, queued: None };
+            let answer = input(&mut asking, locked, now);
+            self.progress =
+                if asking.call.is_over() { Progress::Idle } else { Progress::Core(Box::new(asking)) };
+            answer
+        })
+    }
+
+    #[cold]
+    fn cancel(&mut self) {
+        if !matches!(&self.progress, Progress::Core(asking) if asking.call.is_over()) {
+            self.now = self.shared.clock.now();
+            self.ask(self.shared.lock(), &"", Asking::cancel);
+        }
+    }
+}
+
+impl Drop for Flight<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.progress, Progress::Idle) {
+            self.cancel();
+        }
+    }
+}
+
+impl Asking {
+    fn poll(&mut self, Locked { core, queue, .. }: &mut Locked, now: Nanos) -> Step {
+        let step = match self.queued.as_ref().and_then(|(_, waiter)| waiter.take()) {
+            Some(slot) => {
+                self.queued = None;
+                self.call.accept(core, slot, now)
+            }
+            None => self.call.poll(core, now),
+        };
+        if step == Step::Queue {
+            self.queued.get_or_insert_with(|| {
+                let waiter = Arc::<Waiter>::default();
+                (queue.join(Arc::clone(&waiter)), waiter)
+            });
+        } else if let Some((place, _)) = self.queued.take() {
+            queue.leave(place);
+        }
+        step
+    }
+
+    fn cancel(&mut self, Locked { core, queue, .. }: &mut Locked, now: Nanos) {
+        if let Some((place, waiter)) = self.queued.take() {
+            queue.leave(place);
+            waiter.take().into_iter().for_each(|slot| self.call.decline(core, slot));
+        }
+        self.call.cancel(core, Cancellation::Abandoned, now);
+    }
+}
+
+/// A call whose result was handed over before it could be judged, as a gRPC response is before its trailers.
+/// Dropping it cancels the call.
+#[cfg(feature = "tower")]
+pub(crate) struct Unjudged {
+    policy: crate::Policy,
+    options: CallOptions,
+    progress: Progress,
+    attempt: u32,
+}
+
+#[cfg(feature = "tower")]
+impl Unjudged {
+    pub fn new(policy: crate::Policy, flight: &mut Flight<'_>, attempt: u32) -> Self {
+        let mut progress = std::mem::replace(&mut flight.progress, Progress::Idle);
+        // Its response is on the way to the caller, so it is too late for another attempt.
+        let resend = tripline::http::Resend::Never;
+        if let Progress::Core(asking) = &mut progress {
+            asking.call.set_resend(resend);
+        }
+        Self { policy, options: CallOptions { resend: Some(resend), ..flight.options }, progress, attempt }
+    }
+
+    pub fn policy(&self) -> &crate::Policy {
+        &self.policy
+    }
+
+    pub fn finish(mut self, outcome: &Outcome<'_>) {
+        let attempt = self.attempt;
+        let mut flight = self.resume();
+        if !flight.absorb(outcome, flight.now) {
+            let _ = flight.finish(attempt, outcome, &crate::ending::Status(outcome.status));
+        }
+    }
+
+    fn resume(&mut self) -> Flight<'_> {
+        let mut flight = Flight::new(&self.policy.shared, self.options);
+        flight.progress = std::mem::replace(&mut self.progress, Progress::Idle);
+        flight
+    }
+}
+
+#[cfg(feature = "tower")]
+impl Drop for Unjudged {
+    fn drop(&mut self) {
+        drop(self.resume());
+    }
+}

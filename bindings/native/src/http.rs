@@ -1,0 +1,101 @@
+//! HTTP requests and responses, in the terms that the core judges.
+
+use std::error::Error as StdError;
+use std::io::{self, ErrorKind};
+use std::iter::successors;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use http::{HeaderMap, HeaderValue, Response};
+use tripline::http::Hints;
+use tripline::{Kind, Outcome};
+
+use crate::classify::{name_of, of_nested};
+use crate::{Classify, Policy};
+
+/// The classifier for work that gives an `http::Response`, or with the `reqwest` feature a `reqwest::Response`.
+///
+/// Transport errors and 5xx are failures, and 408 and 429 are neither. Transport errors, 408, 429, 500, 502,
+/// 503 and 504 are retried, no sooner than `Retry-After` says. It cannot see the request, so mark a POST
+/// with [`Call::idempotent(false)`](crate::Call::idempotent).
+///
+/// ```
+/// use tripline_native::{Policy, Preset, http::Http};
+///
+/// let policy = Policy::new("search", Preset::Standard)?;
+/// let response = policy.call().classify(Http).execute_blocking(|attempt| {
+///     http::Response::builder().status(if attempt.number() == 1 { 503 } else { 200 }).body("")
+/// })?;
+/// assert_eq!(response.status(), 200);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Http;
+
+impl<B, E: StdError + 'static> Classify<Response<B>, E> for Http {
+    fn classify(&self, result: &Result<Response<B>, E>, policy: &Policy) -> Outcome<'static> {
+        match result {
+            Ok(response) => of_response(policy, response.status().as_u16(), response.headers()),
+            Err(error) => of_error(error, Redirects::Possible),
+        }
+    }
+}
+
+/// A request's extension that says whether it may be sent again, whatever its method.
+///
+/// `Idempotent(true)` also lets it be hedged. The tower layers and the reqwest middleware read it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Idempotent(pub bool);
+
+/// Whether the client may have followed a redirect. If so, a refused connection does not prove that the
+/// request never left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Redirects {
+    Possible,
+    #[cfg_attr(not(any(feature = "tower", feature = "reqwest")), allow(dead_code))]
+    Never,
+}
+
+/// What the core needs to know of a client's own request, but for its body.
+#[cfg(any(feature = "tower", feature = "reqwest"))]
+pub(crate) fn of_request<'a>(
+    method: &'a http::Method,
+    headers: &HeaderMap,
+    extensions: &http::Extensions,
+) -> tripline::http::Request<'a> {
+    tripline::http::Request {
+        idempotent: extensions.get().map(|Idempotent(idempotent)| *idempotent),
+        has_idempotency_key: headers.contains_key("idempotency-key"),
+        ..tripline::http::Request::new(method.as_str())
+    }
+}
+
+pub(crate) fn of_response(policy: &Policy, status: u16, headers: &HeaderMap) -> Outcome<'static> {
+    let settings = policy.shared.settings();
+    let mut outcome = Outcome::response(status);
+    if settings.wants_hints(status) {
+        let joined = |name: &str| {
+            let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
+            (!values.is_empty()).then(|| values.join(&b','))
+        };
+        let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        outcome.hints = Hints::read(&settings, joined, wall.as_millis().try_into().unwrap_or(i64::MAX));
+    }
+    outcome
+}
+
+pub(crate) fn of_error<E: StdError + 'static>(error: &E, redirects: Redirects) -> Outcome<'static> {
+    let unsent = if redirects == Redirects::Never { Kind::Unsent } else { Kind::Transport };
+    let known = successors(Some(error as &dyn StdError), |&error| error.source()).find_map(|error| {
+        #[cfg(feature = "reqwest")]
+        if let Some(outcome) = crate::reqwest::of_error(error, unsent) {
+            return Some(outcome);
+        }
+        match error.downcast_ref().map(io::Error::kind) {
+            Some(ErrorKind::ConnectionRefused) => Some(Outcome::of(unsent)),
+            Some(ErrorKind::TimedOut) => Some(Outcome::of(Kind::Timeout)),
+            // hyper's connector has no public type for an unknown host.
+            _ => of_nested(error).or_else(|| (error.to_string() == "dns error").then(|| Outcome::of(unsent))),
+        }
+    });
+    Outcome { error_name: name_of::<E>(), ..known.unwrap_or(Outcome::of(Kind::Transport)) }
+}

@@ -1,0 +1,1 @@
+//! Exports metrics to the `metrics` crate.

@@ -1,0 +1,1 @@
+//! One breaker and one rate limit across a fleet.

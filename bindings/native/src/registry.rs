@@ -1,0 +1,157 @@
+//! The policies of a config, by name and by key.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use tripline::config::{Config, Notice};
+use tripline::registry::{DEFAULT_MAX_KEYS, Member};
+use tripline::telemetry::{self, Readings};
+use tripline::{SettingsError, Value};
+
+use crate::clock::Clock;
+use crate::{Options, Policy};
+
+/// The policies of a config. Clones are cheap, and share them.
+///
+/// ```no_run
+/// use tripline_native::{Registry, config::Config};
+///
+/// # #[cfg(feature = "file")] {
+/// let registry = Registry::load("policies.yaml")?;
+/// let amadeus = registry.get("amadeus")?;
+/// let one_tenant = registry.get_keyed("storage", "tenant-7")?;
+///
+/// registry.reload(Config::load("policies.yaml", vec![])?);
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Registry(Arc<Inner>);
+
+type Members = tripline::registry::Registry<Handle>;
+
+struct Inner {
+    members: RwLock<Members>,
+    clock: Clock,
+    seed: Option<u64>,
+}
+
+struct Handle(Policy);
+
+impl Member for Handle {
+    /// The registry's lock is held, so no listener may run: it could ask the registry for a policy.
+    fn with_policy<T>(&self, act: impl FnOnce(&mut tripline::Policy) -> T) -> T {
+        self.0.shared.lend(&mut self.0.shared.lock(), act)
+    }
+
+    fn is_held(&self) -> bool {
+        Arc::strong_count(&self.0.shared) > 1
+    }
+}
+
+impl Registry {
+    /// The policies of a config. Each is made when it is first asked for.
+    pub fn new(config: Config) -> Self {
+        Self::with_options(config, Options::new())
+    }
+
+    /// As [`new`](Self::new), with a clock, a seed or a bound on keys of your choosing.
+    pub fn with_options(config: Config, options: Options) -> Self {
+        log_notices(&config);
+        let members = RwLock::new(Members::new(config, options.max_keys.unwrap_or(DEFAULT_MAX_KEYS)));
+        Self(Arc::new(Inner { members, clock: options.make_clock(), seed: options.seed }))
+    }
+
+    /// The policies of a YAML, JSON or properties file, in tripline's, Resilience4j's or Hystrix's keys.
+    #[cfg(feature = "file")]
+    pub fn load(path: impl AsRef<std::path::Path>) -> Result<Self, tripline::config::LoadError> {
+        Config::load(path, Vec::new()).map(Self::new)
+    }
+
+    /// The policy of this name. An undeclared name gets the config's defaults, or else an error that lists
+    /// the names. Keep the policy rather than asking for it on every call.
+    pub fn get(&self, name: &str) -> Result<Policy, SettingsError> {
+        self.find_or_make(name, None)
+    }
+
+    /// A policy with the settings of `name` and a state of its own for `key`, such as a host or a tenant.
+    ///
+    /// Past [`Options::max_keys`], idle keys are evicted first, and open or busy ones last.
+    pub fn get_keyed(&self, name: &str, key: &str) -> Result<Policy, SettingsError> {
+        self.find_or_make(name, Some(key))
+    }
+
+    fn find_or_make(&self, name: &str, key: Option<&str>) -> Result<Policy, SettingsError> {
+        if let Some(Handle(policy)) = self.read().find(name, key) {
+            return Ok(policy.clone());
+        }
+        let Inner { clock, seed, .. } = &*self.0;
+        // Policies that drew the same jitter would retry and probe together.
+        let seed = seed.map(|seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)));
+        let make = |settings| Handle(Policy::assemble(name, settings, seed, clock.clone()));
+        self.write().get(name, key, clock.now(), make).map(|Handle(policy)| policy.clone())
+    }
+
+    /// Gives every policy, held or not, its settings from `config`, and keeps their state and listeners.
+    pub fn reload(&self, config: Config) {
+        log_notices(&config);
+        self.write().reload(config, self.0.clock.now());
+        // Now that the lock is free, listeners hear of the change and waiters get any new slots.
+        self.policies().iter().for_each(|(_, policy)| policy.with_locked(|_, _| ()));
+    }
+
+    /// What in the config is unknown, cannot be honoured, or acts differently here. They are logged too.
+    pub fn notices(&self) -> Vec<Notice> {
+        self.read().config().notices().to_vec()
+    }
+
+    /// The policies that are live, each with its key if it has one.
+    pub fn policies(&self) -> Vec<(Option<String>, Policy)> {
+        self.read().members().map(|live| (live.key.map(str::to_owned), live.member.0.clone())).collect()
+    }
+
+    /// The readings of every declared or live name, with its keys folded in.
+    pub fn readings(&self) -> Vec<(String, Readings)> {
+        let (members, now) = (self.read(), self.0.clock.now());
+        let config = members.config();
+        let live = members.members().map(|live| live.name).chain(members.retired().map(|(name, _)| name));
+        let mut all = BTreeMap::new();
+        for name in config.policies().map(|(name, _)| name).chain(live) {
+            if let Ok(settings) = config.get(name) {
+                all.entry(name).or_insert_with(|| Readings::new(settings.clone()));
+            }
+        }
+        for live in members.members() {
+            all.entry(live.name).and_modify(|all| live.member.with_policy(|policy| all.add(policy, now)));
+        }
+        for (name, counters) in members.retired() {
+            all.entry(name).and_modify(|all| all.add_counters(counters));
+        }
+        all.into_iter().map(|(name, readings)| (name.to_owned(), readings)).collect()
+    }
+
+    /// The health document, in the shape of Spring Boot's. Answer 503 if its `status` is `DOWN`.
+    pub fn health(&self) -> Value {
+        telemetry::health(self.readings().iter().map(|(name, readings)| (name.as_str(), readings)))
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Members> {
+        self.0.members.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Members> {
+        self.0.members.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn log_notices(config: &Config) {
+    config.notices().iter().for_each(|notice| tracing::warn!(target: "tripline", "{notice}"));
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,129 @@
+//! What the clones of a policy share, and the one way in to the core.
+
+use std::fmt::Display;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use tripline::{Nanos, Queue, Settings, ValidSettings};
+
+use crate::Policy;
+use crate::clock::Clock;
+use crate::events::Listeners;
+use crate::stripes::{Ledger, Stripes};
+use crate::sync::{Mutex, MutexGuard, lock};
+use crate::waiter::Waiter;
+
+pub(crate) struct Shared {
+    pub stripes: Stripes,
+    pub clock: Clock,
+    pub name: Arc<str>,
+    /// The core's settings, for those who do not hold the lock.
+    settings: ArcSwap<ValidSettings>,
+    locked: Mutex<Locked>,
+}
+
+pub(crate) struct Locked {
+    pub core: tripline::Policy,
+    pub queue: Queue<Arc<Waiter>>,
+    pub listeners: Listeners,
+    /// Until a call is executed, nobody would use the lane.
+    pub has_calls: bool,
+    ledger: Ledger,
+}
+
+/// The settings, borrowed without a lock or a shared write. Do not hold it across a wait.
+pub(crate) struct Borrowed(Guard<Arc<ValidSettings>>);
+
+impl Deref for Borrowed {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.0
+    }
+}
+
+impl Shared {
+    pub fn new(name: Arc<str>, settings: ValidSettings, seed: u64, clock: Clock) -> Self {
+        let (mut core, listeners) =
+            (tripline::Policy::new(settings.clone(), seed, clock.now()), Listeners::default());
+        listeners.subscribe(&mut core);
+        let locked =
+            Locked { core, queue: Queue::default(), listeners, has_calls: false, ledger: Ledger::default() };
+        Self {
+            stripes: Stripes::new(),
+            clock,
+            name,
+            settings: ArcSwap::from_pointee(settings),
+            locked: Mutex::new(locked),
+        }
+    }
+
+    pub fn settings(&self) -> Borrowed {
+        Borrowed(self.settings.load())
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Locked> {
+        lock(&self.locked)
+    }
+
+    /// Gives the core an input, with all that it is owed before and after. `cause` is for the log.
+    pub fn decide<T>(
+        &self,
+        mut guard: MutexGuard<'_, Locked>,
+        now: Nanos,
+        cause: &dyn Display,
+        input: impl FnOnce(&mut Locked) -> T,
+    ) -> T {
+        let locked = &mut *guard;
+        self.stripes.shut(&mut locked.ledger, &mut locked.core);
+        let answer = input(locked);
+        self.follow_up(guard, now, cause);
+        answer
+    }
+
+    /// Lends the core with every success counted, and runs no listener. The next input catches up on that.
+    pub fn lend<T>(&self, locked: &mut Locked, act: impl FnOnce(&mut tripline::Policy) -> T) -> T {
+        let Locked { core, ledger, .. } = locked;
+        self.stripes.shut(ledger, core);
+        core.absorb_durations(&self.stripes.take_durations(ledger));
+        let answer = act(core);
+        if !std::ptr::eq::<Settings>(&*self.settings(), &**core.settings()) {
+            self.settings.store(Arc::new(core.settings().clone()));
+        }
+        answer
+    }
+
+    fn follow_up(&self, mut guard: MutexGuard<'_, Locked>, now: Nanos, cause: &dyn Display) {
+        let Locked { core, queue, listeners, has_calls, ledger } = &mut *guard;
+        let mut served = Vec::new();
+        while let Some((waiter, slot)) = queue.serve(core, now) {
+            waiter.deliver(slot);
+            served.push(waiter);
+        }
+        if *has_calls && let Some(lane) = core.lane(now) {
+            self.stripes.open(ledger, lane, lane.terms(core.settings()));
+        }
+        let news = listeners.collect(core);
+        drop(guard);
+        served.iter().for_each(|waiter| waiter.wake());
+        news.publish(&self.name, cause);
+    }
+}
+
+impl Policy {
+    pub(crate) fn with_locked<T>(&self, act: impl FnOnce(&mut Locked, Nanos) -> T) -> T {
+        let now = self.shared.clock.now();
+        self.shared.decide(self.shared.lock(), now, &"", |locked| act(locked, now))
+    }
+
+    /// Runs `act` on the core, under the lock and with every success counted. It may change anything.
+    pub(crate) fn with_core<T>(&self, act: impl FnOnce(&mut tripline::Policy, Nanos) -> T) -> T {
+        self.with_locked(|locked, now| self.shared.lend(locked, |core| act(core, now)))
+    }
+
+    /// The effective settings, with every default filled in.
+    pub fn settings(&self) -> ValidSettings {
+        ValidSettings::clone(&self.shared.settings.load())
+    }
+}

@@ -1,0 +1,73 @@
+//! The primitives that threads meet at. Under `--cfg tripline_loom` they are loom's, so that it can check them.
+
+use std::sync::PoisonError;
+#[cfg(not(tripline_loom))]
+pub(crate) use std::sync::{Condvar, Mutex, MutexGuard, atomic};
+
+#[cfg(tripline_loom)]
+pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard, atomic};
+
+/// No user's code runs under a lock and the core never panics, so there is nothing to be poisoned by.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Which stripe a thread uses.
+#[cfg(not(tripline_loom))]
+pub(crate) mod seat {
+    use std::cell::Cell;
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    /// Every stripe costs 128 bytes a policy, and a swap whenever the core is asked.
+    const MOST: usize = 16;
+
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+
+    thread_local! {
+        static SEAT: Cell<usize> = Cell::new(TAKEN.fetch_add(1, Ordering::Relaxed));
+    }
+
+    /// How many stripes a policy has: a power of two.
+    pub fn count() -> usize {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        CORES.next_power_of_two().min(MOST)
+    }
+
+    #[inline]
+    pub fn current() -> usize {
+        SEAT.get()
+    }
+
+    /// Moves away from a neighbour, so that busy threads settle on stripes of their own.
+    pub fn move_on() {
+        SEAT.set(SEAT.get().wrapping_add(1));
+    }
+}
+
+/// Two stripes, and seats that are the same in every run of a model.
+#[cfg(tripline_loom)]
+pub(crate) mod seat {
+    use std::cell::Cell;
+
+    loom::lazy_static! {
+        static ref TAKEN: std::sync::atomic::AtomicUsize = 0.into();
+    }
+
+    loom::thread_local! {
+        static SEAT: Cell<usize> = Cell::new(TAKEN.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+    }
+
+    pub fn count() -> usize {
+        2
+    }
+
+    pub fn current() -> usize {
+        SEAT.with(Cell::get)
+    }
+
+    pub fn move_on() {
+        SEAT.with(|seat| seat.set(seat.get() + 1));
+    }
+}

@@ -1,0 +1,137 @@
+//! A policy as a tower layer: around a hyper or tonic client, or inside an axum or tonic server.
+//!
+//! The services are always ready. Each attempt waits for a clone of the inner service, within its time
+//! limit, so a permit is taken only by a request that exists. A response is judged when its headers arrive,
+//! and a gRPC response at its status.
+
+mod body;
+mod client;
+mod server;
+
+use std::error::Error as StdError;
+use std::future::poll_fn;
+use std::pin::Pin;
+
+pub use body::ResponseBody;
+pub use client::{ClientLayer, ClientService};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Request, Response, StatusCode};
+use http_body::Body;
+pub use server::{ServerLayer, ServerService};
+use tower_service::Service;
+use tripline::CallOptions;
+use tripline::http::{Resend, status_of_grpc};
+
+use crate::Policy;
+use crate::ending::Ended;
+use crate::flight::Unjudged;
+use crate::future::drive;
+use crate::http::{Redirects, of_error, of_request, of_response};
+
+/// The future of both services.
+pub type ResponseFuture<B, E> = Pin<Box<dyn Future<Output = Result<Response<ResponseBody<B>>, E>> + Send>>;
+
+/// How a request's body is copied for another attempt.
+pub trait Replay<B> {
+    /// A copy of `body`; `None` if it can be sent only once. The answer must be the same each time.
+    fn copy(body: &B) -> Option<B>;
+}
+
+/// Clones the body, as of `Full<Bytes>` or `String`.
+#[derive(Clone, Copy, Debug)]
+pub struct Cloned;
+
+impl<B: Clone> Replay<B> for Cloned {
+    fn copy(body: &B) -> Option<B> {
+        Some(body.clone())
+    }
+}
+
+/// Sends a body once, unless it is empty. For those that cannot be cloned, as of tonic and axum.
+#[derive(Clone, Copy, Debug)]
+pub struct Streamed;
+
+impl<B: Body + Default> Replay<B> for Streamed {
+    fn copy(body: &B) -> Option<B> {
+        body.is_end_stream().then(B::default)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Client,
+    /// The request is somebody else's, so its headers prove nothing.
+    Server,
+}
+
+/// Sends `request` to `inner` under the policy.
+async fn exchange<R: Replay<B>, S, B, C>(
+    policy: &Policy,
+    inner: S,
+    request: Request<B>,
+    side: Side,
+) -> Ended<Response<ResponseBody<C>>, S::Error>
+where
+    S: Service<Request<B>, Response = Response<C>, Error: StdError + 'static> + Clone,
+{
+    let is_grpc_call = is_grpc(request.headers());
+    let resend = resend::<R, B>(policy, &request, side);
+    // A hedge could not be called off by a response whose status is yet to come.
+    let resend = if is_grpc_call { resend.min(Resend::Always) } else { resend };
+    // Behind a server's layer, a handler may have done anything before it failed to connect.
+    let redirects = if side == Side::Client { Redirects::Never } else { Redirects::Possible };
+
+    let mut original = Some(request.into_parts());
+    let send = move |_| {
+        let spare = original.as_ref().filter(|_| resend != Resend::Never);
+        let copy = spare.and_then(|(head, body)| R::copy(body).map(|body| (head.clone(), body)));
+        let (head, body) = copy.or_else(|| original.take()).expect("a body is replayable or sent once");
+        let mut inner = inner.clone();
+        async move {
+            poll_fn(|cx| inner.poll_ready(cx)).await?;
+            let response = inner.call(Request::from_parts(head, body));
+            Ok(response.await?.map(ResponseBody::new))
+        }
+    };
+    let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
+    drive(policy, options, send, |result, flight, attempt| {
+        let response = match result {
+            Ok(response) => response,
+            Err(error) => return Some(of_error(error, redirects)),
+        };
+        let headers = response.headers();
+        if !(is_grpc_call && response.status() == StatusCode::OK && is_grpc(headers)) {
+            Some(of_response(policy, response.status().as_u16(), headers))
+        } else if headers.contains_key(GRPC_STATUS) {
+            Some(of_response(policy, grpc_status(headers), headers))
+        } else {
+            response.body_mut().judge_at_end(Unjudged::new(policy.clone(), flight, attempt));
+            None
+        }
+    })
+    .await
+}
+
+fn resend<R: Replay<B>, B>(policy: &Policy, request: &Request<B>, side: Side) -> Resend {
+    let settings = policy.shared.settings();
+    let mut facts = of_request(request.method(), request.headers(), request.extensions());
+    facts.is_proxied = side == Side::Server;
+    // A request that would not be sent again anyway need not be copied.
+    facts.is_replayable =
+        (settings.retry.is_some() || settings.hedge.is_some()) && R::copy(request.body()).is_some();
+    settings.resend(&facts)
+}
+
+const GRPC_STATUS: &str = "grpc-status";
+
+fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    matches!(rest, Some([] | [b'+', ..]))
+}
+
+fn grpc_status(headers: &HeaderMap) -> u16 {
+    const UNKNOWN: u32 = 2;
+    status_of_grpc(
+        headers.get(GRPC_STATUS).and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(UNKNOWN),
+    )
+}
