@@ -52,6 +52,7 @@ pub struct Environment {
 
 impl Environment {
     /// Without `profiles`, those of `SPRING_PROFILES_ACTIVE` or `spring.profiles.active` are active.
+    /// Each may be a list with commas.
     pub fn new(variables: impl IntoIterator<Item = (String, String)>, profiles: Vec<String>) -> Self {
         Self { variables: variables.into_iter().collect(), profiles }
     }
@@ -120,12 +121,21 @@ impl Config {
         if drafts.declared.is_empty() && drafts.undeclared.is_none() && !own.is_written_empty() {
             return Err(nothing_found(&cx.notices));
         }
-        let mut policies = Named::default();
-        for (name, settings) in drafts.declared.into_entries() {
-            policies.add(&name, settings.validate().map_err(|error| error.under(&name))?)?;
+        drafts.finish(cx.notices)
+    }
+
+    /// A config of typed settings. As in a file, `default` serves the names that are not declared.
+    pub fn from_settings<'a>(
+        policies: impl IntoIterator<Item = (&'a str, Settings)>,
+    ) -> Result<Self, SettingsError> {
+        let mut drafts = Drafts::default();
+        for (name, settings) in policies {
+            if drafts.declared.get(name).is_some() {
+                return Err(SettingsError::new("this name is given twice").under(name));
+            }
+            drafts.declare(name, settings)?;
         }
-        let undeclared = drafts.undeclared.map(Settings::validate).transpose()?;
-        Ok(Self { policies, undeclared, notices: cx.notices })
+        drafts.finish(Vec::new())
     }
 
     /// The settings for a name: its own, or else the defaults. With neither, the error lists the known names.
@@ -136,7 +146,8 @@ impl Config {
         })
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<&ValidSettings> {
+    /// The same, without the cost of an error.
+    pub fn find(&self, name: &str) -> Option<&ValidSettings> {
         self.policies.get(name).or(self.undeclared.as_ref())
     }
 
@@ -181,6 +192,25 @@ fn nothing_found(notices: &[Notice]) -> SettingsError {
 struct Drafts {
     declared: Named<Settings>,
     undeclared: Option<Settings>,
+}
+
+impl Drafts {
+    /// Sets a policy of our own dialect.
+    fn declare(&mut self, name: &str, settings: Settings) -> Result<(), SettingsError> {
+        if name == DEFAULT {
+            self.undeclared = Some(settings.clone());
+        }
+        *self.declared.entry(name)? = settings;
+        Ok(())
+    }
+
+    fn finish(self, notices: Vec<Notice>) -> Result<Config, SettingsError> {
+        let mut policies = Named::default();
+        for (name, settings) in self.declared.into_entries() {
+            policies.add(&name, settings.validate().map_err(|error| error.under(&name))?)?;
+        }
+        Ok(Config { policies, undeclared: self.undeclared.map(Settings::validate).transpose()?, notices })
+    }
 }
 
 /// What the dialects share while a config is read.

@@ -89,10 +89,7 @@ impl Dialect {
         let built = inherit(&self.blocks, &Extends { blocks: &self.blocks, drafts }, cx)?;
         for ((name, block), settings) in self.blocks.iter().zip(built) {
             block.check(&settings)?;
-            if name == DEFAULT {
-                drafts.undeclared = Some(settings.clone());
-            }
-            *drafts.declared.entry(name)? = settings;
+            drafts.declare(name, settings)?;
         }
         Ok(())
     }

@@ -80,7 +80,7 @@ pub(super) fn active_documents<'a>(
 
 fn active_profiles(plain: &[&Value], environment: &Environment) -> Result<Index, SettingsError> {
     let mut placeholders = Placeholders::new(plain, environment);
-    let mut given = environment.profiles.clone();
+    let mut given = words(&Value::Text(environment.profiles.join(",")));
     if given.is_empty() {
         given = words(&placeholders.fill(&"${SPRING_PROFILES_ACTIVE:}".into())?);
     }

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use super::{Entry, Member};
-use crate::{Nanos, Policy, State};
+use crate::{Counter, Counters, Nanos, Policy, State};
 
 /// A breaker that nobody has asked for in this long guards nothing, though no call has come to close it.
 const ABANDONED_AFTER: Nanos = Nanos::from_secs(3_600);
@@ -16,7 +16,7 @@ const SECOND_LOOKS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rank {
     Idle,
-    /// Someone holds it, or it has given out some of this period's permits.
+    /// Someone holds it, it has seen failures, or it has given out some of this period's permits.
     InUse,
     /// It is open, busy or rate-limited.
     Guarding,
@@ -31,7 +31,9 @@ pub(super) struct Finding {
 
 impl<H: Member> Entry<H> {
     pub(super) fn examine(&mut self, now: Nanos) -> Finding {
-        let was_used = std::mem::take(self.is_used.get_mut());
+        let activity = self.member.with_policy(|policy| activity(policy.counters()));
+        let was_called = std::mem::replace(&mut self.activity, activity) != activity;
+        let was_used = std::mem::take(self.is_used.get_mut()) || was_called;
         if was_used {
             self.used_at = now;
         }
@@ -40,6 +42,20 @@ impl<H: Member> Entry<H> {
         let rank = self.member.with_policy(|policy| policy.rank(is_abandoned, now));
         Finding { rank: rank.max(if is_held { Rank::InUse } else { Rank::Idle }), was_used }
     }
+}
+
+fn activity(counters: &Counters) -> u64 {
+    use Counter::*;
+    [
+        SuccessfulAttempts,
+        FailedAttempts,
+        IgnoredAttempts,
+        RefusedByBreaker,
+        RefusedByBulkhead,
+        RefusedByRateLimiter,
+    ]
+    .into_iter()
+    .fold(0, |sum, counter| sum.wrapping_add(counters[counter]))
 }
 
 impl Policy {
@@ -62,7 +78,9 @@ impl Policy {
         let full_permits = self.settings.rate_limiter.as_ref().map(|limiter| limiter.limit_for_period.into());
         if is_tripped || is_limited || readings.concurrent_calls > 0 || readings.queued_calls > 0 {
             Rank::Guarding
-        } else if readings.available_permissions != full_permits {
+        } else if readings.available_permissions != full_permits
+            || (readings.failed_calls > 0 && !is_abandoned)
+        {
             Rank::InUse
         } else {
             Rank::Idle
@@ -83,6 +101,14 @@ impl Queues {
 
     pub fn add(&mut self, entry: usize) {
         self.0[Rank::Idle as usize].push_back(entry);
+    }
+
+    pub fn remove(&mut self, entry: usize) {
+        for queue in &mut self.0 {
+            if let Some(at) = queue.iter().position(|other| *other == entry) {
+                queue.remove(at);
+            }
+        }
     }
 
     /// Removes the entry that is best evicted; `None` if all are forced.
@@ -107,14 +133,16 @@ impl Queues {
         }
     }
 
-    /// Examining clears the mark of use, so this ends within two rounds.
+    /// A used entry gets a second chance, but only one: other threads may be using it all the while.
     fn take_from(&mut self, rank: Rank, examine: Examine<'_>) -> Option<usize> {
+        let mut chances = self.0[rank as usize].len();
         loop {
             let entry = self.0[rank as usize].pop_front()?;
             let finding = examine(entry);
-            if finding.rank <= rank && !finding.was_used {
+            if finding.rank <= rank && (!finding.was_used || chances == 0) {
                 return Some(entry);
             }
+            chances = chances.saturating_sub(1);
             self.0[finding.rank.max(rank) as usize].push_back(entry);
         }
     }

@@ -17,8 +17,8 @@ use crate::{Counters, Nanos, Policy, SettingsError, ValidSettings, Value};
 /// How many keyed policies a registry keeps, unless it is told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 10_000;
 
-/// A host's handle to a policy. The registry drops it when it evicts the policy.
-pub trait Member {
+/// A host's handle to a policy.
+pub trait Member: Sized {
     /// Lends the policy, with any batched successes taken in.
     fn with_policy<T>(&self, act: impl FnOnce(&mut Policy) -> T) -> T;
 
@@ -31,6 +31,9 @@ pub trait Member {
     fn reconfigure(&self, settings: ValidSettings, now: Nanos) {
         self.with_policy(|policy| policy.reconfigure(settings, now));
     }
+
+    /// Takes the registry's handle when the policy is evicted.
+    fn evicted(self) {}
 }
 
 /// A policy in a registry.
@@ -52,8 +55,14 @@ struct Family {
     keyed: Index,
     /// The totals of the evicted ones.
     retired: Option<Box<Counters>>,
-    /// Whether a reload took the name away. Its policies wait out of sight, in case it comes back.
-    is_dormant: bool,
+    /// Its last settings, if a reload took the name away. Its policies wait out of sight for it to come back.
+    dormant: Option<ValidSettings>,
+}
+
+impl Family {
+    fn entry(&self, key: Option<&str>) -> Option<usize> {
+        key.map_or(self.unkeyed, |key| self.keyed.get(key).copied())
+    }
 }
 
 #[derive(Debug)]
@@ -65,6 +74,8 @@ struct Entry<H> {
     is_used: AtomicBool,
     /// When eviction last saw it used.
     used_at: Nanos,
+    /// Its attempts and refusals by then, which show use by someone who holds it and never asks again.
+    activity: u64,
 }
 
 /// The live policies of a config.
@@ -123,8 +134,14 @@ impl<H: Member> Registry<H> {
 
         let family = self.family(name);
         let (member, is_used) = (make(settings), AtomicBool::new(false));
-        let at =
-            self.entries.insert(Entry { family, key: key.map(Box::from), member, is_used, used_at: now });
+        let at = self.entries.insert(Entry {
+            family,
+            key: key.map(Box::from),
+            member,
+            is_used,
+            used_at: now,
+            activity: 0,
+        });
         match key {
             Some(key) => self.families[family].keyed.insert(key.into(), at),
             None => self.families[family].unkeyed.replace(at),
@@ -139,9 +156,10 @@ impl<H: Member> Registry<H> {
     ///
     /// A policy whose name the config no longer knows keeps its last settings, for those who hold it.
     pub fn reload(&mut self, config: Config, now: Nanos) {
-        self.config = config;
+        let old = std::mem::replace(&mut self.config, config);
         for (_, family) in &mut self.families {
-            family.is_dormant = self.config.find(&family.name).is_none();
+            let last = old.find(&family.name).cloned().or(family.dormant.take());
+            family.dormant = last.filter(|_| self.config.find(&family.name).is_none());
         }
         self.queues = Queues::default();
         for (at, entry) in &self.entries {
@@ -156,18 +174,31 @@ impl<H: Member> Registry<H> {
         self.shrink_to(self.max_keys, now);
     }
 
+    /// Takes a policy out, and keeps its totals. The next [`get`](Self::get) makes a new one.
+    pub fn remove(&mut self, name: &str, key: Option<&str>) -> Option<H> {
+        let at = self.families[*self.names.get(name)?].entry(key)?;
+        self.queues.remove(at);
+        Some(self.retire(at))
+    }
+
+    /// A name's settings or, if a reload took the name away, the last that it had.
+    pub fn last_settings(&self, name: &str) -> Result<&ValidSettings, SettingsError> {
+        let dormant = self.names.get(name).and_then(|at| self.families[*at].dormant.as_ref());
+        dormant.map_or_else(|| self.config.get(name), Ok)
+    }
+
     /// The live policies.
     pub fn members(&self) -> impl Iterator<Item = Live<'_, H>> {
         self.entries.iter().filter_map(|(_, entry)| {
             let family = &self.families[entry.family];
             let live = Live { name: &family.name, key: entry.key.as_deref(), member: &entry.member };
-            (!family.is_dormant).then_some(live)
+            family.dormant.is_none().then_some(live)
         })
     }
 
     /// For each name, the totals of its evicted policies. With them added, a name's counters never fall.
     pub fn retired(&self) -> impl Iterator<Item = (&str, &Counters)> {
-        let families = self.families.iter().filter(|(_, family)| !family.is_dormant);
+        let families = self.families.iter().filter(|(_, family)| family.dormant.is_none());
         families.filter_map(|(_, family)| Some((&*family.name, family.retired.as_deref()?)))
     }
 
@@ -196,8 +227,9 @@ impl<H: Member> Registry<H> {
     }
 
     fn locate(&self, name: &str, key: Option<&str>) -> Option<usize> {
-        let family = Some(&self.families[*self.names.get(name)?]).filter(|family| !family.is_dormant)?;
-        let at = key.map_or(family.unkeyed, |key| family.keyed.get(key).copied())?;
+        let family =
+            Some(&self.families[*self.names.get(name)?]).filter(|family| family.dormant.is_none())?;
+        let at = family.entry(key)?;
         // Threads that only read the flag can share its cache line.
         let is_used = &self.entries[at].is_used;
         if !is_used.load(Relaxed) {
@@ -213,7 +245,7 @@ impl<H: Member> Registry<H> {
                 unkeyed: None,
                 keyed: Index::new(),
                 retired: None,
-                is_dormant: false,
+                dormant: None,
             };
             let at = self.families.insert(family);
             self.names.insert(name.into(), at);
@@ -224,25 +256,27 @@ impl<H: Member> Registry<H> {
     fn shrink_to(&mut self, count: usize, now: Nanos) {
         while self.queues.len() > count
             && let Some(at) = self.queues.take_victim(&mut |at| self.entries[at].examine(now))
-            && let Some(entry) = self.entries.try_remove(at)
         {
-            let family = &mut self.families[entry.family];
-            entry
-                .member
-                .with_policy(|policy| family.retired.get_or_insert_default().merge(policy.counters()));
-            match &entry.key {
-                Some(key) => family.keyed.remove(&**key),
-                None => family.unkeyed.take(),
-            };
-            // Undeclared names can be as many as keys, so their totals are bounded too.
-            let is_empty = family.unkeyed.is_none() && family.keyed.is_empty();
-            if is_empty
-                && self.names.len() > self.max_keys.saturating_add(MAX_POLICIES)
-                && !self.config.declares(&family.name)
-            {
-                self.names.remove(&*family.name);
-                self.families.remove(entry.family);
-            }
+            self.retire(at).evicted();
         }
+    }
+
+    /// Takes out an entry that is in no queue, and keeps its totals.
+    fn retire(&mut self, at: usize) -> H {
+        let Entry { family: family_at, key, member, .. } = self.entries.remove(at);
+        let family = &mut self.families[family_at];
+        member.with_policy(|policy| family.retired.get_or_insert_default().merge(policy.counters()));
+        match key {
+            Some(key) => family.keyed.remove(&*key),
+            None => family.unkeyed.take(),
+        };
+        // Undeclared names can be as many as keys, so their totals are bounded too.
+        let is_empty = family.unkeyed.is_none() && family.keyed.is_empty();
+        let is_crowded = self.names.len() > self.max_keys.saturating_add(MAX_POLICIES);
+        if is_empty && is_crowded && !self.config.declares(&family.name) {
+            self.names.remove(&*family.name);
+            self.families.remove(family_at);
+        }
+        member
     }
 }

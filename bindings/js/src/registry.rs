@@ -1,1 +1,154 @@
-//! Named policies from a config.
+//! The core's registry, over the ids of policies whose handles JavaScript keeps.
+
+use std::cell::RefCell;
+
+use js_sys::Function;
+use tripline::config::{Config, Environment, Notice};
+use tripline::registry::{self, DEFAULT_MAX_KEYS};
+use tripline::{Policy, SettingsError, ValidSettings, Value};
+use wasm_bindgen::prelude::*;
+
+use crate::convert::{from_js, nanos, thrown, to_js};
+use crate::engine::{insert, with_policy};
+
+thread_local! {
+    /// Asks the host whether a policy has calls in flight. It is set only while policies may be evicted.
+    static IS_BUSY: RefCell<Option<Function>> = const { RefCell::new(None) };
+    static EVICTED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(crate) struct Member(u32);
+
+impl registry::Member for Member {
+    fn with_policy<T>(&self, act: impl FnOnce(&mut Policy) -> T) -> T {
+        with_policy(self.0, act).expect_throw("a policy leaves its registry before it is freed")
+    }
+
+    fn is_held(&self) -> bool {
+        IS_BUSY.with_borrow(|ask| {
+            ask.as_ref()
+                .is_some_and(|ask| ask.call1(&JsValue::NULL, &self.0.into()).is_ok_and(|it| it.is_truthy()))
+        })
+    }
+
+    fn evicted(self) {
+        EVICTED.with_borrow_mut(|evicted| evicted.push(self.0));
+    }
+}
+
+/// The id of a policy that was just evicted; -1 if there are no more.
+#[wasm_bindgen(js_name = nextEvicted)]
+pub fn next_evicted() -> i32 {
+    EVICTED.with_borrow_mut(Vec::pop).map_or(-1, |id| id as i32)
+}
+
+fn read_config(tree: JsValue, variables: JsValue, profiles: &str) -> Result<Config, SettingsError> {
+    let mut pairs = Vec::new();
+    if let Value::Map(entries) = from_js(variables)? {
+        for (name, value) in entries {
+            match value {
+                Value::Null => {}
+                Value::Text(text) => pairs.push((name, text)),
+                other => pairs.push((name, other.to_string())),
+            }
+        }
+    }
+    Config::read(&from_js(tree)?, &Environment::new(pairs, vec![profiles.to_owned()]))
+}
+
+/// The policies of a registry. Its cell is never borrowed while a user's code runs.
+#[wasm_bindgen]
+pub struct Members {
+    pub(crate) registry: RefCell<registry::Registry<Member>>,
+}
+
+#[wasm_bindgen]
+impl Members {
+    /// Reads a config. `max_keys` is 0 for the default.
+    #[wasm_bindgen(constructor)]
+    pub fn new(tree: JsValue, variables: JsValue, profiles: &str, max_keys: usize) -> Result<Self, JsValue> {
+        let config = read_config(tree, variables, profiles).map_err(thrown)?;
+        let max_keys = if max_keys == 0 { DEFAULT_MAX_KEYS } else { max_keys };
+        Ok(Self { registry: RefCell::new(registry::Registry::new(config, max_keys)) })
+    }
+
+    /// The id of a live policy, or -1.
+    pub fn find(&self, name: &str, key: Option<String>) -> i32 {
+        self.registry.borrow().find(name, key.as_deref()).map_or(-1, |member| member.0 as i32)
+    }
+
+    /// Makes a policy that is not live, and gives its id. Others may be evicted for it.
+    pub fn add(
+        &self,
+        name: &str,
+        key: Option<String>,
+        seed: f64,
+        now: f64,
+        is_busy: Function,
+    ) -> Result<u32, JsValue> {
+        let make = |settings| Member(start(settings, seed, now));
+        let added =
+            self.evicting(is_busy, |registry| Ok(registry.get(name, key.as_deref(), nanos(now), make)?.0));
+        added.map_err(thrown)
+    }
+
+    /// Whether the config knows the name, and no policy is live under it and the key.
+    #[wasm_bindgen(js_name = hasRoomFor)]
+    pub fn has_room_for(&self, name: &str, key: Option<String>) -> bool {
+        let registry = self.registry.borrow();
+        registry.config().find(name).is_some() && registry.find(name, key.as_deref()).is_none()
+    }
+
+    /// Makes a policy with a name's settings that is no member, and gives its id.
+    pub fn outsider(&self, name: &str, seed: f64, now: f64) -> Result<u32, JsValue> {
+        let settings = self.registry.borrow().last_settings(name).cloned().map_err(thrown)?;
+        Ok(start(settings, seed, now))
+    }
+
+    /// Lets go of a policy that is being disposed.
+    pub fn remove(&self, name: &str, key: Option<String>) {
+        self.registry.borrow_mut().remove(name, key.as_deref());
+    }
+
+    /// Takes a new config, or changes nothing. Policies may be evicted.
+    pub fn reload(
+        &self,
+        tree: JsValue,
+        variables: JsValue,
+        profiles: &str,
+        now: f64,
+        is_busy: Function,
+    ) -> Result<(), JsValue> {
+        let config = read_config(tree, variables, profiles).map_err(thrown)?;
+        self.evicting(is_busy, |registry| registry.reload(config, nanos(now)));
+        Ok(())
+    }
+
+    /// The declared names.
+    pub fn names(&self) -> JsValue {
+        to_js(&Value::List(self.registry.borrow().config().policies().map(|(name, _)| name.into()).collect()))
+    }
+
+    /// The config's notices.
+    pub fn notices(&self) -> JsValue {
+        to_js(&Value::List(self.registry.borrow().config().notices().iter().map(Notice::to_value).collect()))
+    }
+
+    /// The health document.
+    pub fn health(&self, now: f64) -> JsValue {
+        to_js(&self.registry.borrow().health(nanos(now)))
+    }
+}
+
+impl Members {
+    fn evicting<T>(&self, is_busy: Function, act: impl FnOnce(&mut registry::Registry<Member>) -> T) -> T {
+        IS_BUSY.set(Some(is_busy));
+        let result = act(&mut self.registry.borrow_mut());
+        IS_BUSY.set(None);
+        result
+    }
+}
+
+fn start(settings: ValidSettings, seed: f64, now: f64) -> u32 {
+    insert(Policy::new(settings, seed.to_bits(), nanos(now)))
+}
