@@ -15,18 +15,21 @@ const TOLERANCE: f32 = 1.5;
 /// Halving the limit halves a queue's latency. A smaller fall than this is taken for noise.
 const FALL: f32 = 0.75;
 /// A sample counts for at most this many times the last window's mean, so that a few stragglers cut nothing.
-const OUTLIER: f32 = 4.0;
-/// Differences below this are the clock's and the scheduler's.
-const SHORTEST: Nanos = Nanos(100_000);
+const OUTLIER: f32 = 6.0;
+/// Differences below this many milliseconds are the clock's and the scheduler's.
+const SHORTEST: f32 = 0.1;
+/// Between these sizes, a window grows until the standard error of its mean is this share of it.
 const MIN_SAMPLES: u32 = 30;
+const MAX_SAMPLES: u32 = 500;
+const PRECISION: f32 = 0.08;
 /// How many congested windows a measured baseline is trusted for.
-const TRUST: i8 = 40;
+const TRUST: i8 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "cell", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct AdaptiveLimit {
     limit: Option<u32>,
-    /// The unloaded latency and the last window's, in nanoseconds; zero before the first window.
+    /// The unloaded latency and the last window's, in milliseconds; zero before the first window.
     baseline: f32,
     previous: f32,
     /// Falls with each congested window; well below zero, the baseline is measured again.
@@ -42,7 +45,17 @@ struct Window {
     to_skip: u32,
     samples: u32,
     total: f32,
+    squares: f32,
     most_in_use: u32,
+}
+
+impl Window {
+    /// Whether it spans a round trip, and its mean is more than noise.
+    fn is_complete(&self, limit: u32) -> bool {
+        let squared_error = self.squares / (self.total * self.total) - 1.0 / self.samples as f32;
+        self.samples >= limit.min(self.most_in_use).max(MIN_SAMPLES)
+            && (squared_error <= PRECISION * PRECISION || self.samples >= MAX_SAMPLES)
+    }
 }
 
 impl AdaptiveLimit {
@@ -58,11 +71,13 @@ impl AdaptiveLimit {
             window.to_skip -= 1;
             return;
         }
-        let latency = latency.max(SHORTEST).0 as f32;
-        window.total += if self.previous > 0.0 { latency.min(self.previous * OUTLIER) } else { latency };
+        let longest = if self.previous > 0.0 { self.previous * OUTLIER } else { f32::MAX };
+        let millis = (latency.0 as f32 / 1e6).max(SHORTEST).min(longest);
+        window.total += millis;
+        window.squares += millis * millis;
         window.samples = window.samples.saturating_add(1);
         window.most_in_use = window.most_in_use.max(in_use);
-        if window.samples < limit.min(window.most_in_use).max(MIN_SAMPLES) {
+        if !window.is_complete(limit) {
             return;
         }
         let Window { total, samples, most_in_use, .. } = std::mem::take(window);
