@@ -103,12 +103,18 @@ impl Call {
         Self::uncounted(&policy.settings, options, now)
     }
 
+    /// Makes a call that is over into a [`new`](Self::new) one, for a host that keeps its calls in a table.
+    #[inline]
+    pub fn restart(&mut self, policy: &mut Policy, options: CallOptions, now: Nanos) {
+        *self = Self::new(policy, options, now);
+    }
+
     #[inline]
     pub(crate) fn uncounted(settings: &Settings, options: CallOptions, now: Nanos) -> Self {
         let total = options.total_duration.or_else(|| settings.time_limiter.as_ref()?.total_duration);
         Self {
             phase: Phase::Sleeping,
-            running: [None; 2],
+            running: [None, None],
             wake_at: now,
             started: now,
             deadline: total.map_or(Nanos::NEVER, |total| now + total),
@@ -249,6 +255,7 @@ impl Call {
 
     #[inline]
     pub(crate) fn close(&mut self) {
-        (self.phase, self.wake_at, self.running) = (Phase::Over, Nanos::NEVER, [None; 2]);
+        (self.phase, self.wake_at) = (Phase::Over, Nanos::NEVER);
+        (self.running[0], self.running[1]) = (None, None);
     }
 }

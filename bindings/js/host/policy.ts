@@ -110,7 +110,7 @@ export class Policy {
   #resend({ idempotent }: CallOptions<never, unknown>, facts?: RequestFacts): number {
     const { method, hasIdempotencyKey = false, isProxied = false, isReplayable = true } = facts ?? {};
     return engine.resend(
-      this.handle.id,
+      this.handle.liveId(),
       method,
       flag(idempotent),
       hasIdempotencyKey,

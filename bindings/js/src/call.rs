@@ -49,7 +49,7 @@ impl Engine {
     /// Gives a call one input, keeps its place in the queue in step, and forgets it once it is over.
     #[inline(always)]
     fn drive(&mut self, id: u32, input: impl FnOnce(&mut CallEntry, &mut Policy) -> Step) -> u32 {
-        let Some(entry) = self.calls.get_mut(id as usize) else { return step::CANCELLED };
+        let Some(entry) = self.calls.get_mut(id as usize).filter(|entry| !entry.call.is_over()) else { return step::CANCELLED };
         let Some(owner) = self.policies.get_mut(entry.policy as usize) else { return step::CANCELLED };
         let step = input(entry, &mut owner.policy);
         if matches!(step, Step::Queue) {
@@ -70,7 +70,7 @@ impl Engine {
         };
         let attention = if owner.needs_attention() { step::ATTENTION } else { 0 };
         if matches!(step, Step::End(_)) {
-            self.calls.remove(id as usize);
+            self.idle_calls.push(id);
         }
         code + attention
     }
@@ -124,8 +124,17 @@ pub fn begin(policy: u32, now: f64, resend: i32, total_duration: f64) -> u32 {
             ..CallOptions::default()
         };
         let now = nanos(now);
-        let call = Call::new(&mut owner.policy, options, now);
-        let id = engine.calls.insert(CallEntry { call, policy, place: None, slot: None }) as u32;
+        let id = engine.idle_calls.pop().unwrap_or(engine.calls.len() as u32);
+        match engine.calls.get_mut(id as usize) {
+            Some(entry) => {
+                entry.policy = policy;
+                entry.call.restart(&mut owner.policy, options, now);
+            }
+            None => {
+                let call = Call::new(&mut owner.policy, options, now);
+                engine.calls.push(CallEntry { call, policy, place: None, slot: None });
+            }
+        }
         id << step::BITS | engine.drive(id, |entry, policy| entry.call.poll(policy, now))
     })
 }

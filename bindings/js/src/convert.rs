@@ -7,22 +7,25 @@ use wasm_bindgen::prelude::*;
 /// A time or a span in milliseconds. Whole milliseconds stay exact however large they are.
 #[inline]
 pub(crate) fn nanos(millis: f64) -> Nanos {
-    const EXACT: f64 = 4e9;
-    if millis < EXACT {
-        Nanos::from_millis_f64(millis)
-    } else {
-        Nanos::from_millis(millis as u64) + Nanos::from_millis_f64(millis.fract())
-    }
+    // Signed conversions are single instructions, and unsigned ones are not.
+    if (0.0..4e9).contains(&millis) { Nanos((millis * 1e6 + 0.5) as i64 as u64) } else { large_nanos(millis) }
+}
+
+#[cold]
+fn large_nanos(millis: f64) -> Nanos {
+    Nanos::from_millis(millis as u64) + Nanos::from_millis_f64(millis.fract())
 }
 
 /// The reverse of [`nanos`].
 #[inline]
 pub(crate) fn millis(nanos: Nanos) -> f64 {
-    if nanos.0 < 1 << 53 || nanos == Nanos::NEVER {
-        nanos.as_millis_f64()
-    } else {
-        nanos.as_millis() as f64 + (nanos - Nanos::from_millis(nanos.as_millis())).as_millis_f64()
-    }
+    if nanos.0 < 1 << 53 { nanos.0 as i64 as f64 / 1e6 } else { large_millis(nanos) }
+}
+
+#[cold]
+fn large_millis(nanos: Nanos) -> f64 {
+    let whole = if nanos == Nanos::NEVER { 0 } else { nanos.as_millis() };
+    whole as f64 + (nanos - Nanos::from_millis(whole)).as_millis_f64()
 }
 
 /// A negative number stands for "none", because an `Option` crosses slowly.

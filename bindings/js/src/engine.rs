@@ -39,7 +39,10 @@ pub(crate) struct Registers {
 pub(crate) struct Engine {
     /// Boxed, because wasm memory never shrinks and a table grows by doubling.
     pub policies: Slab<Box<PolicyEntry>>,
-    pub calls: Slab<CallEntry>,
+    /// Entries are reused where they lie: to copy one in or out costs wasm more than to decide a call.
+    pub calls: Vec<CallEntry>,
+    /// The ids of the entries whose calls are over.
+    pub idle_calls: Vec<u32>,
     pub registers: Registers,
     pub report: Option<Report>,
     /// Policies are mostly made in runs with equal settings, which can then share one copy.
@@ -50,7 +53,8 @@ thread_local! {
     static ENGINE: RefCell<Engine> = const {
         RefCell::new(Engine {
             policies: Slab::new(),
-            calls: Slab::new(),
+            calls: Vec::new(),
+            idle_calls: Vec::new(),
             registers: Registers { numbers: [0.0; 5], failure: None, event: None },
             report: None,
             last_settings: None,
