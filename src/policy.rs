@@ -86,6 +86,10 @@ impl Policy {
     /// in flight settle rightly. A changed `initialState` is applied.
     pub fn reconfigure(&mut self, settings: ValidSettings, now: Nanos) {
         self.catch_up(now);
+        // Without a budget the counts are neither complete nor aged.
+        if self.budget().is_none() {
+            self.parts.budget = RetryBudget::default();
+        }
         self.settings = settings;
         self.apply_settings();
     }
