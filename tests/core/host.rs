@@ -17,6 +17,12 @@ pub fn read(tree: serde_json::Value) -> Result<ValidSettings, SettingsError> {
     ValidSettings::read(&serde_json::from_value::<Value>(tree).unwrap())
 }
 
+/// `base`, with the keys of `changes` written over its own.
+pub fn overlay(mut base: serde_json::Value, changes: serde_json::Value) -> serde_json::Value {
+    base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    base
+}
+
 /// A response with a `Retry-After` of that many milliseconds.
 pub fn told_to_wait(status: u16, millis: u64) -> Outcome<'static> {
     let mut hints = Hints::NONE;

@@ -7,6 +7,15 @@ use std::prelude::v1::test;
 #[cfg(target_arch = "wasm32")]
 use wasm_bindgen_test::wasm_bindgen_test as test;
 
+#[cfg(not(target_arch = "wasm32"))]
+mod allocations;
+mod breaker;
 mod host;
+mod http;
+mod limits;
+mod properties;
+mod reporting;
+mod retry;
 mod retry_after;
+mod settings;
 mod traces;

@@ -1,0 +1,120 @@
+//! What holds for any settings, outcomes and clock. `PROPTEST_CASES` asks for a longer search.
+
+mod inputs;
+mod world;
+
+use std::cell::Cell;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use tripline::http::parse_retry_after;
+use tripline::settings::parse_duration;
+use tripline::{Nanos, Policy, Queue, ValidSettings};
+
+use crate::test;
+use inputs::{Input, inputs, origin, settings, span};
+use world::World;
+
+fn check<S: Strategy>(strategy: S, property: impl Fn(S::Value)) {
+    let config = Config { failure_persistence: None, max_shrink_iters: 20_000, ..Config::default() };
+    let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let result = runner.run(&strategy, |value| {
+        property(value);
+        Ok(())
+    });
+    result.unwrap_or_else(|error| panic!("{error}"));
+}
+
+#[test]
+fn interleaved_calls_keep_every_limit_and_leak_nothing() {
+    check((inputs::tree(), origin(), inputs()), |(tree, origin, inputs)| {
+        World::run(crate::host::read(tree).unwrap(), origin, &inputs, false).wind_up();
+    });
+}
+
+#[test]
+fn a_run_through_lanes_decides_as_one_without() {
+    let absorbed = Cell::new(0);
+    check((inputs::tree(), origin(), inputs()), |(tree, origin, mut inputs)| {
+        // A lane trusts the host's clock.
+        inputs.retain(|input| !matches!(input, Input::Rewind(_)));
+        let run =
+            |uses_lanes| World::run(crate::host::read(tree.clone()).unwrap(), origin, &inputs, uses_lanes);
+        let (with, without) = (run(true), run(false));
+        assert_eq!(with.seen.iter().zip(&without.seen).find(|(with, without)| with != without), None);
+        absorbed.set(absorbed.get() + with.absorbed);
+        with.wind_up();
+    });
+    assert!(absorbed.get() > 250, "only {} calls took a lane", absorbed.get());
+}
+
+#[test]
+fn settings_read_back_as_they_were_written() {
+    check(settings(), |settings| assert_eq!(ValidSettings::read(&settings.to_value()), Ok(settings)));
+}
+
+#[test]
+fn a_delay_is_within_its_bounds_and_never_below_the_servers_wait() {
+    check((settings(), any::<u64>(), proptest::option::of(span())), |(settings, seed, server_wait)| {
+        let Some(retry) = settings.retry.clone() else { return };
+        let (mut policy, mut previous) = (Policy::new(settings, seed, Nanos::ZERO), None);
+        let least = server_wait.unwrap_or_default();
+        for attempt in 1..retry.max_attempts {
+            previous = policy.next_delay(attempt, server_wait, previous);
+            assert_eq!(previous.is_none(), least > retry.max_retry_after);
+            let Some(delay) = previous else { return };
+            let (low, high) = retry.backoff().bounds(attempt);
+            assert!(low <= high && high <= retry.max_wait_duration.unwrap_or(Nanos::NEVER));
+            assert!(
+                delay >= low.max(least)
+                    && delay <= retry.max_wait_duration.unwrap_or(Nanos::NEVER).max(least)
+            );
+            assert!(server_wait.is_some() || delay <= high);
+        }
+        assert_eq!(policy.next_delay(retry.max_attempts, None, None), None);
+    });
+}
+
+#[test]
+fn a_queue_keeps_its_order_whoever_leaves() {
+    check(vec(proptest::option::of(any::<proptest::sample::Index>()), 0..200), |moves| {
+        let (mut queue, mut places, mut waiting) = (Queue::default(), Vec::new(), Vec::new());
+        for leaver in moves {
+            if let Some(leaver) = leaver.filter(|_| !places.is_empty()).map(|which| which.index(places.len()))
+            {
+                assert_eq!(queue.leave(places[leaver]), waiting.contains(&leaver).then_some(leaver));
+                waiting.retain(|waiter| *waiter != leaver);
+            } else {
+                waiting.push(places.len());
+                places.push(queue.join(places.len()));
+            }
+            assert_eq!((queue.front(), queue.is_empty()), (waiting.first(), waiting.is_empty()));
+        }
+    });
+}
+
+#[test]
+fn damaged_dates_and_durations_are_read_or_ignored() {
+    let intact = proptest::sample::select(vec![
+        "Tue, 10 Mar 2026 12:02:00 GMT, 30",
+        "Tuesday, 10-Mar-26 12:02:00 -0500",
+        "Mon Mar  9 00:00:30 2026",
+        "2026-03-10T12:02:00.5+01:00",
+        "P1DT2H3M4.5S",
+        "1m30s",
+    ]);
+    let scraps =
+        proptest::sample::select(vec!["", ",", "-", ":", ".", " ", "0", "9", "é", "99999999999999999999"]);
+    let wall = prop_oneof![any::<i64>(), Just(i64::MIN), Just(i64::MAX), Just(0)];
+    check((intact, vec((0..24usize, scraps), 20), wall), |(intact, edits, wall)| {
+        for (position, scrap) in edits {
+            let text =
+                [&intact[..position % intact.len()], scrap, &intact[position % intact.len() + 1..]].concat();
+            for date in [None, Some(text.as_bytes())] {
+                assert!(parse_retry_after(text.as_bytes(), wall, date) <= Some(Nanos::from_secs(1 << 31)));
+            }
+            assert_eq!(parse_duration(&text), parse_duration(&format!(" {} ", text.to_ascii_uppercase())));
+        }
+    });
+}

@@ -1,0 +1,286 @@
+//! Backoff, deadlines, hedges, and how a call ends.
+
+use serde_json::{Value as Json, json};
+use tripline::http::Resend;
+use tripline::{
+    Attempt, CallOptions, Counter, Ending, ErrorCode, Failure, Kind, Nanos, Outcome, Reason, State, Step,
+    Verdict,
+};
+
+use crate::host::{FAILURE, Host, OK, failure, ms, overlay, told_to_wait};
+use crate::test;
+
+fn waits(retry: Json) -> Vec<u64> {
+    let run = Host::new(json!({ "retry": overlay(json!({ "maxAttempts": 4 }), retry) })).run(&[FAILURE; 4]);
+    run.starts.windows(2).map(|pair| pair[1] - pair[0]).collect()
+}
+
+/// The shortest and the longest of many draws of the wait after that attempt.
+fn spread(retry: Json, attempt: u32, previous: Option<Nanos>) -> (u64, u64) {
+    let mut host = Host::new(json!({ "retry": overlay(json!({ "maxAttempts": 1_000 }), retry) }));
+    let mut draw = || host.policy.next_delay(attempt, None, previous).unwrap().as_millis();
+    (0..1_000).map(|_| draw()).fold((u64::MAX, 0), |(low, high), wait| (low.min(wait), high.max(wait)))
+}
+
+fn hedgeable() -> CallOptions {
+    CallOptions { resend: Some(Resend::AndHedge), ..CallOptions::default() }
+}
+
+#[test]
+fn a_multiplier_turns_growth_on_unless_the_flag_is_false() {
+    let doubling =
+        json!({ "waitDuration": "1s", "exponentialBackoffMultiplier": 2, "maxWaitDuration": "10s" });
+    assert_eq!(waits(doubling.clone()), [1_000, 2_000, 4_000]);
+    assert_eq!(waits(overlay(doubling, json!({ "enableExponentialBackoff": false }))), [1_000; 3]);
+}
+
+#[test]
+fn a_factor_turns_randomness_on_unless_the_flag_is_false() {
+    let varied = json!({ "waitDuration": 40, "randomizedWaitFactor": 0.25 });
+    assert_eq!(spread(varied.clone(), 1, None), (30, 50));
+    assert_eq!(spread(overlay(varied, json!({ "enableRandomizedWait": false })), 1, None), (40, 40));
+}
+
+#[test]
+fn flags_work_with_the_default_wait() {
+    assert_eq!(waits(json!({ "enableExponentialBackoff": true })), [500, 750, 1_125]);
+    let (low, high) = spread(json!({ "enableRandomizedWait": true }), 1, None);
+    assert!((250..260).contains(&low) && (740..=750).contains(&high), "{low} to {high}");
+}
+
+#[test]
+fn a_cap_always_caps() {
+    for cap in ["maxWaitDuration", "exponentialMaxWaitDuration"] {
+        assert_eq!(waits(json!({ cap: 200 })), [200; 3]);
+        assert_eq!(waits(json!({ cap: 800, "enableExponentialBackoff": true })), [500, 750, 800]);
+        assert_eq!(spread(json!({ cap: 500, "enableRandomizedWait": true }), 1, None).1, 500);
+    }
+}
+
+#[test]
+fn each_jitter_spans_its_range_and_wins_over_the_factor() {
+    let base = json!({ "waitDuration": 10, "exponentialBackoffMultiplier": 2, "randomizedWaitFactor": 0.9 });
+    for (jitter, range) in
+        [("none", (40, 40)), ("full", (0, 40)), ("equal", (20, 40)), ("decorrelated", (10, 75))]
+    {
+        assert_eq!(
+            spread(overlay(base.clone(), json!({ "jitter": jitter })), 3, Some(ms(25))),
+            range,
+            "{jitter}"
+        );
+    }
+}
+
+#[test]
+fn late_attempts_neither_overflow_the_cap_nor_collapse_to_zero() {
+    let doubling =
+        json!({ "waitDuration": "2s", "exponentialBackoffMultiplier": 2, "maxWaitDuration": "5m" });
+    assert_eq!(spread(doubling.clone(), 100, None), (300_000, 300_000));
+    let (low, high) = spread(overlay(doubling, json!({ "jitter": "equal" })), 999, None);
+    assert!((150_000..160_000).contains(&low) && (290_000..=300_000).contains(&high), "{low} to {high}");
+}
+
+#[test]
+fn the_seed_decides_every_wait() {
+    let starts =
+        |seed| Host::seeded(json!({ "retry": { "jitter": "full" } }), seed).run(&[FAILURE; 3]).starts;
+    assert_eq!(starts(1), starts(1));
+    assert_ne!(starts(1), starts(2));
+}
+
+#[test]
+fn giving_up_reports_the_attempts_made() {
+    let expected = Failure {
+        code: ErrorCode::ServiceUnavailable,
+        reason: Reason::AttemptsUsed,
+        attempts: 3,
+        retry_after: None,
+        may_have_executed: true,
+        keeps_result: false,
+    };
+    let mut host = Host::new(json!({ "retry": {} }));
+    assert_eq!(host.run(&[FAILURE; 3]).failure(), expected);
+    assert_eq!(
+        host.run(&[Outcome::of(Kind::Unsent); 3]).failure(),
+        Failure { may_have_executed: false, ..expected }
+    );
+    assert_eq!(host.run(&[FAILURE, FAILURE, Outcome::of(Kind::Unsent)]).failure(), expected);
+    assert_eq!(expected.message("amadeus"), "amadeus: gave up after 3 attempts");
+}
+
+#[test]
+fn the_last_response_is_handed_over_unless_the_settings_want_an_error() {
+    let last = |retry: Json| Host::new(json!({ "retry": retry })).run(&[Outcome::response(503); 3]).failure();
+    assert!(last(json!({})).keeps_result);
+    assert!(!last(json!({ "failAfterMaxAttempts": true })).keeps_result);
+}
+
+#[test]
+fn without_a_retry_part_the_error_is_unchanged() {
+    let failure = Host::new(json!({ "circuitBreaker": {} })).run(&[FAILURE]).failure();
+    assert_eq!((failure.code, failure.keeps_result, failure.attempts), (ErrorCode::Unknown, true, 1));
+}
+
+#[test]
+fn the_last_attempt_decides_whether_it_was_a_timeout() {
+    let mut host = Host::new(json!({ "retry": { "maxAttempts": 2 }, "timeLimiter": {} }));
+    let run = host.run(&[]);
+    assert_eq!((run.failure().code, run.starts, host.now), (ErrorCode::Timeout, vec![0, 1_500], ms(2_500)));
+    assert_eq!(host.run(&[FAILURE]).failure().code, ErrorCode::Timeout);
+    assert_eq!(
+        host.run(&[Outcome::of(Kind::Timeout), FAILURE]).failure().code,
+        ErrorCode::ServiceUnavailable
+    );
+}
+
+#[test]
+fn a_refusal_is_not_retried_at_the_first_attempt_or_a_later_one() {
+    let limiter = json!({ "limitForPeriod": 1, "limitRefreshPeriod": "1m" });
+    let mut host = Host::new(json!({ "retry": {}, "rateLimiter": limiter }));
+    for attempts in [1, 0] {
+        let failure = host.run(&[FAILURE]).failure();
+        assert_eq!((failure.code, failure.attempts, host.now), (ErrorCode::RateLimited, attempts, ms(500)));
+        assert_eq!(failure.may_have_executed, attempts > 0);
+    }
+}
+
+#[test]
+fn a_nested_policys_refusal_or_giving_up_is_not_retried() {
+    for (code, attempts, failed) in [
+        (ErrorCode::CircuitBreakerOpen, 0, 0),
+        (ErrorCode::BulkheadFull, 0, 0),
+        (ErrorCode::RateLimited, 0, 0),
+        (ErrorCode::ServiceUnavailable, 3, 1),
+        (ErrorCode::Timeout, 3, 1),
+    ] {
+        let mut host = Host::new(json!({ "retry": {}, "circuitBreaker": {} }));
+        let failure = host.run(&[Outcome::nested(code, attempts)]).failure();
+        assert_eq!((failure.attempts, failure.keeps_result), (1, true), "{code}");
+        assert_eq!(
+            (host.snapshot().buffered_calls, host.snapshot().failed_calls),
+            (failed, failed),
+            "{code}"
+        );
+    }
+}
+
+#[test]
+fn nobody_sleeps_past_the_deadline() {
+    let mut host =
+        Host::new(json!({ "retry": { "waitDuration": 400 }, "timeLimiter": { "totalDuration": "1s" } }));
+    let mut call = host.running();
+    let failure = failure(host.at(900).finish(&mut call, FAILURE));
+    assert_eq!((failure.code, failure.reason), (ErrorCode::ServiceUnavailable, Reason::NoTimeLeft));
+}
+
+#[test]
+fn nobody_sleeps_while_the_breaker_stays_open() {
+    let run = |open_for: u64| {
+        let breaker = json!({ "consecutiveFailures": 1, "waitDurationInOpenState": open_for });
+        let mut host = Host::new(json!({ "retry": {}, "circuitBreaker": breaker }));
+        (host.run(&[FAILURE, OK]), host.now)
+    };
+    let (refused, ended_at) = run(500);
+    assert_eq!((refused.failure().code, ended_at), (ErrorCode::CircuitBreakerOpen, Nanos::ZERO));
+    assert_eq!(refused.failure().retry_after.map(Nanos::ceil_millis), Some(501));
+    assert_eq!(run(499).0.ending, Ending::Served);
+}
+
+#[test]
+fn nobody_sleeps_on_a_breaker_that_reopened_by_the_clock() {
+    let breaker = json!({ "initialState": "HALF_OPEN", "maxWaitDurationInHalfOpenState": 100 });
+    let mut host = Host::new(json!({ "retry": {}, "circuitBreaker": breaker }));
+    let mut call = host.running();
+    assert_eq!(
+        failure(host.at(200).finish(&mut call, Outcome::response(429))).code,
+        ErrorCode::CircuitBreakerOpen
+    );
+}
+
+#[test]
+fn the_deadline_covers_attempts_and_waits_and_starts_at_the_call() {
+    let limits = json!({ "timeoutDuration": "1s", "totalDuration": "2s" });
+    let mut host = Host::new(json!({ "retry": {}, "timeLimiter": limits }));
+    let start = 1_800_000_000_000;
+    let run = host.at(start).run(&[]);
+    assert_eq!((run.failure().code, run.failure().reason), (ErrorCode::Timeout, Reason::DeadlinePassed));
+    assert_eq!((run.starts, host.now), (vec![start, start + 1_500], ms(start + 2_000)));
+}
+
+#[test]
+fn a_calls_own_deadline_replaces_the_policys_and_zero_is_not_forever() {
+    let mut host = Host::new(json!({ "timeLimiter": { "totalDuration": "2s" } }));
+    let within = |millis| CallOptions { total_duration: Some(ms(millis)), ..CallOptions::default() };
+    assert_eq!(host.begin_with(within(5_000)).1, Step::Start(Attempt { number: 1, expires_at: ms(5_000) }));
+    let failure = host.run_with(within(0), &[OK]).failure();
+    assert_eq!((failure.code, failure.attempts, failure.may_have_executed), (ErrorCode::Timeout, 0, false));
+}
+
+#[test]
+fn a_timeout_aborts_the_work_unless_told_not_to() {
+    for abort in [true, false] {
+        let mut host = Host::new(json!({ "timeLimiter": { "cancelRunningFuture": abort } }));
+        let mut call = host.running();
+        assert_eq!(host.at(999).poll(&mut call), Step::Wait);
+        assert_eq!(host.at(1_000).poll(&mut call), Step::TimedOut { attempt: 1, abort, lingering: None });
+    }
+}
+
+#[test]
+fn a_second_result_or_one_after_its_timeout_does_nothing() {
+    let mut host = Host::new(json!({ "retry": {}, "timeLimiter": {}, "circuitBreaker": {} }));
+    let mut call = host.running();
+    assert!(matches!(host.wake(&mut call), Step::TimedOut { .. }));
+    assert_eq!(host.finish(&mut call, OK), Step::Sleep);
+    assert!(matches!(host.wake(&mut call), Step::Start(_)));
+    assert_eq!(host.finish(&mut call, FAILURE), Step::Sleep);
+    assert_eq!(host.finish(&mut call, OK), Step::Sleep);
+    assert_eq!((host.snapshot().buffered_calls, host.count(Counter::SuccessfulAttempts)), (2, 0));
+}
+
+#[test]
+fn a_call_that_is_cancelled_in_its_backoff_makes_no_further_attempt() {
+    let mut host = Host::new(json!({ "retry": {} }));
+    let mut call = host.running();
+    assert_eq!(host.finish(&mut call, FAILURE), Step::Sleep);
+    host.at(100).cancel(&mut call);
+    assert_eq!((host.at(5_000).poll(&mut call), call.attempts()), (Step::End(Ending::Cancelled), 1));
+    assert_eq!(host.run(&[Outcome::of(Kind::Cancelled)]).ending, Ending::Cancelled);
+}
+
+#[test]
+fn a_classifier_overrides_the_settings() {
+    let mut host = Host::new(json!({ "retry": {}, "circuitBreaker": {} }));
+    let bad_value = Outcome { verdict: Some(Verdict::Failure), ..OK };
+    assert_eq!(host.run(&[bad_value; 3]).failure().code, ErrorCode::ServiceUnavailable);
+    assert_eq!(host.run(&[Outcome { retry: Some(false), ..FAILURE }]).failure().code, ErrorCode::Unknown);
+    assert_eq!(host.run(&[Outcome { verdict: Some(Verdict::Ignored), ..FAILURE }]).ending, Ending::Served);
+    assert_eq!(host.run(&[Outcome { retry: Some(true), ..Outcome::response(409) }, OK]).starts.len(), 2);
+    assert_eq!((host.snapshot().buffered_calls, host.snapshot().failed_calls), (6, 4));
+}
+
+#[test]
+fn a_hedge_is_never_a_probe() {
+    let mut host =
+        Host::new(json!({ "hedge": { "delay": 100 }, "circuitBreaker": { "waitDurationInOpenState": 10 } }));
+    let (mut call, _) = host.begin_with(hedgeable());
+    host.move_to(State::Open);
+    assert_eq!((host.wake(&mut call), host.state()), (Step::Wait, State::Open));
+}
+
+#[test]
+fn a_body_that_turns_out_too_large_is_not_hedged() {
+    let mut host = Host::new(json!({ "hedge": { "delay": 100 } }));
+    let (mut call, _) = host.begin_with(hedgeable());
+    call.set_resend(Resend::Never);
+    assert_eq!(host.wake(&mut call), Step::Wait);
+}
+
+#[test]
+fn a_servers_wait_outlives_the_hedge_that_ran_beside_it() {
+    let mut host = Host::new(json!({ "hedge": { "delay": 100 }, "retry": {} }));
+    let (mut call, _) = host.begin_with(hedgeable());
+    assert!(matches!(host.wake(&mut call), Step::Start(_)));
+    assert_eq!(call.finish(&mut host.policy, 1, &told_to_wait(503, 5_000), host.now), Step::Wait);
+    assert_eq!((host.at(300).finish(&mut call, FAILURE), call.wake_at()), (Step::Sleep, ms(5_100)));
+}
