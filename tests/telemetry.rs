@@ -98,6 +98,17 @@ fn keys_fold_into_the_worst_state_and_summed_counts() {
 }
 
 #[test]
+fn a_name_without_a_policy_reads_as_a_fresh_one() {
+    let mut fresh = policy(json!({ "preset": "standard", "bulkhead": {}, "rateLimiter": {} }));
+    let (unused, made) = (Readings::new(fresh.settings().clone()), Readings::of(&mut fresh, LATER));
+    for family in FAMILIES {
+        for series in family.series {
+            assert_eq!(series.read(&unused), series.read(&made), "{}", family.name);
+        }
+    }
+}
+
+#[test]
 fn health_has_the_shape_of_the_actuator() {
     let mut users = breaker();
     answer(&mut users, &[200, 503, 200]);

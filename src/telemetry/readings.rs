@@ -10,6 +10,7 @@ pub struct Readings {
     settings: ValidSettings,
     pub(super) counters: Counters,
     gauges: [f64; Gauge::COUNT],
+    /// `None` until a policy is added.
     state: Option<State>,
     /// Whether a rate limiter has calls waiting, and would refuse one more.
     pub(super) is_rate_limited: bool,
@@ -39,10 +40,15 @@ impl Gauge {
 }
 
 impl Readings {
-    /// The readings of a name that has no policy yet.
+    /// The readings of a name that has no policy yet: those of a fresh one.
     pub fn new(settings: ValidSettings) -> Self {
         let mut gauges = [0.0; Gauge::COUNT];
         gauges[..Gauge::RATES].fill(-1.0);
+        let slots = settings.bulkhead.as_ref().map_or(0, |bulkhead| bulkhead.max_concurrent_calls);
+        let permits = settings.rate_limiter.as_ref().map_or(0, |limiter| limiter.limit_for_period);
+        gauges[Gauge::FreeSlots as usize] = slots.into();
+        gauges[Gauge::Slots as usize] = slots.into();
+        gauges[Gauge::Permits as usize] = permits.into();
         Self { settings, counters: Counters::default(), gauges, state: None, is_rate_limited: false }
     }
 
@@ -72,7 +78,11 @@ impl Readings {
             if permits < 0.0 { -permits } else { 0.0 },
         ];
         for (index, (folded, reading)) in self.gauges.iter_mut().zip(gauges).enumerate() {
-            *folded = if index < Gauge::RATES { folded.max(reading) } else { *folded + reading };
+            *folded = match self.state {
+                None => reading,
+                Some(_) if index < Gauge::RATES => folded.max(reading),
+                Some(_) => *folded + reading,
+            };
         }
         if self.state.is_none_or(|worst| severity(snapshot.state) > severity(worst)) {
             self.state = Some(snapshot.state);

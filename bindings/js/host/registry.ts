@@ -6,6 +6,7 @@ import { invalid, readingSettings } from "./errors.js";
 import { Handle, origin } from "./handle.js";
 import { Policy } from "./policy.js";
 import { systemClock } from "./system-clock.js";
+import { measure } from "./telemetry.js";
 import type { PolicyOptions } from "./types.js";
 import { loadEngine } from "./wasm.js";
 
@@ -59,6 +60,8 @@ class MemberHandle extends Handle {
 }
 
 export class Registry {
+  /** How the exporters reach the engine. @internal */
+  static readonly measure = measure;
   /** @internal */
   readonly members: engine.Members;
   readonly #options: RegistryOptions;

@@ -1,0 +1,95 @@
+// `tripline/prom-client`: the metrics in a prom-client registry. They are read when it is scraped.
+
+import { type Metric, type Registry as PromRegistry, type RegistryContentType, register } from "prom-client";
+import { Registry } from "tripline";
+import type { Family, MetricSource, Rows } from "../telemetry.js";
+
+export type { MetricSource };
+
+type Labels = Record<string, string>;
+const NO_LABELS: Labels = {};
+
+/** prom-client's own classes can only be told of each observation, so this one is shaped like them. */
+class PulledMetric {
+  /** prom-client drops a counter's `_total` from it for OpenMetrics. */
+  name: string;
+  readonly help: string;
+  readonly type: string;
+  /** How `AggregatorRegistry` joins the workers of a cluster. */
+  readonly aggregator: string;
+  readonly #series: Family["series"];
+  readonly #scrape: () => Rows;
+  /** Kept between scrapes, because prom-client remembers the text of `sharedLabels` that it has seen. */
+  #labels = new Map<string, Labels[]>();
+
+  constructor(family: Family, scrape: () => Rows) {
+    this.name = family.name;
+    this.help = family.help;
+    this.type = family.type;
+    this.aggregator = /_(state|rate)$/.test(family.name) ? "max" : "sum";
+    this.#series = family.series;
+    this.#scrape = scrape;
+  }
+
+  async get(): Promise<object> {
+    return this.#collect((metricName, labels, value) => ({ metricName, labels, value }));
+  }
+
+  async getForPromString(): Promise<object> {
+    return this.#collect((metricName, sharedLabels, value) => ({
+      metricName,
+      labels: NO_LABELS,
+      sharedLabels,
+      value,
+    }));
+  }
+
+  /** The totals are the policies' own, and are never reset. */
+  reset(): void {}
+
+  #collect(sample: (metricName: string, labels: Labels, value: number) => object): object {
+    const { name, help, type, aggregator } = this;
+    const names = this.#series.map(({ suffix }) => name + suffix);
+    const known = this.#labels;
+    const values: object[] = [];
+    this.#labels = new Map();
+    for (const [policy, row] of this.#scrape()) {
+      if (Number.isNaN(row[this.#series[0].column])) continue;
+      const labels = known.get(policy) ?? this.#series.map((series) => ({ name: policy, ...series.labels }));
+      this.#labels.set(policy, labels);
+      this.#series.forEach(({ column }, index) => {
+        values.push(sample(names[index], labels[index], row[column]));
+      });
+    }
+    return { name, help, type, aggregator, values };
+  }
+}
+
+/** Adds the metrics of `source` to a prom-client registry. Gives a function that removes them. */
+export function registerMetrics(
+  source: MetricSource,
+  promRegistry: PromRegistry<RegistryContentType> = register,
+): () => void {
+  const { families, scrape } = Registry.measure(source);
+  // A scrape asks every family in one turn, and they all get the same moment.
+  let rows: Rows | undefined;
+  const scrapeOnce = (): Rows => {
+    if (rows === undefined) {
+      rows = scrape();
+      queueMicrotask(() => {
+        rows = undefined;
+      });
+    }
+    return rows;
+  };
+
+  const metrics = new Map(
+    families.map((family) => [family.name, new PulledMetric(family, scrapeOnce) as unknown as Metric]),
+  );
+  for (const metric of metrics.values()) promRegistry.registerMetric(metric);
+  return () => {
+    for (const [name, metric] of metrics) {
+      if (promRegistry.getSingleMetric(name) === metric) promRegistry.removeSingleMetric(name);
+    }
+  };
+}
