@@ -103,12 +103,6 @@ impl Call {
         Self::uncounted(&policy.settings, options, now)
     }
 
-    /// Makes a call that is over into a [`new`](Self::new) one, for a host that keeps its calls in a table.
-    #[inline]
-    pub fn restart(&mut self, policy: &mut Policy, options: CallOptions, now: Nanos) {
-        *self = Self::new(policy, options, now);
-    }
-
     #[inline]
     pub(crate) fn uncounted(settings: &Settings, options: CallOptions, now: Nanos) -> Self {
         let total = options.total_duration.or_else(|| settings.time_limiter.as_ref()?.total_duration);

@@ -29,7 +29,9 @@ function triplineParts({ window = 100, timeWindow, attempts = 3, concurrency = 1
   return {
     breaker: {
       circuitBreaker: {
-        ...(timeWindow ? { slidingWindowType: "TIME_BASED", slidingWindowSize: 10 } : { slidingWindowSize: window }),
+        ...(timeWindow
+          ? { slidingWindowType: "TIME_BASED", slidingWindowSize: 10 }
+          : { slidingWindowSize: window }),
         failureRateThreshold: THRESHOLD,
         waitDurationInOpenState: FOREVER,
       },

@@ -23,11 +23,19 @@ const ROWS = [
   ["other: breaker, the peer not timing calls", { parts: breaker }, ["cockatiel"]],
   ["other: 10% failures, no retry", { parts: ["breaker", "timeout"], failEvery: 10 }, both],
   ["other: 100% failures, fallback", { parts: ["fallback", "timeout"], failEvery: 1 }, ["cockatiel"]],
-  ["other: 10% failures, retried, 1,000 in flight", { parts: three, failEvery: 10, inFlight: 1000, attempts: 9 }, both],
+  [
+    "other: 10% failures, retried, 1,000 in flight",
+    { parts: three, failEvery: 10, inFlight: 1000, attempts: 9 },
+    both,
+  ],
   ["other: the caller passes a signal", { parts: three, signal: true }, ["cockatiel"]],
   ["other: the work reads its signal", { parts: three, readsSignal: true }, ["cockatiel"]],
   ["other: a success listener", { parts: three, listener: true }, both],
-  ["other: a full queue", { parts: ["bulkhead"], concurrency: 10, queue: 1000, inFlight: 1000 }, ["cockatiel"]],
+  [
+    "other: a full queue",
+    { parts: ["bulkhead"], concurrency: 10, queue: 1000, inFlight: 1000 },
+    ["cockatiel"],
+  ],
   ["other: time window", { parts: three, timeWindow: true }, both],
   ["other: window of 10", { parts: three, window: 10 }, both],
   ["other: window of 100,000", { parts: three, window: 100_000 }, both],
@@ -49,14 +57,27 @@ function compare(name, unit, [ours, ...theirs], peers, target) {
 printHead(`Node ${process.versions.node}`, "tripline", "Best peer", "Ratio", "Target");
 for (const [name, shape, peers, target] of ROWS.filter(([name]) => isWanted(name))) {
   const measure = (library) => () => figureFrom("measure.mjs", library, JSON.stringify(shape));
-  compare(name, shape.heap ? "B" : "ns", interleaved(ROUNDS, ["tripline", ...peers].map(measure)), peers, target);
+  compare(
+    name,
+    shape.heap ? "B" : "ns",
+    interleaved(ROUNDS, ["tripline", ...peers].map(measure)),
+    peers,
+    target,
+  );
 }
 if (isWanted("import to first result")) {
   const measurements = ["tripline", "cockatiel"].map((library) => () => figureFrom("start.mjs", library));
   compare("import to first result", "ms", interleaved(21, measurements), ["cockatiel"], 1);
 }
 if (isWanted("size")) {
-  const kilobytes = gzipSync(readFileSync(fileURLToPath(import.meta.resolve("tripline"))), { level: 9 }).length / 1000;
-  printRow("main entry, gzipped", `${kilobytes.toFixed(1)} kB`, "", "", `140 kB: ${kilobytes <= 140 ? "met" : "MISSED"}`);
+  const kilobytes =
+    gzipSync(readFileSync(fileURLToPath(import.meta.resolve("tripline"))), { level: 9 }).length / 1000;
+  printRow(
+    "main entry, gzipped",
+    `${kilobytes.toFixed(1)} kB`,
+    "",
+    "",
+    `140 kB: ${kilobytes <= 140 ? "met" : "MISSED"}`,
+  );
 }
 for (const section of ["http", "scrape"].filter(isWanted)) await import(`./${section}.mjs`);

@@ -40,7 +40,8 @@ export class Attempt {
 
   constructor(number: number, remainingMs: number, canBeAborted: boolean) {
     this.number = number;
-    this.remainingMs = remainingMs;
+    // To the microsecond, which hides the rounding of fractional clock readings.
+    this.remainingMs = Math.round(remainingMs * 1e3) / 1e3;
     this.canBeAborted = canBeAborted;
   }
 
@@ -59,5 +60,12 @@ export class Attempt {
 
   abort(reason: unknown): void {
     this.controller.abort(reason);
+  }
+
+  /** Aborts it if it still runs for a call that is over. */
+  abandon(reason: unknown): void {
+    if (!this.isAwaited) return;
+    this.isAwaited = false;
+    this.abort(reason);
   }
 }

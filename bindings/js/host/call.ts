@@ -1,34 +1,29 @@
 // Carries out the steps of one call: runs the work, sleeps, aborts, and settles the caller's promise.
+//
+// Every step runs in the caller's async context, because it is reached through a promise reaction or a
+// timer that an earlier step set up. Nothing shared between calls ever runs one directly.
 
 import * as engine from "../generated/engine.js";
-import { Alarm } from "./alarm.js";
 import { Attempt } from "./attempt.js";
 import { type Failure, readFailure, runFallback, statusError, timeoutReason, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
-import { sweepOrphans, watchForOrphans } from "./orphans.js";
-import { checkedVerdict, discard, isResponse, reportError, reportResponse } from "./outcome.js";
+import { HEARTBEAT_MS, QUEUE_POLL_MS, sweepOrphans, watchForOrphans } from "./orphans.js";
+import { discard, isResponse } from "./outcome.js";
+import { type Result, report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
+import { canShareTimer, TIMER_FIRED, unwatch, type Watch, watch } from "./shared-timer.js";
 import { follow, unfollow } from "./signals.js";
-import type { AttemptContext, CallOptions, Classification } from "./types.js";
+import type { AttemptContext, CallOptions } from "./types.js";
 import * as step from "./wasm.js";
 
 const OVER = -1;
-/** Where one request may not wake another, a queued call looks for its slot this often. */
-const QUEUE_POLL_MS = 5;
-const NOT_THE_UPSTREAM: Classification = { outcome: "ignored", retry: false };
+const NEVER = Number.POSITIVE_INFINITY;
 const settled = Promise.resolve();
 
 /** An HTTP host's work is given the attempt itself, and ends as soon as that is aborted. */
 export type Work = ((context: AttemptContext) => unknown) | { send(attempt: Attempt): unknown };
 
-/** What an attempt returned or threw. */
-interface Result {
-  threw: boolean;
-  value: unknown;
-  response: Response | undefined;
-}
-
-export class Call extends Alarm {
+export class Call {
   /** Why the last attempt failed, be it a timeout. */
   lastFault: unknown = undefined;
   /** The error that the call ends with. */
@@ -39,15 +34,16 @@ export class Call extends Alarm {
   #id = OVER;
   /** The last real error: one that the work gave. */
   #cause: unknown;
-  #attempts = 0;
   #latest: Attempt | undefined;
   /** The attempt that `#latest` hedges. */
   #hedged: Attempt | undefined;
+  #timer: { at: number; cancel: () => void } | undefined;
+  #watch: Watch | undefined;
+  /** Settles the caller's promise. A call that its first attempt serves never needs them. */
   #resolve: ((value: unknown) => void) | undefined;
   #reject: ((error: unknown) => void) | undefined;
 
   constructor(handle: Handle, work: Work, options: CallOptions<never, unknown> | undefined) {
-    super();
     this.#handle = handle;
     this.#work = work;
     this.#options = options;
@@ -67,12 +63,12 @@ export class Call extends Alarm {
     const answer = engine.begin(policy, now, resend, totalDuration);
     this.#id = answer >>> step.STEP_BITS;
     handle.callBegan();
-
-    const first = answer & ((1 << step.STEP_BITS) - 1);
-    // If nothing can end the attempt early, its own promise will do for the caller's.
-    if (first === step.START && !signal) return this.#run(this.#newAttempt(Number.POSITIVE_INFINITY, false));
-    const promise = this.#promise();
     if (signal) follow(signal, this);
+
+    const first = answer & step.ANSWER_MASK;
+    if (first === step.START && !signal && !requestsAreIsolated) return this.#runUninterrupted();
+    if (first === step.START + step.TIMED && canShareTimer(handle.clock)) return this.#runWatched(now);
+    const promise = this.#promise();
     this.#take(first, now, undefined);
     return promise;
   }
@@ -82,14 +78,16 @@ export class Call extends Alarm {
     if (this.#id === OVER) return;
     const timedOut = (reason as Error | undefined)?.name === "TimeoutError";
     engine.cancel(this.#id, timedOut, this.#handle.clock.now());
+    this.error = reason;
+    this.#watch?.notify(TIMER_FIRED);
     this.#end(reason);
     this.#reject?.(reason);
   }
 
   /** Whether it is over, which it is made to be if its timer was due before `time`. It touches no promise or signal. */
   endIfOverdue(time: number): boolean {
-    if (this.#id !== OVER && this.alarmTime < time) {
-      engine.cancel(this.#id, false, this.alarmTime);
+    if (this.#id !== OVER && this.#timer !== undefined && this.#timer.at < time) {
+      engine.cancel(this.#id, false, this.#timer.at);
       this.#handle.waiters?.delete(this.#id);
       this.#id = OVER;
       this.#handle.callEnded();
@@ -97,16 +95,45 @@ export class Call extends Alarm {
     return this.#id === OVER;
   }
 
-  protected ring(): void {
-    const isPolling = requestsAreIsolated && this.#handle.waiters?.has(this.#id) === true;
-    if (isPolling) sweepOrphans(this.#handle, this.#handle.clock.now());
-    this.#poll(!isPolling);
+  /** A first attempt that nothing can end early: the caller's promise follows from its own. */
+  #runUninterrupted(): Promise<unknown> {
+    return this.#run(this.#newAttempt(NEVER, false)).then(
+      (value) => this.#firstEnded(false, value),
+      (error) => this.#firstEnded(true, error),
+    );
   }
 
-  #poll(isDue: boolean): void {
-    if (this.#id === OVER) return;
-    const now = this.#handle.clock.now();
-    this.#take(engine.poll(this.#id, now, isDue), now, undefined);
+  /** A first attempt with a timeout: the caller's promise follows from its race with the shared timer. */
+  #runWatched(now: number): Promise<unknown> {
+    const wakeAt = engine.register(0);
+    const attempt = this.#newAttempt(engine.register(1) - now, true);
+    let running: Promise<unknown>;
+    return new Promise((resolve, reject) => {
+      this.#watch = watch(resolve, wakeAt, now);
+      running = this.#run(attempt);
+      running.then(resolve, reject);
+    }).then(
+      (value) => (value === TIMER_FIRED ? this.#leaveRace(attempt, running) : this.#firstEnded(false, value)),
+      (error) => this.#firstEnded(true, error),
+    );
+  }
+
+  #leaveRace(attempt: Attempt, running: Promise<unknown>): Promise<unknown> {
+    const promise = this.#promise();
+    this.#await(attempt, running);
+    if (this.#id === OVER) this.#reject?.(this.error);
+    this.#poll(false);
+    return promise;
+  }
+
+  /** Gives the caller's value, or a promise for the rest of the call. */
+  #firstEnded(threw: boolean, value: unknown): unknown {
+    const attempt = this.#latest as Attempt;
+    if (!threw && this.#servesPlainly(attempt, value)) return value;
+    const promise = this.#promise();
+    if (this.#id === OVER) this.#reject?.(this.error);
+    this.#finish(attempt, threw, value);
+    return promise;
   }
 
   #promise(): Promise<unknown> {
@@ -116,99 +143,104 @@ export class Call extends Alarm {
     });
   }
 
-  /** Does what the engine said. Its registers are read first, because user code may overwrite them. */
-  #take(answer: number, now: number, result: Result | undefined): void {
-    const kind = answer & step.STEP_MASK;
-    this.clearAlarm();
-    if (kind !== step.QUEUE) this.#handle.waiters?.delete(this.#id);
-    if (kind === step.START) this.#start(answer, now);
-    else if (kind === step.TIMED_OUT) this.#timeOut();
-    else if (kind === step.FAILED) this.#fail(readFailure(this.#handle), result);
-    else if (kind > step.TIMED_OUT) this.#serve(result);
-    else this.#wait(kind, now, result);
-  }
-
-  #start(answer: number, now: number): void {
-    let remainingMs = Number.POSITIVE_INFINITY;
-    if (answer & step.TIMED) {
-      // To the microsecond, which hides the rounding of fractional clock readings.
-      remainingMs = Math.round((engine.register(1) - now) * 1e3) / 1e3;
-      this.setTimeoutAlarm(this.#handle.clock, engine.register(0), now);
-    }
-    const attempt = this.#newAttempt(remainingMs, true);
-    if (answer & step.ATTENTION) this.#handle.attend(this);
-    if (attempt.isAwaited) this.#run(attempt);
-  }
-
   #newAttempt(remainingMs: number, canBeAborted: boolean): Attempt {
-    this.#hedged = this.#latest?.isAwaited ? this.#latest : undefined;
-    this.#latest = new Attempt(++this.#attempts, remainingMs, canBeAborted);
+    const previous = this.#latest;
+    if (previous?.isAwaited) this.#hedged = previous;
+    this.#latest = new Attempt((previous?.number ?? 0) + 1, remainingMs, canBeAborted);
     return this.#latest;
   }
 
   #run(attempt: Attempt): Promise<unknown> {
     const work = this.#work;
-    let running: Promise<unknown>;
     try {
-      running = Promise.resolve(typeof work === "function" ? work(attempt.context) : work.send(attempt));
+      return Promise.resolve(typeof work === "function" ? work(attempt.context) : work.send(attempt));
     } catch (error) {
-      running = Promise.reject(error);
+      return Promise.reject(error);
     }
-    return running.then(
-      (value) => this.#returned(attempt, value),
+  }
+
+  #await(attempt: Attempt, running: Promise<unknown>): void {
+    running.then(
+      (value) =>
+        this.#servesPlainly(attempt, value) ? this.#resolve?.(value) : this.#finish(attempt, false, value),
       (error) => this.#finish(attempt, true, error),
     );
   }
 
-  /** The common case, with nothing allocated. It gives the caller's result if there is no promise of ours. */
-  #returned(attempt: Attempt, value: unknown): unknown {
+  /** Ends the call if the value is one that nobody needs to look at, which is the common case. */
+  #servesPlainly(attempt: Attempt, value: unknown): boolean {
     const handle = this.#handle;
-    const isPlain =
-      attempt.response === undefined && (this.#options?.classify ?? handle.classify) === undefined;
-    if (!attempt.isAwaited || !isPlain || isResponse(value)) return this.#finish(attempt, false, value);
+    const classify = this.#options?.classify ?? handle.classify;
+    if (!attempt.isAwaited || attempt.response !== undefined || classify !== undefined || isResponse(value)) {
+      return false;
+    }
     attempt.isAwaited = false;
     const answer = engine.succeed(this.#id, attempt.number, handle.clock.now());
     this.#end(undefined, answer !== step.SERVED);
-    if (this.#resolve === undefined) return value;
-    this.#resolve(value);
-    return undefined;
+    return true;
   }
 
-  #finish(attempt: Attempt, threw: boolean, value: unknown): Promise<unknown> | undefined {
-    if (!attempt.isAwaited) {
+  #finish(attempt: Attempt, threw: boolean, value: unknown): void {
+    const handle = this.#handle;
+    if (attempt.isAwaited) {
+      const now = handle.clock.now();
+      const result = report(handle.id, attempt, threw, value, this.#options?.classify ?? handle.classify);
+      attempt.isAwaited = false;
+      // A classifier can abort the caller's signal.
+      if (this.#id !== OVER) this.#take(engine.finish(this.#id, attempt.number, now), now, result);
+    } else {
       discard(attempt.response ?? value);
       attempt.onLateEnd?.();
-      return undefined;
     }
-    const promise = this.#resolve === undefined ? this.#promise() : undefined;
-    const now = this.#handle.clock.now();
-    const result = this.#report(attempt, threw, value);
-    attempt.isAwaited = false;
-    // A classifier can abort the caller's signal.
-    if (this.#id !== OVER) this.#take(engine.finish(this.#id, attempt.number, now), now, result);
-    return promise;
   }
 
-  #report(attempt: Attempt, threw: boolean, value: unknown): Result {
-    const { id, classify: forPolicy } = this.#handle;
-    try {
-      const response = attempt.response ?? (!threw && isResponse(value) ? value : undefined);
-      const classify = this.#options?.classify ?? forPolicy;
-      const said = attempt.isMalformed
-        ? NOT_THE_UPSTREAM
-        : classify?.(threw ? { error: value } : { value: value as never });
-      const addVerdict = said === undefined || said === null ? undefined : checkedVerdict(said);
-      if (threw) reportError(id, value, attempt);
-      else reportResponse(id, response);
-      addVerdict?.();
-      return { threw, value, response };
-    } catch (error) {
-      // A classifier or a getter threw. That is the caller's bug, and the caller's to see.
-      discard(attempt.response ?? value);
-      reportResponse(id, undefined);
-      checkedVerdict(NOT_THE_UPSTREAM)();
-      return { threw: true, value: error, response: undefined };
-    }
+  #poll(isDue: boolean): void {
+    if (this.#id === OVER) return;
+    const now = this.#handle.clock.now();
+    if (requestsAreIsolated) sweepOrphans(this.#handle, now, this);
+    this.#take(engine.poll(this.#id, now, isDue), now, undefined);
+  }
+
+  /** Does what the engine said. Its registers are read first, because user code may overwrite them. */
+  #take(answer: number, now: number, result: Result | undefined): void {
+    const kind = answer & step.STEP_MASK;
+    this.#stopTimer();
+    if (kind !== step.QUEUE) this.#handle.waiters?.delete(this.#id);
+    if (kind === step.START) this.#start(answer, now);
+    else if (kind === step.TIMED_OUT) this.#timeOut();
+    else if (kind === step.FAILED) this.#fail(readFailure(this.#handle), result);
+    else if (kind > step.TIMED_OUT) this.#serve(result);
+    else this.#wait(kind === step.QUEUE, now, result);
+  }
+
+  #setTimer(wakeAt: number, now: number, isQueued: boolean): void {
+    const at = requestsAreIsolated
+      ? Math.min(wakeAt, now + (isQueued ? QUEUE_POLL_MS : HEARTBEAT_MS))
+      : wakeAt;
+    if (at !== NEVER)
+      this.#timer = { at, cancel: this.#handle.clock.setTimer(at, () => this.#poll(at === wakeAt)) };
+  }
+
+  #stopTimer(): void {
+    if (this.#watch !== undefined) unwatch(this.#watch);
+    this.#timer?.cancel();
+    this.#watch = this.#timer = undefined;
+  }
+
+  #start(answer: number, now: number): void {
+    const isTimed = (answer & step.TIMED) !== 0;
+    const attempt = this.#newAttempt(isTimed ? engine.register(1) - now : NEVER, true);
+    this.#setTimer(isTimed ? engine.register(0) : NEVER, now, false);
+    if (answer & step.ATTENTION) this.#handle.attend(this);
+    if (attempt.isAwaited) this.#await(attempt, this.#run(attempt));
+  }
+
+  #wait(isQueued: boolean, now: number, result: Result | undefined): void {
+    this.#setTimer(engine.register(0), now, isQueued);
+    if (isQueued) this.#handle.awaitSlot(this.#id, () => this.#poll(false));
+    this.#remember(result);
+    this.#handle.attend(this);
+    if (result !== undefined) discard(result.response ?? result.value);
   }
 
   #remember(result: Result | undefined): void {
@@ -217,49 +249,18 @@ export class Call extends Alarm {
     this.lastFault = this.#cause;
   }
 
-  #wait(kind: number, now: number, result: Result | undefined): void {
-    const handle = this.#handle;
-    const wakeAt = engine.register(0);
-    const isQueued = kind === step.QUEUE;
-    this.setAlarm(
-      handle.clock,
-      isQueued && requestsAreIsolated ? Math.min(wakeAt, now + QUEUE_POLL_MS) : wakeAt,
-    );
-    if (isQueued) this.#awaitSlot();
-    this.#remember(result);
-    handle.attend(this);
-    if (result !== undefined) discard(result.response ?? result.value);
-  }
-
-  #awaitSlot(): void {
-    this.#handle.waiters ??= new Map();
-    const { waiters } = this.#handle;
-    if (waiters.has(this.#id)) return;
-    // The reaction runs in this call's async context, not in that of the call which frees the slot.
-    new Promise<void>((resolve) => waiters.set(this.#id, requestsAreIsolated ? () => {} : resolve)).then(() =>
-      this.#poll(false),
-    );
-  }
-
   #timeOut(): void {
     const handle = this.#handle;
-    const number = engine.register(1);
-    const aborts = engine.register(2) !== 0;
-    const lingering = engine.register(3);
+    const number = engine.register(0);
+    const aborts = engine.register(1) !== 0;
+    const lingering = engine.register(2);
     const attempt = (this.#hedged?.number === number ? this.#hedged : this.#latest) as Attempt;
     attempt.isAwaited = false;
-    if (lingering >= 0) {
-      attempt.onLateEnd = () => {
-        attempt.onLateEnd = undefined;
-        engine.release(handle.id, lingering);
-        handle.attend();
-      };
-    }
+    if (lingering >= 0) attempt.onLateEnd = handle.releaserOf(lingering);
+    this.lastFault = timeoutReason(handle.name, number);
     handle.attend(this);
-    const reason = timeoutReason(handle.name, number);
-    if (aborts) attempt.abort(reason);
+    if (aborts) attempt.abort(this.lastFault);
     if (aborts && typeof this.#work !== "function") attempt.onLateEnd?.();
-    this.lastFault = reason;
     this.#poll(false);
   }
 
@@ -271,13 +272,8 @@ export class Call extends Alarm {
   #fail(failure: Failure, result: Result | undefined): void {
     const fallback = this.#options?.fallback;
     this.#remember(result);
-    if (failure.keepsResult && result?.threw) {
-      this.error = result.value;
-    } else {
-      const error = toError(failure, this.#cause);
-      if (result?.response) error.response = result.response;
-      this.error = error;
-    }
+    this.error =
+      failure.keepsResult && result?.threw ? result.value : toError(failure, this.#cause, result?.response);
     this.#end(undefined);
     if (fallback !== undefined) {
       this.#resolve?.(runFallback(this.#handle, fallback, failure, this, result?.response));
@@ -295,18 +291,11 @@ export class Call extends Alarm {
     const signal = this.#options?.signal;
     handle.waiters?.delete(this.#id);
     this.#id = OVER;
-    this.clearAlarm();
+    this.#stopTimer();
     if (signal) unfollow(signal, this);
     if (needsAttention) handle.attend(this);
-    stop(this.#hedged, reason);
-    stop(this.#latest, reason);
+    this.#hedged?.abandon(reason);
+    this.#latest?.abandon(reason);
     handle.callEnded();
-  }
-}
-
-function stop(attempt: Attempt | undefined, reason: unknown): void {
-  if (attempt?.isAwaited) {
-    attempt.isAwaited = false;
-    attempt.abort(reason);
   }
 }

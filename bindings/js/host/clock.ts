@@ -1,6 +1,7 @@
 // The clock that a policy is given, and the one that tests move by hand.
 
 import { invalid } from "./errors.js";
+import { nodeProcess } from "./runtime.js";
 
 /** A monotonic clock with timers, in milliseconds. */
 export interface Clock {
@@ -15,8 +16,9 @@ interface ManualTimer {
   fire: () => void;
 }
 
-// Taken now, so that fake timers installed later cannot stall `advance`.
-const defer: (callback: () => void) => unknown = globalThis.setImmediate ?? globalThis.setTimeout;
+// Taken now, and from Node's own module, so that fake timers cannot stall `advance`.
+const defer: (callback: () => void) => unknown =
+  nodeProcess?.getBuiltinModule?.("node:timers").setImmediate ?? globalThis.setTimeout;
 
 /** Resolves once every promise that can run has run. */
 function promisesSettled(): Promise<void> {

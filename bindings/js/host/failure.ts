@@ -31,12 +31,13 @@ export function readFailure(handle: Handle): Failure {
   };
 }
 
-export function toError(failure: Failure, cause: unknown): ResilienceError {
+export function toError(failure: Failure, cause: unknown, response: Response | undefined): ResilienceError {
   // A stack trace is most of a refusal's cost, and refusals come in floods.
   const limit = Error.stackTraceLimit;
   const skipsTrace = failure.attempts === 0 && Reflect.set(Error, "stackTraceLimit", 0);
   const error = new ResilienceError(failure.message, failure, cause === undefined ? undefined : { cause });
   if (skipsTrace) Error.stackTraceLimit = limit;
+  if (response !== undefined) error.response = response;
   return error;
 }
 

@@ -3,6 +3,7 @@
 import * as engine from "../generated/engine.js";
 import type { Clock } from "./clock.js";
 import { Audience, type EventSource } from "./events.js";
+import { requestsAreIsolated } from "./runtime.js";
 import { systemClock } from "./system-clock.js";
 import type { Classifier, PolicyOptions } from "./types.js";
 
@@ -63,22 +64,21 @@ export class Handle {
   /** The id, for reading or steering the policy. It throws if the policy is disposed. */
   liveId(): number {
     if (this.#status === "disposed") throw new Error(`the policy ${JSON.stringify(this.name)} is disposed`);
-    if (this.#status === "released") {
+    if (this.#status === "released" && this.isFreed) {
+      this.#own((this.#revive as () => number)());
       this.#status = "ready";
-      if (this.isFreed) this.#own((this.#revive as () => number)());
     }
     return this.id;
   }
 
   /** The id, for a call, which may need randomness. */
   seededId(): number {
-    if (this.#status !== "ready") {
-      const isUnseeded = this.#status === "unseeded";
-      const id = this.liveId();
-      if (isUnseeded) engine.reseed(id, Math.random());
+    if (this.#status === "ready") return this.id;
+    if (this.#status === "unseeded") {
+      engine.reseed(this.id, Math.random());
       this.#status = "ready";
     }
-    return this.id;
+    return this.liveId();
   }
 
   /** Delivers events and wakes waiters. Call it after any input that may have left either. */
@@ -92,6 +92,25 @@ export class Handle {
       }
     }
     this.audience?.deliver(this.id, source);
+  }
+
+  /** Calls `resume` once the queued call has been served a slot. */
+  awaitSlot(call: number, resume: () => void): void {
+    this.waiters ??= new Map();
+    const { waiters } = this;
+    if (waiters.has(call)) return;
+    // The reaction runs in this call's async context, not in that of the call which frees the slot.
+    new Promise<void>((resolve) => waiters.set(call, requestsAreIsolated ? () => {} : resolve)).then(resume);
+  }
+
+  /** Gives the function that frees the slot of work that timed out. Calling it again does nothing. */
+  releaserOf(lingering: number): () => void {
+    const { id } = this;
+    return () => {
+      if (id !== this.id) return;
+      engine.release(id, lingering);
+      this.attend();
+    };
   }
 
   callBegan(): void {

@@ -20,6 +20,8 @@ function readSource(): number {
 }
 
 class SystemClock implements Clock {
+  /** Counts the times that the timers were swapped. Between two, the clock may have jumped. */
+  era = 0;
   #timers: unknown;
   #offset = 0.5;
   #latest = 0.5;
@@ -28,6 +30,7 @@ class SystemClock implements Clock {
     // Fake timers bring a clock of their own, so go on from the last reading.
     if (setTimeout !== this.#timers) {
       this.#timers = setTimeout;
+      this.era++;
       this.#offset = this.#latest - readSource();
     }
     const now = readSource() + this.#offset;
@@ -58,4 +61,4 @@ class SystemClock implements Clock {
   }
 }
 
-export const systemClock: Clock = new SystemClock();
+export const systemClock: Clock & { readonly era: number } = new SystemClock();

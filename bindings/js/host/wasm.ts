@@ -29,6 +29,7 @@ export const FAILED = 6;
 export const STEP_MASK = 7;
 export const ATTENTION = 8;
 export const TIMED = 16;
+export const ANSWER_MASK = 31;
 export const STEP_BITS = 5;
 
 /** The resend rule under which only a request that never left is sent again. */

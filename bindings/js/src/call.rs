@@ -2,13 +2,13 @@
 
 use tripline::http::{Reply, Request, Resend};
 use tripline::{
-    Call, CallOptions, Cancellation, Ending, ErrorCode, Failure, Lingering, Outcome, Policy, Reason, Step,
-    Value,
+    Attempt, Call, CallOptions, Cancellation, Ending, ErrorCode, Failure, Lingering, Nanos, Outcome, Policy,
+    Reason, Slot, Step, Value,
 };
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{millis, nanos, optional_flag, optional_nanos, optional_wait, to_js};
-use crate::engine::{CallEntry, Engine, Registers, with_engine, with_policy};
+use crate::engine::{CallEntry, Engine, Progress, Registers, with_decider, with_engine};
 
 /// The steps, as `host/wasm.ts` repeats them.
 mod step {
@@ -43,58 +43,89 @@ impl Registers {
         ];
         self.failure = Some(failure);
     }
-}
 
-impl Engine {
-    /// Gives a call one input, keeps its place in the queue in step, and forgets it once it is over.
     #[inline(always)]
-    fn drive(&mut self, id: u32, input: impl FnOnce(&mut CallEntry, &mut Policy) -> Step) -> u32 {
-        let Some(entry) = self.calls.get_mut(id as usize).filter(|entry| !entry.call.is_over()) else { return step::CANCELLED };
-        let Some(owner) = self.policies.get_mut(entry.policy as usize) else { return step::CANCELLED };
-        let step = input(entry, &mut owner.policy);
-        if matches!(step, Step::Queue) {
-            entry.place.get_or_insert_with(|| owner.queue.join(id));
-        } else if let Some(place) = entry.place.take() {
-            owner.queue.leave(place);
+    fn set_start(&mut self, attempt: Attempt, wake_at: Nanos) -> u32 {
+        if wake_at == Nanos::NEVER {
+            return step::START;
         }
-
-        let (numbers, wake_at) = (&mut self.registers.numbers, entry.call.wake_at());
-        let code = match step {
-            Step::End(Ending::Served) => step::SERVED,
-            Step::Start(_) if wake_at == tripline::Nanos::NEVER => step::START,
-            Step::Start(attempt) => {
-                (numbers[0], numbers[1]) = (millis(wake_at), millis(attempt.expires_at));
-                step::START + step::TIMED
-            }
-            _ => self.registers.set_rare_step(step, millis(wake_at)),
-        };
-        let attention = if owner.needs_attention() { step::ATTENTION } else { 0 };
-        if matches!(step, Step::End(_)) {
-            self.idle_calls.push(id);
-        }
-        code + attention
+        (self.numbers[0], self.numbers[1]) = (millis(wake_at), millis(attempt.expires_at));
+        step::START + step::TIMED
     }
-}
 
-impl Registers {
-    #[inline(never)]
-    fn set_rare_step(&mut self, step: Step, wake_at: f64) -> u32 {
-        self.numbers[0] = wake_at;
+    fn set_step(&mut self, step: Step, wake_at: Nanos) -> u32 {
+        let mut waiting = |code| {
+            self.numbers[0] = millis(wake_at);
+            code
+        };
         match step {
-            Step::Sleep => step::SLEEP,
-            Step::Queue => step::QUEUE,
+            Step::Wait => waiting(step::WAIT),
+            Step::Sleep => waiting(step::SLEEP),
+            Step::Queue => waiting(step::QUEUE),
+            Step::Start(attempt) => self.set_start(attempt, wake_at),
             Step::TimedOut { attempt, abort, lingering } => {
                 let lingering = lingering.map_or(-1.0, |Lingering(id)| id.into());
-                self.numbers = [wake_at, attempt.into(), f64::from(u8::from(abort)), lingering, 0.0];
+                self.numbers = [attempt.into(), f64::from(u8::from(abort)), lingering, 0.0, 0.0];
                 step::TIMED_OUT
             }
+            Step::End(Ending::Served) => step::SERVED,
             Step::End(Ending::Failed(failure)) => {
                 self.set_failure(failure);
                 step::FAILED
             }
-            Step::End(_) => step::CANCELLED,
-            Step::Start(_) | Step::Wait => step::WAIT,
+            Step::End(Ending::Cancelled) => step::CANCELLED,
         }
+    }
+}
+
+/// One input to a call, which is also given the slot that was served to it, if any.
+type Input<'a> = &'a mut dyn FnMut(&mut Call, &mut Policy, Option<Slot>) -> Step;
+
+impl Engine {
+    /// Gives a call one input, keeps its place in the queue in step, and forgets it once it is over.
+    #[inline(never)]
+    fn drive(&mut self, id: u32, input: Input<'_>) -> u32 {
+        let Some(entry) = self.calls.get_mut(id as usize) else { return step::CANCELLED };
+        let Some(owner) = self.policies.get_mut(entry.policy as usize) else { return step::CANCELLED };
+        let (policy, queue) = owner.deciding();
+        if let Progress::Routine(pass, options) = entry.progress {
+            entry.progress = Progress::Asking(pass.into_call(policy.settings(), options));
+        }
+        let Progress::Asking(call) = &mut entry.progress else { return step::CANCELLED };
+
+        let step = input(call, policy, entry.slot.take());
+        if matches!(step, Step::Queue) {
+            entry.place.get_or_insert_with(|| queue.join(id));
+        } else if let Some(place) = entry.place.take() {
+            queue.leave(place);
+        }
+        let code = self.registers.set_step(step, call.wake_at());
+        if matches!(step, Step::End(_)) {
+            entry.progress = Progress::Over;
+            self.idle_calls.push(id);
+        }
+        code + if owner.needs_attention() { step::ATTENTION } else { 0 }
+    }
+
+    #[cold]
+    fn add_call_entry(&mut self) -> u32 {
+        self.calls.push(CallEntry { progress: Progress::Over, policy: 0, place: None, slot: None });
+        self.calls.len() as u32 - 1
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, policy: u32, options: CallOptions, now: Nanos) -> Option<u32> {
+        let id = self.idle_calls.pop().unwrap_or_else(|| self.add_call_entry());
+        let (entry, owner) = (self.calls.get_mut(id as usize)?, self.policies.get_mut(policy as usize)?);
+        entry.policy = policy;
+        let step = if let Some(pass) = owner.pass(&options, now) {
+            entry.progress = Progress::Routine(pass, options);
+            self.registers.set_start(pass.attempt(), pass.wake_at())
+        } else {
+            entry.progress = Progress::Asking(Call::new(owner.deciding().0, options, now));
+            self.drive(id, &mut |call, policy, _| call.poll(policy, now))
+        };
+        Some(id << step::BITS | step)
     }
 }
 
@@ -110,45 +141,38 @@ pub fn resend(
 ) -> i32 {
     let (method, idempotent) = (method.as_deref(), optional_flag(idempotent));
     let request = Request { method, idempotent, has_idempotency_key, is_proxied, is_replayable };
-    with_policy(policy, |policy| policy.settings().resend(&request) as i32).unwrap_or_default()
+    with_decider(policy, |policy| policy.settings().resend(&request) as i32).unwrap_or_default()
 }
 
 /// Begins a call. Gives its first step, and its id in the bits above. Negative arguments are unset.
 #[wasm_bindgen]
 pub fn begin(policy: u32, now: f64, resend: i32, total_duration: f64) -> u32 {
-    with_engine(|engine| {
-        let Some(owner) = engine.policies.get_mut(policy as usize) else { return step::CANCELLED };
-        let options = CallOptions {
-            resend: RESENDS.get(resend as usize).copied(),
-            total_duration: optional_nanos(total_duration),
-            ..CallOptions::default()
-        };
-        let now = nanos(now);
-        let id = engine.idle_calls.pop().unwrap_or(engine.calls.len() as u32);
-        match engine.calls.get_mut(id as usize) {
-            Some(entry) => {
-                entry.policy = policy;
-                entry.call.restart(&mut owner.policy, options, now);
-            }
-            None => {
-                let call = Call::new(&mut owner.policy, options, now);
-                engine.calls.push(CallEntry { call, policy, place: None, slot: None });
-            }
-        }
-        id << step::BITS | engine.drive(id, |entry, policy| entry.call.poll(policy, now))
-    })
+    let options = CallOptions {
+        resend: RESENDS.get(resend as usize).copied(),
+        total_duration: optional_nanos(total_duration),
+        ..CallOptions::default()
+    };
+    with_engine(|engine| engine.begin(policy, options, nanos(now))).unwrap_or(step::CANCELLED)
 }
 
 /// The attempt gave a value that is no response, and no classifier had a say.
 #[wasm_bindgen]
 pub fn succeed(call: u32, attempt: u32, now: f64) -> u32 {
+    let now = nanos(now);
     with_engine(|engine| {
-        engine
-            .drive(call, |entry, policy| entry.call.finish(policy, attempt, &Outcome::success(), nanos(now)))
+        if let Some(entry) = engine.calls.get_mut(call as usize)
+            && let Progress::Routine(pass, _) = &entry.progress
+            && engine.policies.get_mut(entry.policy as usize).is_some_and(|owner| owner.absorbs(pass, now))
+        {
+            entry.progress = Progress::Over;
+            engine.idle_calls.push(call);
+            return step::SERVED;
+        }
+        engine.drive(call, &mut |call, policy, _| call.finish(policy, attempt, &Outcome::success(), now))
     })
 }
 
-fn drive(call: u32, input: &mut dyn FnMut(&mut CallEntry, &mut Policy) -> Step) -> u32 {
+fn drive(call: u32, input: Input<'_>) -> u32 {
     with_engine(|engine| engine.drive(call, input))
 }
 
@@ -156,13 +180,13 @@ fn drive(call: u32, input: &mut dyn FnMut(&mut CallEntry, &mut Policy) -> Step) 
 #[wasm_bindgen]
 pub fn finish(call: u32, attempt: u32, now: f64) -> u32 {
     let report = with_engine(|engine| engine.report.take().unwrap_or_default());
-    drive(call, &mut |entry, policy| entry.call.finish(policy, attempt, &report.outcome(), nanos(now)))
+    drive(call, &mut |call, policy, _| call.finish(policy, attempt, &report.outcome(), nanos(now)))
 }
 
 /// Wakes a call. `is_due` says that its timer fired, which settles any doubt that rounding leaves.
 #[wasm_bindgen]
 pub fn poll(call: u32, now: f64, is_due: bool) -> u32 {
-    drive(call, &mut |CallEntry { call, slot, .. }, policy| match slot.take() {
+    drive(call, &mut |call, policy, slot| match slot {
         Some(slot) => call.accept(policy, slot, nanos(now)),
         None => call.poll(policy, if is_due { call.wake_at().max(nanos(now)) } else { nanos(now) }),
     })
@@ -171,8 +195,8 @@ pub fn poll(call: u32, now: f64, is_due: bool) -> u32 {
 /// The caller left, perhaps because a deadline of its own passed.
 #[wasm_bindgen]
 pub fn cancel(call: u32, timed_out: bool, now: f64) -> u32 {
-    drive(call, &mut |CallEntry { call, slot, .. }, policy| {
-        if let Some(slot) = slot.take() {
+    drive(call, &mut |call, policy, slot| {
+        if let Some(slot) = slot {
             call.decline(policy, slot);
         }
         call.cancel(
@@ -188,8 +212,8 @@ pub fn cancel(call: u32, timed_out: bool, now: f64) -> u32 {
 #[wasm_bindgen]
 pub fn serve(policy: u32, now: f64) -> i32 {
     let served = with_engine(|engine| {
-        let owner = engine.policies.get_mut(policy as usize)?;
-        let (id, slot) = owner.queue.serve(&mut owner.policy, nanos(now))?;
+        let (policy, queue) = engine.policies.get_mut(policy as usize)?.deciding();
+        let (id, slot) = queue.serve(policy, nanos(now))?;
         engine.calls.get_mut(id as usize)?.slot = Some(slot);
         Some(id as i32)
     });
@@ -199,7 +223,7 @@ pub fn serve(policy: u32, now: f64) -> i32 {
 /// The work of an attempt that timed out has ended.
 #[wasm_bindgen]
 pub fn release(policy: u32, lingering: u32) {
-    with_policy(policy, |policy| policy.release(Lingering(lingering)));
+    with_decider(policy, |policy| policy.release(Lingering(lingering)));
 }
 
 /// One of the numbers that the last function left.

@@ -3,26 +3,21 @@
 use std::cell::RefCell;
 
 use slab::Slab;
-use tripline::{Call, Event, Failure, Place, Policy, Queue, Slot, ValidSettings};
+use tripline::{Call, CallOptions, Event, Failure, Pass, Place, Policy, Slot, ValidSettings};
 
+use crate::entry::PolicyEntry;
 use crate::outcome::Report;
 
-pub(crate) struct PolicyEntry {
-    pub policy: Policy,
-    /// The ids of the calls that wait for a slot.
-    pub queue: Queue<u32>,
-}
-
-impl PolicyEntry {
-    /// Whether the host has events to deliver or waiters to look after.
-    #[inline]
-    pub fn needs_attention(&self) -> bool {
-        self.policy.has_events() || !self.queue.is_empty()
-    }
+/// How far a call has come.
+pub(crate) enum Progress {
+    /// Its first attempt began in the policy's lane, and may end there.
+    Routine(Pass, CallOptions),
+    Asking(Call),
+    Over,
 }
 
 pub(crate) struct CallEntry {
-    pub call: Call,
+    pub progress: Progress,
     pub policy: u32,
     pub place: Option<Place>,
     /// The slot that was served to it, until it wakes.
@@ -70,12 +65,15 @@ pub(crate) fn with_engine<T>(act: impl FnOnce(&mut Engine) -> T) -> T {
 /// Runs `act` on a policy. It must not call into JavaScript.
 #[inline]
 pub(crate) fn with_policy<T>(id: u32, act: impl FnOnce(&mut Policy) -> T) -> Option<T> {
-    with_engine(|engine| engine.policies.get_mut(id as usize).map(|entry| act(&mut entry.policy)))
+    with_engine(|engine| engine.policies.get_mut(id as usize).map(|entry| act(entry.policy())))
+}
+
+/// As [`with_policy`], but cheaper, for an `act` that reads no counters.
+pub(crate) fn with_decider<T>(id: u32, act: impl FnOnce(&mut Policy) -> T) -> Option<T> {
+    with_engine(|engine| engine.policies.get_mut(id as usize).map(|entry| act(entry.deciding().0)))
 }
 
 /// Gives the id under which JavaScript's `Handle` owns the policy.
 pub(crate) fn insert(policy: Policy) -> u32 {
-    with_engine(|engine| {
-        engine.policies.insert(Box::new(PolicyEntry { policy, queue: Queue::default() })) as u32
-    })
+    with_engine(|engine| engine.policies.insert(Box::new(PolicyEntry::new(policy))) as u32)
 }

@@ -4,20 +4,20 @@ use tripline::{Event, Topic, Value};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{millis, optional_wait, to_js};
-use crate::engine::{with_engine, with_policy};
+use crate::engine::{with_decider, with_engine};
 
 /// Asks for the topics whose bits are set in `listened`, and for those that a log needs.
 #[wasm_bindgen]
 pub fn subscribe(policy: u32, listened: u32, is_logged: bool) {
     let is_wanted =
         |topic: &Topic| listened >> *topic as u32 & 1 != 0 || (is_logged && Topic::LOGGED.contains(topic));
-    with_policy(policy, |policy| policy.subscribe(Topic::ALL.iter().copied().filter(is_wanted)));
+    with_decider(policy, |policy| policy.subscribe(Topic::ALL.iter().copied().filter(is_wanted)));
 }
 
 /// Moves the policy's next event to the registers and gives its topic; -1 if there is none.
 #[wasm_bindgen(js_name = nextEvent)]
 pub fn next_event(policy: u32) -> i32 {
-    let Some(event) = with_policy(policy, tripline::Policy::poll_event).flatten() else { return -1 };
+    let Some(event) = with_decider(policy, tripline::Policy::poll_event).flatten() else { return -1 };
     let (first, second, third) = match event {
         Event::StateChange { from, to } => (from as u32, f64::from(to as u8), 0),
         Event::Retry { attempt, delay: time }

@@ -7,6 +7,7 @@
 mod call;
 mod convert;
 mod engine;
+mod entry;
 mod event;
 mod fleet;
 mod outcome;

@@ -5,7 +5,7 @@ use tripline::{ErrorCode, Nanos, Outcome, Verdict};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{optional_flag, optional_nanos, optional_wait};
-use crate::engine::{with_engine, with_policy};
+use crate::engine::{with_decider, with_engine};
 
 #[wasm_bindgen]
 extern "C" {
@@ -38,7 +38,7 @@ fn amend(change: impl FnOnce(&mut Report)) {
 /// Starts a report: with a response, or with a plain value if `status` is 0.
 #[wasm_bindgen(js_name = reportResponse)]
 pub fn report_response(policy: u32, status: u16, headers: Option<HeaderSource>, wall_millis: f64) {
-    let settings = with_policy(policy, |policy| policy.settings().clone());
+    let settings = with_decider(policy, |policy| policy.settings().clone());
     let hints = match (settings, headers) {
         (Some(settings), Some(headers)) if settings.wants_hints(status) => {
             Hints::read(&settings, |name| headers.get(name), wall_millis as i64)

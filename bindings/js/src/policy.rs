@@ -4,7 +4,7 @@ use tripline::{Ask, ErrorCode, Permit, Policy, State, ValidSettings};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{from_js, millis, nanos, optional_nanos, optional_wait, thrown, to_js};
-use crate::engine::{insert, with_engine, with_policy};
+use crate::engine::{insert, with_decider, with_engine};
 
 fn read_settings(written: JsValue) -> Result<ValidSettings, JsValue> {
     let settings = from_js(written).and_then(|tree| ValidSettings::read(&tree)).map_err(thrown)?;
@@ -30,39 +30,39 @@ pub fn destroy(policy: u32) {
 #[wasm_bindgen]
 pub fn reconfigure(policy: u32, settings: JsValue, now: f64) -> Result<(), JsValue> {
     let settings = read_settings(settings)?;
-    with_policy(policy, |policy| policy.reconfigure(settings, nanos(now)));
+    with_decider(policy, |policy| policy.reconfigure(settings, nanos(now)));
     Ok(())
 }
 
 /// Gives a policy a new seed.
 #[wasm_bindgen]
 pub fn reseed(policy: u32, seed: f64) {
-    with_policy(policy, |policy| policy.reseed(seed.to_bits()));
+    with_decider(policy, |policy| policy.reseed(seed.to_bits()));
 }
 
 /// The effective settings.
 #[wasm_bindgen]
 pub fn settings(policy: u32) -> JsValue {
-    to_js(&with_policy(policy, |policy| policy.settings().to_value()).unwrap_or_default())
+    to_js(&with_decider(policy, |policy| policy.settings().to_value()).unwrap_or_default())
 }
 
 /// The readings.
 #[wasm_bindgen]
 pub fn snapshot(policy: u32, now: f64) -> JsValue {
-    to_js(&with_policy(policy, |policy| policy.snapshot(nanos(now)).to_value()).unwrap_or_default())
+    to_js(&with_decider(policy, |policy| policy.snapshot(nanos(now)).to_value()).unwrap_or_default())
 }
 
 /// The breaker's state, by its index.
 #[wasm_bindgen]
 pub fn state(policy: u32, now: f64) -> u32 {
-    with_policy(policy, |policy| policy.state(nanos(now))).unwrap_or_default() as u32
+    with_decider(policy, |policy| policy.state(nanos(now))).unwrap_or_default() as u32
 }
 
 /// Moves the breaker to the state with this index, or gives the reason why not.
 #[wasm_bindgen(js_name = transitionTo)]
 pub fn transition_to(policy: u32, state: usize, now: f64) -> Option<String> {
     let state = *State::ALL.get(state)?;
-    with_policy(policy, |policy| policy.transition_to(state, nanos(now)))?
+    with_decider(policy, |policy| policy.transition_to(state, nanos(now)))?
         .err()
         .map(|error| error.to_string())
 }
@@ -70,14 +70,14 @@ pub fn transition_to(policy: u32, state: usize, now: f64) -> Option<String> {
 /// Closes the breaker.
 #[wasm_bindgen]
 pub fn reset(policy: u32, now: f64) {
-    with_policy(policy, |policy| policy.reset(nanos(now)));
+    with_decider(policy, |policy| policy.reset(nanos(now)));
 }
 
 /// Gives 0 and leaves the permit's numbers in the registers, or gives a code's index and leaves the wait.
 #[wasm_bindgen]
 pub fn acquire(policy: u32, permits: u32, reserve: bool, now: f64) -> u32 {
     let now = nanos(now);
-    let (code, numbers) = match with_policy(policy, |policy| policy.acquire(Ask { permits, reserve }, now)) {
+    let (code, numbers) = match with_decider(policy, |policy| policy.acquire(Ask { permits, reserve }, now)) {
         Some(Ok(permit)) => {
             let (generation, round, has_slot, started) = permit.into_raw();
             let wait = if reserve { millis(started - now) } else { 0.0 };
@@ -95,20 +95,20 @@ pub fn acquire(policy: u32, permits: u32, reserve: bool, now: f64) -> u32 {
 pub fn record(policy: u32, generation: u32, round: u32, has_slot: bool, started: f64, now: f64) {
     let report = with_engine(|engine| engine.report.take().unwrap_or_default());
     let permit = Permit::from_raw((generation, round, has_slot, nanos(started)));
-    with_policy(policy, |policy| policy.record(permit, &report.outcome(), nanos(now)));
+    with_decider(policy, |policy| policy.record(permit, &report.outcome(), nanos(now)));
 }
 
 /// The wait after a failed attempt; -1 to give up. Negative arguments are unset.
 #[wasm_bindgen(js_name = nextDelay)]
 pub fn next_delay(policy: u32, attempt: u32, retry_after: f64, previous: f64) -> f64 {
     let (retry_after, previous) = (optional_nanos(retry_after), optional_nanos(previous));
-    optional_wait(with_policy(policy, |policy| policy.next_delay(attempt, retry_after, previous)).flatten())
+    optional_wait(with_decider(policy, |policy| policy.next_delay(attempt, retry_after, previous)).flatten())
 }
 
 /// A fallback is about to run for an error with the code of this index.
 #[wasm_bindgen(js_name = fallbackStarted)]
 pub fn fallback_started(policy: u32, code: usize) {
-    with_policy(policy, |policy| {
+    with_decider(policy, |policy| {
         policy.fallback_started(ErrorCode::ALL.get(code).copied().unwrap_or_default())
     });
 }
@@ -116,5 +116,5 @@ pub fn fallback_started(policy: u32, code: usize) {
 /// That fallback has ended.
 #[wasm_bindgen(js_name = fallbackEnded)]
 pub fn fallback_ended(policy: u32, succeeded: bool) {
-    with_policy(policy, |policy| policy.fallback_ended(succeeded));
+    with_decider(policy, |policy| policy.fallback_ended(succeeded));
 }
