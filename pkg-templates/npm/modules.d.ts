@@ -1,6 +1,6 @@
-declare module "tripline:engine-base64" {
-  const base64: string;
-  export default base64;
+declare module "tripline:engine-hex" {
+  const hex: string;
+  export default hex;
 }
 
 declare module "*.wasm" {

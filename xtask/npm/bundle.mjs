@@ -10,67 +10,92 @@ import {
   rmSync,
   writeFileSync,
 } from "node:fs";
-import { build } from "esbuild";
+import { dirname, resolve } from "node:path";
+import { transform } from "esbuild";
+import { rollup } from "rollup";
+import { minify } from "terser";
 
 const GENERATED = "bindings/js/generated";
 const SUBPATHS = "bindings/js/host/entries";
 const TEMPLATES = "pkg-templates/npm";
 const ENGINE = `${GENERATED}/engine_bg.wasm`;
+const ENGINE_HEX = "tripline:engine-hex";
+const SCHEMA = "pkg-templates/tripline.schema.json";
+
+// wasm-bindgen's glue needs these as it loads, and Jest's jsdom environment hides them.
+const TEXT_CODECS = `const { TextDecoder, TextEncoder } =
+  globalThis.TextDecoder && globalThis.TextEncoder ? globalThis : globalThis.process.getBuiltinModule("node:util");`;
+
+// esbuild only strips the types. As a bundler it turns each top-level `const` into a `var`, which V8 cannot fold.
+const typescript = {
+  name: "typescript",
+  resolveId(id, importer) {
+    const source = importer && resolve(dirname(importer), id.replace(/\.js$/, ".ts"));
+    return source && existsSync(source) ? source : null;
+  },
+  async transform(code, id) {
+    return id.endsWith(".ts")
+      ? (await transform(code, { loader: "ts", target: "es2022", sourcefile: id })).code
+      : null;
+  },
+};
 
 const inlineEngine = {
   name: "inline-engine",
-  setup(bundler) {
-    bundler.onResolve({ filter: /^tripline:engine-base64$/ }, () => ({ path: "engine", namespace: "wasm" }));
-    bundler.onLoad({ filter: /^engine$/, namespace: "wasm" }, () => ({
-      contents: readFileSync(ENGINE),
-      loader: "base64",
-    }));
-  },
+  resolveId: (id) => (id === ENGINE_HEX ? id : null),
+  load: (id) => (id === ENGINE_HEX ? `export default "${readFileSync(ENGINE, "hex")}";` : null),
 };
 
 const refuseSecondEngine = {
   name: "refuse-second-engine",
-  setup(bundler) {
-    bundler.onResolve({ filter: /generated\/engine\.js$/ }, () => ({
-      errors: [{ text: 'A subpath must reach the engine through "tripline", or it gets one of its own.' }],
-    }));
+  load(id) {
+    if (id.startsWith(resolve(GENERATED))) {
+      this.error('A subpath must reach the engine through "tripline", or it gets one of its own.');
+    }
   },
 };
 
-/** esbuild renames a class that mentions itself to `_Name`, which users would see in logs and stack traces. */
-function restoreClassNames(code) {
-  const renamed = [...code.matchAll(/\b(\w+) ?= ?class _\1\b/g)].map(([, name]) => name);
-  return renamed.reduce((text, name) => text.replaceAll(new RegExp(`\\b_${name}\\b`, "g"), name), code);
-}
+const minifier = {
+  name: "minifier",
+  renderChunk: (code, _chunk, { format }) =>
+    minify(code, {
+      module: format === "es",
+      toplevel: true,
+      // The hot path is shaped by hand, and users read the names in stack traces.
+      compress: false,
+      keep_classnames: true,
+      keep_fnames: true,
+      // Node prints the line on which an uncaught error was thrown.
+      format: { max_line_len: 160, ascii_only: true },
+    }),
+};
 
-async function bundle(entry, file, options) {
-  const { outputFiles } = await build({
-    entryPoints: [entry],
-    format: file.endsWith(".cjs") ? "cjs" : "esm",
-    target: "es2022",
-    bundle: true,
-    write: false,
-    ...options,
+async function bundle(input, { external, plugins }, files) {
+  const build = await rollup({
+    input,
+    external,
+    makeAbsoluteExternalsRelative: false,
+    plugins: [...plugins, typescript],
   });
-  writeFileSync(`dist/${file}`, restoreClassNames(outputFiles[0].text));
+  for (const { file, intro } of files) {
+    await build.write({
+      file: `dist/${file}`,
+      format: file.endsWith(".cjs") ? "cjs" : "es",
+      interop: "auto",
+      intro,
+    });
+  }
 }
 
-function bundleMain(template, file, options) {
-  // Names are kept for stack traces. `keepNames` would do that at a cost to every closure made.
-  const minified = { minifySyntax: true, minifyWhitespace: true, platform: "neutral" };
-  return bundle(`${TEMPLATES}/${template}.ts`, file, { ...minified, plugins: [inlineEngine], ...options });
+function bundleMain(name, ...otherFiles) {
+  const options = { external: /^\.\/engine\.wasm/, plugins: [inlineEngine, minifier] };
+  return bundle(`${TEMPLATES}/${name}.ts`, options, [{ file: `${name}.js` }, ...otherFiles]);
 }
 
 function bundleSubpath(source) {
-  const options = {
-    platform: "node",
-    packages: "external",
-    external: ["tripline"],
-    plugins: [refuseSecondEngine],
-  };
-  return [".js", ".cjs"].map((suffix) =>
-    bundle(`${SUBPATHS}/${source}`, source.replace(/\.ts$/, suffix), options),
-  );
+  const options = { external: /^[\w@]/, plugins: [refuseSecondEngine] };
+  const files = [".js", ".cjs"].map((suffix) => ({ file: source.replace(/\.ts$/, suffix) }));
+  return bundle(resolve(SUBPATHS, source), options, files);
 }
 
 function writeDeclarations() {
@@ -92,12 +117,11 @@ function writeDeclarations() {
 rmSync("dist", { recursive: true, force: true });
 mkdirSync("dist");
 copyFileSync(ENGINE, "dist/engine.wasm");
-const subpaths = existsSync(SUBPATHS) ? readdirSync(SUBPATHS).filter((name) => name.endsWith(".ts")) : [];
+if (existsSync(SCHEMA)) copyFileSync(SCHEMA, "dist/schema.json");
 await Promise.all([
-  bundleMain("index", "index.js"),
-  bundleMain("index", "index.cjs", { inject: [`${TEMPLATES}/text-codecs.ts`] }),
-  bundleMain("workerd", "workerd.js", { external: ["./engine.wasm"] }),
-  bundleMain("edge-light", "edge-light.js", { external: ["./engine.wasm?module"] }),
-  ...subpaths.flatMap(bundleSubpath),
+  bundleMain("index", { file: "index.cjs", intro: TEXT_CODECS }),
+  bundleMain("workerd"),
+  bundleMain("edge-light"),
+  ...readdirSync(SUBPATHS).map(bundleSubpath),
 ]);
 writeDeclarations();

@@ -24,7 +24,7 @@ pub enum Effort {
 }
 
 /// Whether a crate under bindings/ has been written yet.
-pub fn has_binding(name: &str) -> bool {
+fn has_binding(name: &str) -> bool {
     Path::new("bindings").join(name).join("Cargo.toml").exists()
 }
 
@@ -71,7 +71,7 @@ pub fn npm(effort: Effort) -> Result<()> {
     let inputs = [
         GENERATED,
         "bindings/js/host",
-        "pkg-templates/npm",
+        "pkg-templates",
         "xtask/npm",
         "package-lock.json",
         "tsconfig.json",
@@ -103,7 +103,11 @@ pub fn engine(effort: Effort) -> Result<()> {
     })?;
     if effort == Effort::Optimised && !optimised.exists() {
         let engine = generated.join("engine_bg.wasm");
-        command(format!("{NPM_BIN}/wasm-opt")).arg(&engine).args(["-Os", "-o"]).arg(&engine).run()?;
+        command(format!("{NPM_BIN}/wasm-opt"))
+            .arg(&engine)
+            .args(["-Os", "--converge", "--strip-producers", "-o"])
+            .arg(&engine)
+            .run()?;
         fs::write(optimised, "")?;
     }
     Ok(())

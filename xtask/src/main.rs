@@ -86,6 +86,7 @@ fn print_path(path: impl AsRef<Path>) {
 
 fn lint() -> Result<()> {
     cargo("fmt --all --check").run()?;
+    cargo("fmt --check --manifest-path bindings/native/bench/Cargo.toml").run()?;
     // tsc reads the generated engine's declarations.
     build::engine(Effort::Quick)?;
     command(format!("{NPM_BIN}/biome")).args(["check", "--error-on-warnings"]).run()?;

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    build::{self, Effort, has_binding},
+    build::{self, Effort},
     shell::{Run, cargo, children, command, target},
     tools::{self, WASM_TARGET},
 };
@@ -58,8 +58,8 @@ pub fn test(only: Option<&str>, effort: Effort) -> Result<()> {
         let files: Vec<_> = folders.iter().flat_map(|folder| files(folder, ".test.mjs")).collect();
         node_test(&files)?.envs(environment(&["envoy"], effort)?).run()?;
     }
-    if wanted("loom") && has_binding("native") {
-        cargo("test --package tripline-native --test loom")
+    if wanted("loom") {
+        cargo("test --package tripline-native --no-default-features --features tokio --test loom")
             .env("RUSTFLAGS", "--cfg tripline_loom")
             .env("CARGO_TARGET_DIR", target("loom")?)
             .run()?;
@@ -103,8 +103,12 @@ pub fn bench(only: Option<&str>, args: &[&str]) -> Result<()> {
         }
         node.arg("--expose-gc").arg(binding.join("bench/run.mjs")).args(args).run()?;
     }
-    if wanted("rust") && has_binding("native") {
-        cargo("bench --package tripline-native --all-features --").args(args).run()?;
+    if wanted("rust") {
+        // A workspace of its own keeps the peers out of the project's lock file.
+        cargo("run --release --manifest-path bindings/native/bench/Cargo.toml --")
+            .env("CARGO_TARGET_DIR", target("")?)
+            .args(args)
+            .run()?;
     }
     Ok(())
 }
