@@ -104,6 +104,21 @@ fn a_probe_that_a_later_part_refuses_frees_its_slot() {
 }
 
 #[test]
+fn a_probe_that_leaves_or_gives_up_while_it_waits_frees_its_slot() {
+    let limits = json!({
+        "rateLimiter": { "limitForPeriod": 2 },
+        "bulkhead": { "maxConcurrentCalls": 0, "maxWaitDuration": 100 },
+    });
+    let mut host = Host::new(overlay(settings(json!({ "initialState": "HALF_OPEN" })), limits));
+    assert_eq!(host.run(&[]).failure().code, ErrorCode::BulkheadFull);
+    for expected in [Step::Queue, Step::Sleep, Step::Sleep] {
+        let (mut call, step) = host.begin();
+        assert_eq!(step, expected);
+        host.cancel(&mut call);
+    }
+}
+
+#[test]
 fn a_silent_probe_is_written_off_after_a_minute_but_its_result_still_counts() {
     let mut host = half_open(json!({ "permittedNumberOfCallsInHalfOpenState": 3 }));
     host.report(&[OK, OK]);

@@ -1,9 +1,7 @@
 //! The bulkhead with its queue, and the rate limiter.
 
 use serde_json::json;
-use tripline::{
-    Ask, Attempt, CallOptions, Ending, ErrorCode, Lingering, Nanos, Outcome, Refusal, Step,
-};
+use tripline::{Ask, Attempt, CallOptions, Ending, ErrorCode, Lingering, Nanos, Outcome, Refusal, Step};
 
 use crate::host::{FAILURE, Host, OK, failure, ms};
 use crate::test;

@@ -12,6 +12,7 @@ mod allocations;
 mod breaker;
 mod host;
 mod http;
+mod lanes;
 mod limits;
 mod properties;
 mod reporting;

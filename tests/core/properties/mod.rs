@@ -6,14 +6,17 @@ mod world;
 use std::cell::Cell;
 
 use proptest::collection::vec;
+use proptest::option;
 use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use tripline::http::parse_retry_after;
 use tripline::settings::parse_duration;
 use tripline::{Nanos, Policy, Queue, ValidSettings};
 
+use crate::host::read;
 use crate::test;
-use inputs::{Input, inputs, origin, settings, span};
+use inputs::{Input, inputs, origin, settings, span, tree};
 use world::World;
 
 fn check<S: Strategy>(strategy: S, property: impl Fn(S::Value)) {
@@ -28,19 +31,18 @@ fn check<S: Strategy>(strategy: S, property: impl Fn(S::Value)) {
 
 #[test]
 fn interleaved_calls_keep_every_limit_and_leak_nothing() {
-    check((inputs::tree(), origin(), inputs()), |(tree, origin, inputs)| {
-        World::run(crate::host::read(tree).unwrap(), origin, &inputs, false).wind_up();
+    check((tree(), origin(), inputs()), |(tree, origin, inputs)| {
+        World::run(read(tree).unwrap(), origin, &inputs, false).wind_up();
     });
 }
 
 #[test]
 fn a_run_through_lanes_decides_as_one_without() {
     let absorbed = Cell::new(0);
-    check((inputs::tree(), origin(), inputs()), |(tree, origin, mut inputs)| {
+    check((tree(), origin(), inputs()), |(tree, origin, mut inputs)| {
         // A lane trusts the host's clock.
         inputs.retain(|input| !matches!(input, Input::Rewind(_)));
-        let run =
-            |uses_lanes| World::run(crate::host::read(tree.clone()).unwrap(), origin, &inputs, uses_lanes);
+        let run = |uses_lanes| World::run(read(tree.clone()).unwrap(), origin, &inputs, uses_lanes);
         let (with, without) = (run(true), run(false));
         assert_eq!(with.seen.iter().zip(&without.seen).find(|(with, without)| with != without), None);
         absorbed.set(absorbed.get() + with.absorbed);
@@ -56,7 +58,7 @@ fn settings_read_back_as_they_were_written() {
 
 #[test]
 fn a_delay_is_within_its_bounds_and_never_below_the_servers_wait() {
-    check((settings(), any::<u64>(), proptest::option::of(span())), |(settings, seed, server_wait)| {
+    check((settings(), any::<u64>(), option::of(span())), |(settings, seed, server_wait)| {
         let Some(retry) = settings.retry.clone() else { return };
         let (mut policy, mut previous) = (Policy::new(settings, seed, Nanos::ZERO), None);
         let least = server_wait.unwrap_or_default();
@@ -78,7 +80,7 @@ fn a_delay_is_within_its_bounds_and_never_below_the_servers_wait() {
 
 #[test]
 fn a_queue_keeps_its_order_whoever_leaves() {
-    check(vec(proptest::option::of(any::<proptest::sample::Index>()), 0..200), |moves| {
+    check(vec(option::of(any::<Index>()), 0..200), |moves| {
         let (mut queue, mut places, mut waiting) = (Queue::default(), Vec::new(), Vec::new());
         for leaver in moves {
             if let Some(leaver) = leaver.filter(|_| !places.is_empty()).map(|which| which.index(places.len()))
@@ -96,7 +98,7 @@ fn a_queue_keeps_its_order_whoever_leaves() {
 
 #[test]
 fn damaged_dates_and_durations_are_read_or_ignored() {
-    let intact = proptest::sample::select(vec![
+    let intact = select(vec![
         "Tue, 10 Mar 2026 12:02:00 GMT, 30",
         "Tuesday, 10-Mar-26 12:02:00 -0500",
         "Mon Mar  9 00:00:30 2026",
@@ -104,8 +106,7 @@ fn damaged_dates_and_durations_are_read_or_ignored() {
         "P1DT2H3M4.5S",
         "1m30s",
     ]);
-    let scraps =
-        proptest::sample::select(vec!["", ",", "-", ":", ".", " ", "0", "9", "é", "99999999999999999999"]);
+    let scraps = select(vec!["", ",", "-", ":", ".", " ", "0", "9", "é", "99999999999999999999"]);
     let wall = prop_oneof![any::<i64>(), Just(i64::MIN), Just(i64::MAX), Just(0)];
     check((intact, vec((0..24usize, scraps), 20), wall), |(intact, edits, wall)| {
         for (position, scrap) in edits {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use proptest::sample::Index;
 use tripline::{
-    Attempt, Batch, Call, CallOptions, Cancellation, Counters, Ending, Event, Kind, Lane, Lingering, Nanos,
-    Outcome, Permit, Place, Policy, Queue, Refusal, Settings, Snapshot, State, Step, Topic, ValidSettings,
+    Ask, Attempt, Batch, Call, CallOptions, Cancellation, Counters, Ending, Event, Kind, Lane, Lingering,
+    Nanos, Outcome, Permit, Place, Policy, Queue, Refusal, Settings, Snapshot, State, Step, Topic,
+    ValidSettings,
 };
 
 use super::inputs::Input;
@@ -372,6 +373,21 @@ impl World {
         assert_eq!(readings.queued_calls as usize, self.arrivals.len());
         assert!(readings.failed_calls.max(readings.slow_calls) <= readings.buffered_calls);
         self.seen.push(Seen::Readings(readings, Box::new(policy.counters().clone())));
+        if readings.state == State::HalfOpen {
+            self.check_the_probes(policy, readings.buffered_calls);
+        }
+    }
+
+    /// Every probe is free, has reported, or may be with a call that runs or waits.
+    fn check_the_probes(&self, mut copy: Policy, reported: u32) {
+        let mut breaker_alone = Settings::new();
+        breaker_alone.circuit_breaker = copy.settings().circuit_breaker.clone();
+        copy.reconfigure(breaker_alone.validate().unwrap(), self.latest);
+        let free = (0..10).take_while(|_| copy.acquire(Ask::default(), self.latest).is_ok()).count();
+        let running = self.holdings().filter(|holding| holding.probe_of == Some(self.stay)).count();
+        let waiting = self.flights.values().filter(|flight| flight.running.is_empty()).count();
+        let missing = probes_allowed(copy.settings()).checked_sub(reported + free as u32).unwrap();
+        assert!(missing as usize <= running + waiting, "a probe is leaked");
     }
 
     /// Ends everything that is in flight, and checks that the policy has all its slots and probes back.
@@ -388,20 +404,5 @@ impl World {
             }
         });
         self.check_the_books();
-
-        let Self { mut policy, now, .. } = self;
-        let mut breaker_alone = Settings::new();
-        breaker_alone.circuit_breaker = policy.settings().circuit_breaker.clone();
-        policy.reconfigure(breaker_alone.validate().unwrap(), now);
-        let readings = policy.snapshot(now);
-        if readings.state == State::HalfOpen {
-            let free =
-                (0..100).take_while(|_| policy.acquire(Default::default(), now).is_ok()).count() as u32;
-            assert_eq!(
-                free + readings.buffered_calls,
-                probes_allowed(policy.settings()),
-                "a probe is leaked"
-            );
-        }
     }
 }

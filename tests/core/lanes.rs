@@ -1,0 +1,49 @@
+//! When a host may go around the policy. That it then decides the same is among the properties.
+
+use serde_json::{Value as Json, json};
+use tripline::{CallOptions, Lane, Nanos, Outcome, State, Topic};
+
+use crate::host::{FAILURE, Host, OK, ms};
+use crate::test;
+
+fn unobserved(settings: Json) -> Host {
+    let mut host = Host::new(settings);
+    host.policy.subscribe([]);
+    host
+}
+
+fn lane(host: &mut Host) -> Option<Lane> {
+    host.policy.lane(host.now)
+}
+
+#[test]
+fn a_lane_is_closed_while_a_success_could_open_the_breaker() {
+    let mut host = unobserved(json!({ "circuitBreaker": { "minimumNumberOfCalls": 3 } }));
+    host.report(&[FAILURE, OK]);
+    assert_eq!(lane(&mut host), None);
+    host.report(&[OK]);
+    assert_eq!(lane(&mut host).unwrap().until, Nanos::NEVER);
+    host.move_to(State::Open);
+    assert_eq!(lane(&mut host), None);
+}
+
+#[test]
+fn a_lane_ends_with_the_windows_second_or_the_limiters_period() {
+    let mut host = unobserved(json!({ "circuitBreaker": { "slidingWindowType": "TIME_BASED" } }));
+    assert_eq!(lane(host.at(2_100)).unwrap().until, ms(3_000));
+    host.reconfigure(json!({ "rateLimiter": { "limitRefreshPeriod": 500 } }));
+    assert_eq!(lane(&mut host).unwrap().until, ms(2_500));
+}
+
+#[test]
+fn a_lane_absorbs_only_fast_successes_that_nobody_listens_for() {
+    let mut host = unobserved(json!({ "circuitBreaker": { "slowCallDurationThreshold": 100 } }));
+    let (open, settings) = (lane(&mut host).unwrap(), host.policy.settings());
+    let (call, _) = open.begin(settings, CallOptions::default(), Nanos::ZERO).unwrap();
+    assert_eq!(open.absorbs(settings, &call, &Outcome::response(200), ms(100)), Some(ms(100)));
+    assert_eq!(open.absorbs(settings, &call, &OK, ms(101)), None);
+    assert_eq!(open.absorbs(settings, &call, &Outcome::response(429), ms(1)), None);
+
+    host.policy.subscribe([Topic::Success]);
+    assert_eq!(lane(&mut host), None);
+}
