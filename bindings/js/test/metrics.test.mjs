@@ -125,7 +125,7 @@ test("prom-client's default labels, OpenMetrics and cluster aggregation work", a
   );
   promRegistry.setDefaultLabels({ zone: "b" });
   promRegistry.resetMetrics();
-  assert.equal((await scrape()).get('tripline_retries_total{zone="b",name="users"}'), 2);
+  assert.equal((await scrape()).get('tripline_retries_total{name="users",zone="b"}'), 2);
 
   const worker = await exported(registry).promRegistry.getMetricsAsJSON();
   const cluster = await AggregatorRegistry.aggregate([worker, worker]).metrics();

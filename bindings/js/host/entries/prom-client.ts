@@ -7,7 +7,14 @@ import type { Family, MetricSource, Rows } from "../telemetry.js";
 export type { MetricSource };
 
 type Labels = Record<string, string>;
-const NO_LABELS: Labels = {};
+
+interface Sample {
+  metricName: string;
+  labels: Labels;
+  /** prom-client formats these once, however many samples have them. */
+  sharedLabels: Labels;
+  value: number;
+}
 
 /** prom-client's own classes can only be told of each observation, so this one is shaped like them. */
 class PulledMetric {
@@ -19,8 +26,6 @@ class PulledMetric {
   readonly aggregator: string;
   readonly #series: Family["series"];
   readonly #scrape: () => Rows;
-  /** Kept between scrapes, because prom-client remembers the text of `sharedLabels` that it has seen. */
-  #labels = new Map<string, Labels[]>();
 
   constructor(family: Family, scrape: () => Rows) {
     this.name = family.name;
@@ -32,37 +37,31 @@ class PulledMetric {
   }
 
   async get(): Promise<object> {
-    return this.#collect((metricName, labels, value) => ({ metricName, labels, value }));
-  }
-
-  async getForPromString(): Promise<object> {
-    return this.#collect((metricName, sharedLabels, value) => ({
+    const { values, ...metric } = await this.getForPromString();
+    const flat = values.map(({ metricName, labels, sharedLabels, value }) => ({
       metricName,
-      labels: NO_LABELS,
-      sharedLabels,
+      labels: { ...labels, ...sharedLabels },
       value,
     }));
+    return { ...metric, values: flat };
+  }
+
+  async getForPromString(): Promise<{ values: Sample[] }> {
+    const { name, help, type, aggregator } = this;
+    const series = this.#series.map((it) => ({ ...it, metricName: name + it.suffix }));
+    const metric = { name, help, type, aggregator, values: [] as Sample[] };
+    for (const [policy, row] of this.#scrape()) {
+      if (Number.isNaN(row[series[0].column])) continue;
+      const labels = { name: policy };
+      for (const { metricName, labels: sharedLabels, column } of series) {
+        metric.values.push({ metricName, labels, sharedLabels, value: row[column] });
+      }
+    }
+    return metric;
   }
 
   /** The totals are the policies' own, and are never reset. */
   reset(): void {}
-
-  #collect(sample: (metricName: string, labels: Labels, value: number) => object): object {
-    const { name, help, type, aggregator } = this;
-    const names = this.#series.map(({ suffix }) => name + suffix);
-    const known = this.#labels;
-    const values: object[] = [];
-    this.#labels = new Map();
-    for (const [policy, row] of this.#scrape()) {
-      if (Number.isNaN(row[this.#series[0].column])) continue;
-      const labels = known.get(policy) ?? this.#series.map((series) => ({ name: policy, ...series.labels }));
-      this.#labels.set(policy, labels);
-      this.#series.forEach(({ column }, index) => {
-        values.push(sample(names[index], labels[index], row[column]));
-      });
-    }
-    return { name, help, type, aggregator, values };
-  }
 }
 
 /** Adds the metrics of `source` to a prom-client registry. Gives a function that removes them. */
