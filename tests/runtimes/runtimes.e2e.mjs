@@ -259,9 +259,9 @@ for (const date of ["2024-09-23", "2026-12-01"]) {
       },
     );
 
-    await t.test("a request that ended gives its bulkhead slot back", async () => {
-      await getJson(`${url}/abandon-slot`);
-      assert.equal(await getJson(`${url}/take-slot`), "done");
+    await t.test("a request that ended gives its bulkhead slot back, with or without a timeout", async () => {
+      await getJson(`${url}/abandon-slots`);
+      assert.deepEqual(await getJson(`${url}/take-slots`), ["done", "done"]);
     });
 
     await t.test("requests that wait for the rate limiter go on in their own context", async () => {
