@@ -11,7 +11,7 @@ policies:
   fixed:
     bulkhead: { maxConcurrentCalls: 100 }
   adaptive:
-    bulkhead: { maxConcurrentCalls: 100, adaptive: true }
+    bulkhead: { adaptive: true }
   hedged:
     hedge: { percentile: 95 }
   paced:

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tripline::config::{Format, parse_tree};
 use tripline::settings::parse_duration;
 use tripline::{MAX_BYTES, Nanos, OneLine, Value};
@@ -120,7 +120,7 @@ impl Scenario {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let tree = parse_tree(bytes, Format::Yaml)?;
+        let tree = parse_tree(bytes, Format::Yaml).map_err(|error| anyhow!(error.problem))?;
         let [document] = list(&tree)? else { bail!("a scenario file must hold one document") };
         let (mut description, mut length, mut changes) = (String::new(), Nanos::from_secs(120), &[][..]);
         let mut conditions = Conditions::DEFAULT;

@@ -132,7 +132,10 @@ impl Layout {
             reader.read_byte_record(&mut record)?;
         }
         while reader.read_byte_record(&mut record)? {
-            let is_comment = record.get(0).is_some_and(|cell| cell.starts_with(b"#"));
+            // A spreadsheet's errors begin with the same sign: #N/A.
+            let is_remark =
+                |cell: &[u8]| cell.starts_with(b"# ") || (cell.starts_with(b"#") && record.len() == 1);
+            let is_comment = record.get(0).is_some_and(is_remark);
             if record.iter().all(<[u8]>::is_empty) || is_comment || record == self.header {
                 continue;
             }

@@ -1,0 +1,92 @@
+//! What docs/tuning.md teaches, on the scenarios and policies that it uses.
+
+use serde_json::Value;
+
+use crate::{POLICIES, ROOT, figure, file, name, printed, report};
+
+/// The runs with no protection and with each of `policies`, for two seeds.
+fn runs<const N: usize>(scenario: &str, policies: &[&str]) -> [[Value; N]; 2] {
+    ["1", "2"].map(|seed| {
+        let mut args = vec![POLICIES, "--scenario", scenario, "--seed", seed];
+        args.extend(policies.iter().flat_map(|policy| ["--policy", policy]));
+        report(&args)["runs"].as_array().unwrap().clone().try_into().unwrap()
+    })
+}
+
+#[test]
+fn in_an_outage_three_attempts_triple_the_load_and_the_budget_holds_it_to_a_quarter_more() {
+    for [none, retries, budget] in runs("outage", &["retries", "budget"]) {
+        assert_eq!(figure(&none, "incident/load"), 1.0);
+        assert!((2.95..=3.0).contains(&figure(&retries, "incident/load")));
+        assert!((1.15..=1.25).contains(&figure(&budget, "incident/load")));
+    }
+}
+
+#[test]
+fn after_a_short_overload_retries_keep_the_upstream_down_and_the_standard_preset_lets_it_recover() {
+    for [_, retries, standard] in runs("overload", &["retries", "standard"]) {
+        assert!(retries["timeToRecoverMs"].is_null());
+        assert!(retries["timeline"].as_array().unwrap()[60..200].iter().all(|step| step["succeeded"] == 0.0));
+        assert!(figure(&standard, "timeToOpenMs") < 10_000.0);
+        assert!(figure(&standard, "timeToRecoverMs") < 15_000.0);
+    }
+}
+
+#[test]
+fn at_half_the_capacity_the_adaptive_limit_keeps_it_in_use_and_latency_low() {
+    let unloaded = file("rate: 50");
+    let [[calm, _], _] = runs(name(&unloaded), &["adaptive"]);
+    for [none, adaptive] in runs("half-capacity", &["adaptive"]) {
+        assert!(figure(&adaptive, "incident/capacityUsed") >= 0.9);
+        assert!(figure(&adaptive, "incident/latencyMs/p99") < 3.0 * figure(&calm, "overall/latencyMs/p99"));
+        assert!(figure(&none, "incident/latencyMs/p99") > 30.0 * figure(&calm, "overall/latencyMs/p99"));
+    }
+}
+
+#[test]
+fn the_adaptive_limit_does_not_take_widely_spread_latencies_for_overload() {
+    let noisy = file("{ duration: 40s, rate: 300, workers: 1000, spread: 1.5 }");
+    for [_, adaptive] in runs(name(&noisy), &["adaptive"]) {
+        assert!(figure(&adaptive, "overall/successRate") > 0.98);
+    }
+}
+
+#[test]
+fn hedging_cuts_a_slow_tail_for_little_load() {
+    for [none, hedged] in runs("slow-tail", &["hedged"]) {
+        assert!(figure(&hedged, "overall/latencyMs/p99") * 3.0 <= figure(&none, "overall/latencyMs/p99"));
+        assert!(figure(&hedged, "overall/load") <= 1.05);
+    }
+}
+
+#[test]
+fn pacing_earns_a_tenth_of_the_429s_and_still_uses_the_quota() {
+    for [none, retries, paced] in runs("rate-limited", &["retries", "paced"]) {
+        let throttled = |run| figure(run, "overall/throttled");
+        assert!(
+            throttled(&paced) > 0.0 && throttled(&paced) * 10.0 <= throttled(&none).min(throttled(&retries))
+        );
+        assert!(figure(&paced, "incident/capacityUsed") > 0.95);
+    }
+}
+
+#[test]
+fn the_guide_shows_what_its_commands_print() {
+    let guide = std::fs::read_to_string(format!("{ROOT}/docs/tuning.md")).unwrap();
+    let samples = |language| guide.split(language).skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    assert!(samples("```console\n").count() >= 5);
+    for sample in samples("```console\n") {
+        let (command, shown) = sample.split_once('\n').unwrap();
+        let output = printed(&command.split(' ').skip(3).collect::<Vec<_>>());
+        assert!(output.contains(shown), "`{command}` now prints:\n{output}");
+    }
+    for scenario in samples("```yaml\n").map(file) {
+        assert!(
+            report(&[POLICIES, "--policy", "standard", "--scenario", name(&scenario)])["incident"]
+                .is_object()
+        );
+    }
+    for calls in samples("```csv\n").map(file) {
+        printed(&[POLICIES, "--replay", name(&calls)]);
+    }
+}

@@ -1,0 +1,11 @@
+//! The parts that keep a policy from making an overload worse, each on its own.
+
+mod adaptive;
+mod budget;
+mod hedge;
+#[allow(dead_code)]
+#[path = "../core/host.rs"]
+mod host;
+mod pacing;
+mod quota;
+mod ramp_up;
