@@ -8,7 +8,7 @@ mod reply;
 mod resend;
 mod retry_after;
 
-pub use grpc::status_of_grpc;
+pub use grpc::*;
 pub use hints::Hints;
 pub use reply::Reply;
 pub use resend::{Request, Resend};

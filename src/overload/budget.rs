@@ -27,7 +27,8 @@ impl RetryBudget {
             let halvings = ((now - self.halves_at).0 / HALF_LIFE.0 + 1).min(31);
             self.calls >>= halvings;
             self.retries >>= halvings;
-            self.halves_at = now + HALF_LIFE;
+            // On a fixed grid, so that looking at the budget changes no decision.
+            self.halves_at = HALF_LIFE.times(now.0 / HALF_LIFE.0 + 1);
         }
         self.halves_at
     }

@@ -11,8 +11,8 @@ mod replay;
 mod scenario;
 mod tables;
 
-use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::fs;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -167,11 +167,4 @@ impl Drop for Progress {
             eprint!("{:16}\r", "");
         }
     }
-}
-
-fn read_at_most(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= limit, "the file is past the limit of {} MiB", limit >> 20);
-    Ok(bytes)
 }

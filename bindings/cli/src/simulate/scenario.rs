@@ -1,5 +1,7 @@
 //! A scenario: the traffic and the upstream, and how they change over time.
 
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
@@ -7,8 +9,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tripline::config::{Format, parse_tree};
 use tripline::settings::parse_duration;
 use tripline::{MAX_BYTES, Nanos, OneLine, Value};
-
-use super::read_at_most;
 
 const BUILT_IN: [(&str, &str); 7] = [
     ("outage", include_str!("scenarios/outage.yaml")),
@@ -114,13 +114,15 @@ impl Scenario {
         }
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
         ensure!(Path::new(name).exists(), "{name} is neither a file nor a built-in scenario: {names}");
-        read_at_most(Path::new(name), MAX_BYTES)
-            .and_then(|bytes| Self::parse(&bytes))
-            .with_context(|| name.to_owned())
+        let mut bytes = Vec::new();
+        File::open(name)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {name}"))?;
+        Self::parse(&bytes).with_context(|| name.to_owned())
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let tree = parse_tree(bytes, Format::Yaml).map_err(|error| anyhow!(error.problem))?;
+        let tree = parse_tree(bytes, Format::Yaml).map_err(|error| anyhow!(error.without_subject()))?;
         let [document] = list(&tree)? else { bail!("a scenario file must hold one document") };
         let (mut description, mut length, mut changes) = (String::new(), Nanos::from_secs(120), &[][..]);
         let mut conditions = Conditions::DEFAULT;

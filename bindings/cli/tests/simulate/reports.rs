@@ -32,11 +32,12 @@ fn the_upstream_and_the_bulkhead_lose_what_queueing_theory_says() {
 
 #[test]
 fn the_times_to_open_and_to_recover_follow_from_the_breaker() {
-    let breaker = json!({ "circuitBreaker": { "slidingWindowSize": 100, "waitDurationInOpenState": "10s" } });
+    let breaker =
+        json!({ "circuitBreaker": { "slidingWindowSize": 1000, "waitDurationInOpenState": "10s" } });
     let changes = "[{ at: 5s, errorRate: 100% }, { at: 8s, errorRate: 0 }]";
-    let run = run(breaker, &format!("{{ duration: 30s, rate: 100, changes: {changes} }}"));
+    let run = run(breaker, &format!("{{ duration: 20s, rate: 1000, workers: 100, changes: {changes} }}"));
     let opened = figure(&run, "timeToOpenMs");
-    assert!((350.0..700.0).contains(&opened), "fifty calls take about half a second, not {opened}ms");
+    assert!((430.0..580.0).contains(&opened), "500 calls take about half a second, not {opened}ms");
     assert!((figure(&run, "timeToRecoverMs") - (opened + 7_000.0)).abs() < 500.0);
     let states: Vec<_> = run["states"].as_array().unwrap().iter().map(|change| &change["state"]).collect();
     assert_eq!(states, ["CLOSED", "OPEN", "HALF_OPEN", "CLOSED"]);
