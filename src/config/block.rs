@@ -83,6 +83,9 @@ impl Named<Block> {
         leaf: &Leaf<'_>,
         depth: usize,
     ) -> Result<&mut Block, SettingsError> {
+        if name.is_empty() {
+            return Err(leaf.error("a name cannot be empty"));
+        }
         let block = self.entry(name).map_err(|error| error.under(&leaf.path_above(depth)))?;
         if block.path.is_empty() {
             block.path = leaf.path_above(depth);

@@ -12,6 +12,7 @@
 //! ```
 
 mod block;
+mod conflicts;
 mod differences;
 #[cfg(feature = "file")]
 mod file;
@@ -58,7 +59,7 @@ impl Environment {
     }
 }
 
-/// Something in a config that is unknown, cannot be honoured, or acts differently here.
+/// Something in a config that is unknown, cannot be honoured, acts differently here, or defeats another setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
     /// The dotted path of the key, as it is written.
@@ -68,6 +69,10 @@ pub struct Notice {
 }
 
 impl Notice {
+    fn new(path: &str, message: &str) -> Self {
+        Self { path: OneLine(path).to_string(), message: message.to_owned() }
+    }
+
     /// This notice as `{ path, message }`.
     pub fn to_value(&self) -> Value {
         Value::map([("path", self.path.as_str().into()), ("message", self.message.as_str().into())])
@@ -192,6 +197,9 @@ fn nothing_found(notices: &[Notice]) -> SettingsError {
 struct Drafts {
     declared: Named<Settings>,
     undeclared: Option<Settings>,
+    /// Where the Spring blocks are, by part and name. The empty name is the undeclared one.
+    origins: Index,
+    origin_paths: Vec<String>,
 }
 
 impl Drafts {
@@ -204,12 +212,29 @@ impl Drafts {
         Ok(())
     }
 
-    fn finish(self, notices: Vec<Notice>) -> Result<Config, SettingsError> {
+    fn note_origin(&mut self, name: &str, part: &str, path: &str) {
+        self.origins.insert([part, name].join(".").into(), self.origin_paths.len());
+        self.origin_paths.push(path.to_owned());
+    }
+
+    fn finish(self, mut notices: Vec<Notice>) -> Result<Config, SettingsError> {
         let mut policies = Named::default();
         for (name, settings) in self.declared.into_entries() {
             policies.add(&name, settings.validate().map_err(|error| error.under(&name))?)?;
         }
-        Ok(Config { policies, undeclared: self.undeclared.map(Settings::validate).transpose()?, notices })
+        let undeclared = self.undeclared.map(Settings::validate).transpose()?;
+
+        let unlisted = undeclared.as_ref().filter(|settings| policies.get(DEFAULT) != Some(settings));
+        for (name, settings) in policies.iter().chain(unlisted.map(|settings| ("", settings))) {
+            conflicts::find(settings, &mut |part, key, message| {
+                let path = match self.origins.get([part, name].join(".").as_str()) {
+                    Some(at) => format!("{}.{key}", self.origin_paths[*at]),
+                    None => format!("policies.{}.{part}.{key}", if name.is_empty() { DEFAULT } else { name }),
+                };
+                notices.push(Notice::new(&path, message));
+            });
+        }
+        Ok(Config { policies, undeclared, notices })
     }
 }
 
@@ -222,7 +247,7 @@ struct Reading<'a> {
 
 impl Reading<'_> {
     fn notice(&mut self, path: &str, message: &str) {
-        self.notices.push(Notice { path: OneLine(path).to_string(), message: message.to_owned() });
+        self.notices.push(Notice::new(path, message));
     }
 
     fn unknown(&mut self, path: &str, word: &str, known: &mut dyn Iterator<Item = &str>) {

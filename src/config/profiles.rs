@@ -38,9 +38,7 @@ pub(super) fn active_documents<'a>(
     let mut applies = vec![None; documents.len()];
     let mut conditions = Vec::new();
     walk::leaves(&documents, &mut |leaf| {
-        let mut notice = |message: &str| {
-            notices.push(Notice { path: OneLine(&leaf.path).to_string(), message: message.to_owned() });
-        };
+        let mut notice = |message| notices.push(Notice::new(&leaf.path, message));
         if is_condition(leaf) && !leaf.is_empty() {
             applies[leaf.document] = Some(false);
             conditions.push((leaf.document, OneLine(&leaf.path).to_string(), leaf.value));

@@ -137,9 +137,7 @@ impl Dialect {
             let mut left_out = drafts.declared.iter().filter(lacks_it).map(|(name, _)| name).peekable();
             if left_out.peek().is_some() {
                 let names = listed(&mut left_out);
-                let message = format!(
-                    "a declared name gets this part only if it is among these instances; not so: {names}"
-                );
+                let message = format!("does not apply to the names that only other modules declare: {names}");
                 cx.notice(&default.path, &message);
             }
         }
@@ -177,8 +175,7 @@ impl Dialect {
                 is_used[at] = true;
             }
             let settings = family.lay(block, base, cx)?;
-            let target = drafts.declared.entry(name).map_err(|error| error.under(&block.path))?;
-            family.place(block, settings, target, plain.instances.get(name).is_some(), cx)?;
+            family.place(block, settings, Some(name), plain.instances.get(name).is_some(), drafts, cx)?;
         }
 
         for (_, block) in configs.iter() {
@@ -188,8 +185,7 @@ impl Dialect {
         }
         for (((name, block), settings), is_used) in configs.iter().zip(built).zip(is_used) {
             if name == DEFAULT {
-                let target = drafts.undeclared.get_or_insert_default();
-                family.place(block, settings, target, plain.configs.get(name).is_some(), cx)?;
+                family.place(block, settings, None, plain.configs.get(name).is_some(), drafts, cx)?;
             } else if !is_used {
                 cx.notice(&block.path, "no instance inherits from this config, so it has no effect");
             }
@@ -290,13 +286,14 @@ impl Family<'_> {
         self.base(block, name != DEFAULT, cx)
     }
 
-    /// Gives a policy the part that a block has come to.
+    /// Gives the policy of a name, or the undeclared one, the part that a block has come to.
     fn place(
         &self,
         block: &Block,
         mut settings: Settings,
-        policy: &mut Settings,
+        name: Option<&str>,
         has_plain_bulkhead: bool,
+        drafts: &mut Drafts,
         cx: &mut Reading<'_>,
     ) -> Result<(), SettingsError> {
         if let Some(pool) = settings.bulkhead.as_mut().filter(|_| self.module == Module::ThreadPool) {
@@ -316,6 +313,11 @@ impl Family<'_> {
             cx.notice(&block.path, &message);
         }
         block.check(&settings)?;
+        drafts.note_origin(name.unwrap_or_default(), self.module.part().name, &block.path);
+        let policy = match name {
+            Some(name) => drafts.declared.entry(name).map_err(|error| error.under(&block.path))?,
+            None => drafts.undeclared.get_or_insert_default(),
+        };
         if self.module.transfer(settings, policy) {
             cx.notice(&block.path, "replaces the same part of this name under \"hystrix\"");
         }

@@ -111,15 +111,24 @@ impl Exception {
         &self.name
     }
 
+    /// The name without its package or enclosing class.
+    pub fn simple_name(&self) -> &str {
+        simple_name(&self.name)
+    }
+
     /// Whether this is a well-known class, as opposed to a name that errors are compared with.
     pub fn is_well_known(&self) -> bool {
         self.meaning.is_some()
     }
 
+    pub(crate) fn is_catch_all(&self) -> bool {
+        self.meaning == Some(Meaning::Anything)
+    }
+
     pub(crate) fn matches(&self, outcome: &Outcome<'_>) -> bool {
         let name = outcome.error_name;
         self.meaning.is_some_and(|meaning| meaning.covers(outcome))
-            || (!name.is_empty() && (self.name == name || simple_name(&self.name) == name))
+            || (!name.is_empty() && (self.name == name || self.simple_name() == name))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod envoy;
+mod schema;
 mod simulate;
 mod source;
 
@@ -19,6 +20,8 @@ enum Command {
     Envoy(envoy::Args),
     /// Plays an outage against a config file's policies.
     Simulate(simulate::Args),
+    /// Prints the JSON Schema of a config file, for editors.
+    Schema,
 }
 
 fn main() -> ExitCode {
@@ -26,6 +29,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Envoy(args) => envoy::run(args),
         Command::Simulate(args) => simulate::run(args),
+        Command::Schema => schema::run(),
     };
     result.map_or_else(
         |error| {

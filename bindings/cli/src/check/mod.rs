@@ -1,4 +1,11 @@
-//! `tripline check`.
+//! `tripline check`: what a config file does, and what in it deserves a look.
+
+mod words;
+
+use std::io::{self, BufWriter, Write};
+
+use tripline::config::Config;
+use tripline::{OneLine, Settings};
 
 use crate::source::Source;
 
@@ -10,10 +17,59 @@ pub struct Args {
     /// Print the effective settings and the notices as JSON.
     #[arg(long)]
     json: bool,
+    /// Fail if there is any notice.
+    #[arg(long)]
+    strict: bool,
 }
 
 /// Runs the subcommand.
 pub fn run(args: Args) -> anyhow::Result<()> {
-    println!("{}", serde_json::to_string_pretty(&args.source.load()?.to_value())?);
+    let config = args.source.load()?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&config.to_value())?)
+    } else {
+        report(&config, &mut out)
+    };
+    // A reader such as `head` may have seen enough.
+    if let Err(error) = written.and_then(|()| out.flush())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(error.into());
+    }
+    anyhow::ensure!(
+        !args.strict || config.notices().is_empty(),
+        "there are notices, and --strict allows none"
+    );
     Ok(())
+}
+
+fn report(config: &Config, out: &mut impl Write) -> io::Result<()> {
+    for (name, settings) in config.policies() {
+        writeln!(out, "{}", OneLine(name))?;
+        describe(settings, out)?;
+    }
+    match config.undeclared() {
+        Some(settings) => {
+            writeln!(out, "Any other name")?;
+            describe(settings, out)?;
+        }
+        None => writeln!(out, "Any other name is an error.\n")?,
+    }
+    match config.notices() {
+        [] => writeln!(out, "No notices."),
+        notices => {
+            writeln!(out, "Notices")?;
+            notices.iter().try_for_each(|notice| writeln!(out, "  {}\n    {}", notice.path, notice.message))
+        }
+    }
+}
+
+fn describe(settings: &Settings, out: &mut impl Write) -> io::Result<()> {
+    for (topic, sentences) in words::describe(settings) {
+        for (index, sentence) in sentences.iter().enumerate() {
+            writeln!(out, "  {:<11} {sentence}", if index == 0 { topic } else { "" })?;
+        }
+    }
+    writeln!(out)
 }

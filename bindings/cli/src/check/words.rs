@@ -1,0 +1,202 @@
+//! A policy's effective settings in plain words.
+
+use tripline::settings::{
+    Bulkhead, CircuitBreaker, Exception, Hedge, RateLimiter, Retry, Status, TimeLimiter, WindowType,
+};
+use tripline::{Backoff, Nanos, OneLine, Settings, State};
+
+const MOST_WAITS_SHOWN: u32 = 6;
+
+/// Each topic with its sentences. A part that is off has none.
+pub fn describe(settings: &Settings) -> [(&'static str, Vec<String>); 8] {
+    fn of<Part>(part: &Option<Part>, say: fn(&Part) -> Vec<String>) -> Vec<String> {
+        part.as_ref().map(say).unwrap_or_default()
+    }
+    [
+        ("Breaker", of(&settings.circuit_breaker, breaker)),
+        ("Retry", of(&settings.retry, retry)),
+        ("Hedge", of(&settings.hedge, hedge)),
+        ("Timeout", of(&settings.time_limiter, time_limiter)),
+        ("Rate limit", of(&settings.rate_limiter, rate_limiter)),
+        ("Bulkhead", of(&settings.bulkhead, bulkhead)),
+        (
+            "Fallback",
+            of(&settings.fallback, |reply| vec![format!("A proxy answers with status {}.", reply.status)]),
+        ),
+        ("Worst case", worst_case(settings)),
+    ]
+}
+
+fn count(number: u32, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn waits(backoff: Backoff, how_many: u32) -> String {
+    let wait = |n| match backoff.bounds(n) {
+        (shortest, longest) if shortest == longest => shortest.to_string(),
+        (shortest, longest) => format!("{shortest} to {longest}"),
+    };
+    let shown: Vec<_> = (1..=how_many.min(MOST_WAITS_SHOWN)).map(wait).collect();
+    let rest = if how_many > MOST_WAITS_SHOWN {
+        format!(", and so on to {}", wait(how_many))
+    } else {
+        String::new()
+    };
+    shown.join(", ") + &rest
+}
+
+fn classes(list: &[Exception]) -> String {
+    list.iter().map(|class| OneLine(class.simple_name()).to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn statuses(list: &[Status]) -> String {
+    let words = list.iter().map(|status| match status {
+        Status::Exactly(status) => status.to_string(),
+        Status::Class(class) => format!("{class}xx"),
+    });
+    if list.is_empty() { "none".to_owned() } else { words.collect::<Vec<_>>().join(", ") }
+}
+
+fn breaker(breaker: &CircuitBreaker) -> Vec<String> {
+    let size = breaker.sliding_window_size;
+    let (window, minimum) = match breaker.sliding_window_type {
+        WindowType::CountBased => (count(size, "call"), breaker.minimum_number_of_calls.min(size)),
+        WindowType::TimeBased => (format!("{size}s of calls"), breaker.minimum_number_of_calls),
+    };
+    let mut said = vec![format!(
+        "Opens when {}% of the last {window} fail, or {}% take over {}, once it has seen {}.",
+        breaker.failure_rate_threshold,
+        breaker.slow_call_rate_threshold,
+        breaker.slow_call_duration_threshold,
+        count(minimum, "call"),
+    )];
+    said.extend(
+        breaker.consecutive_failures.map(|run| format!("Also opens on {} in a row.", count(run, "failure"))),
+    );
+
+    let backoff = breaker.backoff();
+    let open = if backoff.bounds(1) == backoff.bounds(3) {
+        waits(backoff, 1)
+    } else {
+        waits(backoff, 3) + " and so on"
+    };
+    let probes = count(breaker.permitted_number_of_calls_in_half_open_state, "probe");
+    said.push(format!("Stays open for {open}, then admits {probes}."));
+
+    let recorded = &breaker.record_exceptions;
+    if !recorded.is_empty() {
+        let only = if recorded.iter().all(Exception::is_well_known) { "only" } else { "the usual ones, and" };
+        said.push(format!("Failures are {only}: {}.", classes(recorded)));
+    }
+    said.extend(
+        breaker.failure_statuses.as_ref().map(|list| format!("Failing statuses: {}.", statuses(list))),
+    );
+    if !breaker.ignore_exceptions.is_empty() {
+        said.push(format!("Ignores: {}.", classes(&breaker.ignore_exceptions)));
+    }
+    if breaker.initial_state != State::Closed {
+        said.push(format!("Starts in the state {}.", breaker.initial_state));
+    }
+    said
+}
+
+fn retry(retry: &Retry) -> Vec<String> {
+    if retry.max_attempts == 1 {
+        return vec!["1 attempt, so nothing is retried.".to_owned()];
+    }
+    let waits = waits(retry.backoff(), retry.max_attempts - 1);
+    let mut said = vec![format!("Up to {} attempts, waiting {waits}.", retry.max_attempts)];
+    if !retry.retry_exceptions.is_empty() {
+        said.push(format!("Retries only: {}.", classes(&retry.retry_exceptions)));
+    }
+    said.extend(retry.retry_statuses.as_ref().map(|list| format!("Retried statuses: {}.", statuses(list))));
+    if !retry.ignore_exceptions.is_empty() {
+        said.push(format!("Never retries: {}.", classes(&retry.ignore_exceptions)));
+    }
+    said.extend(retry.budget.as_ref().map(|budget| {
+        format!("A budget keeps retries to {}% of recent calls.", (budget.ratio * 10_000.0).round() / 100.0)
+    }));
+    said
+}
+
+fn hedge(hedge: &Hedge) -> Vec<String> {
+    let percentile = hedge.percentile.map(|percentile| format!("{percentile}% of recent ones"));
+    let bars: Vec<_> = hedge.delay.map(|delay| delay.to_string()).into_iter().chain(percentile).collect();
+    vec![format!("Starts a second attempt beside one that takes longer than {}.", bars.join(" and than "))]
+}
+
+fn time_limiter(limits: &TimeLimiter) -> Vec<String> {
+    let attempt = limits.timeout_duration.map(|limit| format!("{limit} for an attempt"));
+    let total = limits.total_duration.map(|limit| format!("{limit} for the whole call"));
+    vec![attempt.into_iter().chain(total).collect::<Vec<_>>().join(", ") + "."]
+}
+
+fn rate_limiter(limiter: &RateLimiter) -> Vec<String> {
+    let others = match limiter.timeout_duration {
+        Nanos::ZERO => "are refused".to_owned(),
+        wait => format!("wait up to {wait}"),
+    };
+    vec![format!(
+        "{} every {}; others {others}.",
+        count(limiter.limit_for_period, "call"),
+        limiter.limit_refresh_period
+    )]
+}
+
+/// How long a call may wait for a slot.
+fn queue_wait(bulkhead: &Bulkhead) -> Nanos {
+    if bulkhead.queue_capacity == Some(0) {
+        Nanos::ZERO
+    } else {
+        bulkhead.max_wait_duration.unwrap_or(Nanos::NEVER)
+    }
+}
+
+fn bulkhead(bulkhead: &Bulkhead) -> Vec<String> {
+    let capacity = bulkhead.queue_capacity.unwrap_or_default();
+    let others = match queue_wait(bulkhead) {
+        Nanos::ZERO => "others are refused".to_owned(),
+        Nanos::NEVER => format!("{capacity} more may wait until their deadline"),
+        wait => format!("{capacity} more may wait up to {wait}"),
+    };
+    let mut said = vec![format!("{} at once; {others}.", count(bulkhead.max_concurrent_calls, "call"))];
+    said.extend(bulkhead.adaptive.as_ref().map(|range| {
+        format!("The limit follows the latency, from {} to {}.", range.min_limit, range.max_limit)
+    }));
+    said
+}
+
+fn worst_case(settings: &Settings) -> Vec<String> {
+    let limits = settings.time_limiter.as_ref();
+    let timeout = limits.and_then(|limits| limits.timeout_duration).unwrap_or(Nanos::NEVER);
+    let deadline = limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER);
+    let attempts = settings.retry.as_ref().map_or(1, |retry| retry.max_attempts);
+    let attempt = timeout
+        + settings.rate_limiter.as_ref().map_or(Nanos::ZERO, |limiter| limiter.timeout_duration)
+        + settings.bulkhead.as_ref().map_or(Nanos::ZERO, queue_wait);
+    // A hedge can start just before the first attempt's timeout, and has a timeout of its own.
+    let hedge = settings.hedge.as_ref().map_or(Nanos::ZERO, |hedge| match hedge.percentile {
+        Some(_) => timeout,
+        None => hedge.delay.filter(|delay| *delay < timeout).unwrap_or_default(),
+    });
+    let time = |servers_wait: Nanos| {
+        let backoff = settings.retry.as_ref().map(Retry::backoff);
+        let waits = (1..attempts).filter_map(|n| Some(backoff?.bounds(n).1.max(servers_wait)));
+        waits.fold(attempt.times(attempts.into()) + hedge, |sum, wait| sum + wait).min(deadline)
+    };
+
+    let (own, obeying) =
+        (time(Nanos::ZERO), time(settings.retry.as_ref().map_or(Nanos::ZERO, |it| it.max_retry_after)));
+    let duration = match own {
+        Nanos::NEVER if timeout == Nanos::NEVER => {
+            "A call can take any time, since there is no timeout.".to_owned()
+        }
+        Nanos::NEVER => "A call can take any time, since no totalDuration ends its waiting.".to_owned(),
+        _ if obeying > own => {
+            format!("A call takes up to {own}, or {obeying} if the server sends Retry-After.")
+        }
+        _ => format!("A call takes up to {own}."),
+    };
+    let calls = attempts + u32::from(settings.hedge.is_some());
+    vec![duration, format!("One request causes at most {} to the upstream.", count(calls, "call"))]
+}

@@ -1,0 +1,215 @@
+import assert from "node:assert/strict";
+import { once, EventEmitter } from "node:events";
+import { mkdirSync, mkdtempSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { test } from "node:test";
+import { ManualClock, Registry } from "tripline";
+import { loadRegistry } from "tripline/node";
+
+const tree = (circuitBreaker = {}, parts = {}) => ({
+  policies: {
+    api: { circuitBreaker: { consecutiveFailures: 1, waitDurationInOpenState: "10s", ...circuitBreaker }, ...parts },
+  },
+});
+const fail = (policy) => policy.record(policy.acquire(), "failure");
+
+function flood(registry, count = 50) {
+  for (let n = 0; n < count; n++) registry.get("api", `flood ${n}`);
+}
+
+function pending(policy) {
+  let finish;
+  const result = policy.execute(() => new Promise((resolve) => (finish = resolve)));
+  return { result, finish: (value) => finish(value) };
+}
+
+test("a name and a key each have one policy", () => {
+  const registry = new Registry(tree());
+  assert.equal(registry.get("api"), registry.get("api"));
+  assert.equal(registry.get("api", "a"), registry.get("api", "a"));
+  fail(registry.get("api", "a"));
+  assert.deepEqual(["a", "", undefined].map((key) => registry.get("api", key).state), ["OPEN", "CLOSED", "CLOSED"]);
+  assert.equal(registry.health().components.circuitBreakers.details.api.status, "CIRCUIT_OPEN");
+  assert.throws(() => registry.get("apl"), { name: "SettingsError", message: /known names are: api/ });
+  assert.throws(() => registry.get("api", {}), TypeError);
+  assert.throws(() => new Registry(tree(), { maxKeys: 0 }), TypeError);
+});
+
+test("the flight-search file waits 1s and 2s, opens, and probes after 10s", async () => {
+  const clock = new ManualClock();
+  const policy = (await loadRegistry("tests/config/fixtures/flight-search.yml", { clock })).get("amadeus");
+  const times = [];
+  const search = () => {
+    times.push(clock.now());
+    throw new Error("down");
+  };
+  for (const code of ["SERVICE_UNAVAILABLE", "CIRCUIT_BREAKER_OPEN"]) {
+    const rejection = assert.rejects(policy.execute(search), { code });
+    await clock.advance(3_000);
+    await rejection;
+  }
+  assert.deepEqual(times, [0, 1_000, 3_000, 3_000, 4_000]);
+  await clock.advance(8_001);
+  assert.deepEqual([1, 2, 3, 4].map(() => policy.acquire().permitted), [true, true, true, false]);
+});
+
+test("a reload keeps an open breaker's remaining time and its listeners", async () => {
+  const clock = new ManualClock();
+  const registry = new Registry(tree(), { clock });
+  const policy = registry.get("api", "a");
+  const states = [];
+  policy.on("stateChange", ({ to }) => states.push(to));
+  fail(policy);
+  await clock.advance(4_000);
+  registry.reload(tree({ slidingWindowSize: 7 }));
+  assert.equal(registry.get("api", "a"), policy);
+  assert.equal(policy.settings.circuitBreaker.slidingWindowSize, 7);
+  assert.equal(policy.acquire().retryAfterMs, 6_001);
+
+  registry.reload(tree({ initialState: "FORCED_OPEN" }));
+  registry.reload(tree());
+  assert.deepEqual(states, ["OPEN", "FORCED_OPEN", "CLOSED"]);
+});
+
+test("a reload lets calls in flight settle, and admits waiters to new slots", async () => {
+  const slots = (maxConcurrentCalls) => tree({}, { bulkhead: { maxConcurrentCalls, queueCapacity: 5 } });
+  const registry = new Registry(slots(1));
+  const policy = registry.get("api");
+  const first = pending(policy);
+  const second = policy.execute(() => "second");
+  registry.reload(slots(2));
+  assert.equal(await second, "second");
+  first.finish("first");
+  assert.equal(await first.result, "first");
+  assert.equal(policy.snapshot().availableConcurrentCalls, 2);
+});
+
+test("a bad reload changes nothing", () => {
+  const registry = new Registry(tree({ slidingWindowSize: 7 }));
+  const bad = { policies: { ...tree({ slidingWindowSize: 9 }).policies, other: { retry: { maxAttempts: 0 } } } };
+  assert.throws(() => registry.reload(bad), { name: "SettingsError", path: "policies.other.retry.maxAttempts" });
+  assert.equal(registry.get("api").settings.circuitBreaker.slidingWindowSize, 7);
+});
+
+test("open, forced and busy keys outlast a flood", async () => {
+  const registry = new Registry(tree(), { maxKeys: 4 });
+  const keys = ["idle", "open", "forced", "busy"];
+  const before = keys.map((key) => registry.get("api", key));
+  fail(before[1]);
+  before[2].transitionTo("FORCED_OPEN");
+  const call = pending(before[3]);
+  flood(registry);
+  assert.deepEqual(keys.map((key, at) => registry.get("api", key) === before[at]), [false, true, true, true]);
+  call.finish();
+  await call.result;
+});
+
+test("an evicted policy that is used again rejoins, with its listeners", async () => {
+  const registry = new Registry(tree(), { maxKeys: 2 });
+  const held = registry.get("api", "held");
+  const states = [];
+  held.on("stateChange", ({ to }) => states.push(to));
+  flood(registry);
+  registry.reload(tree({ slidingWindowSize: 7 }));
+  assert.equal(await held.execute(() => "works"), "works");
+  fail(held);
+  assert.deepEqual([states, held.settings.circuitBreaker.slidingWindowSize], [["OPEN"], 7]);
+  assert.equal(registry.get("api", "held"), held);
+});
+
+test("an evicted policy works on after another took its place, or its name went", async () => {
+  const registry = new Registry(tree(), { maxKeys: 1 });
+  const [replaced, nameless, busy] = ["a", "b", "c"].map((key) => registry.get("api", key));
+  const call = pending(busy);
+  const successor = registry.get("api", "a");
+  fail(replaced);
+  assert.deepEqual([replaced.state, successor.state], ["OPEN", "CLOSED"]);
+  call.finish("done");
+  assert.equal(await call.result, "done");
+  registry.reload({ policies: {} });
+  fail(nameless);
+  assert.equal(nameless.state, "OPEN");
+});
+
+test("a disposed policy leaves the registry", async () => {
+  const registry = new Registry(tree());
+  registry.get("api").dispose();
+  const policy = registry.get("api");
+  assert.equal(await policy.execute(() => 1), 1);
+  registry.dispose();
+  await assert.rejects(policy.execute(() => 1), /disposed/);
+  assert.throws(() => registry.get("api"), /disposed/);
+});
+
+test("distinct keys and names leave memory flat, even in one synchronous loop", () => {
+  const registry = new Registry({ policies: { default: { preset: "standard" } } }, { maxKeys: 100 });
+  const usedAfter = (round) => {
+    for (let n = 0; n < 30_000; n++) {
+      registry.get("api", `${round} ${n}`);
+      registry.get(`${round} ${n}`);
+    }
+    globalThis.gc();
+    const { heapUsed, external } = process.memoryUsage();
+    return heapUsed + external;
+  };
+  const first = usedAfter(1);
+  assert.ok(usedAfter(2) - first < 2_000_000);
+});
+
+const yaml = (attempts) => `policies:\n  api:\n    retry:\n      maxAttempts: ${attempts}\n`;
+
+async function watched(t, prepare) {
+  const folder = mkdtempSync(join(tmpdir(), "tripline-"));
+  const at = (name) => join(folder, name);
+  prepare(at);
+  const reports = new EventEmitter();
+  const report = (error) => reports.emit("report", error instanceof Error ? error.message : "reloaded");
+  const registry = await loadRegistry(at("config.yml"), { watch: true, onReload: report, onError: report });
+  // Watching alone does not keep the process alive.
+  const alive = setTimeout(() => {}, 60_000);
+  t.after(() => {
+    clearTimeout(alive);
+    registry.close();
+    rmSync(folder, { recursive: true });
+  });
+  const policy = registry.get("api");
+  const next = async () => `${(await once(reports, "report"))[0]}; attempts ${policy.settings.retry.maxAttempts}`;
+  return { at, next };
+}
+
+test("watching survives bad files, a deletion and an editor's rename", async (t) => {
+  const { at, next } = await watched(t, (at) => writeFileSync(at("config.yml"), yaml(50)));
+  for (const [text, message] of [
+    ["", /found no policy.*attempts 50$/],
+    ["policies: {", /line \d.*attempts 50$/],
+    [yaml(50).slice(0, -2), /middle of a line.*attempts 50$/],
+    [yaml(4), /^reloaded; attempts 4$/],
+  ]) {
+    writeFileSync(at("config.yml"), text);
+    assert.match(await next(), message);
+  }
+  rmSync(at("config.yml"));
+  assert.match(await next(), /ENOENT.*attempts 4$/);
+  writeFileSync(at("config.yml~"), yaml(6));
+  renameSync(at("config.yml~"), at("config.yml"));
+  assert.equal(await next(), "reloaded; attempts 6");
+});
+
+test("watching follows a ConfigMap's symlink swaps", async (t) => {
+  const publish = (at, attempts) => {
+    mkdirSync(at(`..v${attempts}`));
+    writeFileSync(at(`..v${attempts}/config.yml`), yaml(attempts));
+    symlinkSync(`..v${attempts}`, at("..data_tmp"));
+    renameSync(at("..data_tmp"), at("..data"));
+    rmSync(at(`..v${attempts - 1}`), { recursive: true, force: true });
+  };
+  const { at, next } = await watched(t, (at) => {
+    publish(at, 1);
+    symlinkSync("..data/config.yml", at("config.yml"));
+  });
+  for (const attempts of [2, 3]) {
+    publish(at, attempts);
+    assert.equal(await next(), `reloaded; attempts ${attempts}`);
+  }
+});

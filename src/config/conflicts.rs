@@ -1,0 +1,119 @@
+//! Settings that are each valid, but defeat each other.
+
+use crate::settings::{Bulkhead, CircuitBreaker, Exception, Retry, WindowType};
+use crate::{Nanos, Settings};
+
+/// Takes a part, one of its keys, and what is wrong with it.
+type Flag<'a> = &'a mut dyn FnMut(&str, &str, &str);
+
+pub(super) fn find(settings: &Settings, flag: Flag<'_>) {
+    let limits = settings.time_limiter.as_ref();
+    let timeout = limits.and_then(|limits| limits.timeout_duration).unwrap_or(Nanos::NEVER);
+    let deadline = limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER);
+    let longest_attempt = timeout.min(deadline);
+
+    if longest_attempt == Nanos::ZERO {
+        let key = if timeout == Nanos::ZERO { "timeoutDuration" } else { "totalDuration" };
+        flag("timeLimiter", key, "0 does not turn the limit off: every call times out");
+    } else if timeout > deadline && timeout != Nanos::NEVER {
+        let message =
+            format!("{timeout} is never reached, because totalDuration ends the call at {deadline}");
+        flag("timeLimiter", "timeoutDuration", &message);
+    }
+    if let Some(breaker) = &settings.circuit_breaker {
+        in_breaker(breaker, settings, longest_attempt, &mut |key, message| {
+            flag("circuitBreaker", key, message)
+        });
+    }
+    if let Some(retry) = &settings.retry {
+        in_retry(retry, deadline, &mut |key, message| flag("retry", key, message));
+    }
+    if let Some(bulkhead) = &settings.bulkhead {
+        in_bulkhead(bulkhead, &mut |key, message| flag("bulkhead", key, message));
+    }
+    if let Some(delay) = settings.hedge.as_ref().and_then(|hedge| hedge.delay)
+        && delay >= longest_attempt
+    {
+        flag(
+            "hedge",
+            "delay",
+            &format!("no hedge starts at {delay}, because of the timeout of {longest_attempt}"),
+        );
+    }
+}
+
+fn in_breaker(
+    breaker: &CircuitBreaker,
+    settings: &Settings,
+    timeout: Nanos,
+    flag: &mut dyn FnMut(&str, &str),
+) {
+    // Nobody chose a default, so none is held against the settings that someone did choose.
+    let default = CircuitBreaker::new();
+    let slow = breaker.slow_call_duration_threshold;
+    let watches_slowness = slow != default.slow_call_duration_threshold
+        || breaker.slow_call_rate_threshold != default.slow_call_rate_threshold;
+    if watches_slowness && slow >= timeout {
+        let message = format!("no call is slow at {slow}, because the timeout of {timeout} ends it first");
+        flag("slowCallDurationThreshold", &message);
+    }
+
+    let (size, minimum) = (breaker.sliding_window_size, breaker.minimum_number_of_calls);
+    if breaker.sliding_window_type == WindowType::CountBased {
+        if minimum > size && minimum != default.minimum_number_of_calls {
+            flag(
+                "minimumNumberOfCalls",
+                &format!("the window holds only {size} calls, so that is the minimum"),
+            );
+        }
+    } else if let Some(limiter) = &settings.rate_limiter {
+        let periods = Nanos::from_secs(size.into()).0.div_ceil(limiter.limit_refresh_period.0.max(1)) + 1;
+        let most = periods.saturating_mul(limiter.limit_for_period.into());
+        if most < minimum.into() {
+            let message =
+                format!("is never reached: the rate limiter admits at most {most} calls in a window");
+            flag("minimumNumberOfCalls", &message);
+        }
+    }
+    if breaker.ignore_exceptions.iter().any(Exception::is_catch_all) {
+        flag("ignoreExceptions", "covers every error, so no failure opens the breaker");
+    }
+}
+
+fn in_retry(retry: &Retry, deadline: Nanos, flag: &mut dyn FnMut(&str, &str)) {
+    if retry.max_attempts == 1 {
+        return;
+    }
+    if let Some(cap) = retry.max_wait_duration.filter(|cap| *cap < retry.wait_duration) {
+        flag("waitDuration", &format!("is over the longest wait, {cap}, so it is cut to that"));
+    }
+    // Each wait is worked out from the first, so only the early ones are summed.
+    const MOST_WAITS: u32 = 32;
+    let mut waited = Nanos::ZERO;
+    for attempt in (1..retry.max_attempts.min(MOST_WAITS)).take_while(|_| deadline != Nanos::NEVER) {
+        waited += retry.backoff().bounds(attempt).0;
+        if waited >= deadline {
+            let message =
+                format!("the waits leave time for only {attempt} within the totalDuration of {deadline}");
+            flag("maxAttempts", &message);
+            break;
+        }
+    }
+    if retry.ignore_exceptions.iter().any(Exception::is_catch_all) {
+        flag("ignoreExceptions", "covers every error, so nothing is retried");
+    }
+}
+
+fn in_bulkhead(bulkhead: &Bulkhead, flag: &mut dyn FnMut(&str, &str)) {
+    if bulkhead.max_concurrent_calls == 0 && bulkhead.adaptive.is_none() {
+        flag("maxConcurrentCalls", "0 does not turn the limit off: every call is refused");
+    }
+    const DEFAULT_QUEUE: u32 = 1_000;
+    match (bulkhead.max_wait_duration, bulkhead.queue_capacity) {
+        (Some(Nanos::ZERO), Some(capacity @ 1..)) if capacity != DEFAULT_QUEUE => {
+            flag("queueCapacity", "no call waits, because maxWaitDuration is 0")
+        }
+        (Some(Nanos(1..)), Some(0)) => flag("maxWaitDuration", "no call waits, because queueCapacity is 0"),
+        _ => {}
+    }
+}

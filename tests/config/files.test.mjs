@@ -1,0 +1,136 @@
+// A file reads the same from Node and from the command line, however it was saved.
+
+import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { after, test } from "node:test";
+import { loadRegistry } from "tripline/node";
+
+const FIXTURES = "tests/config/fixtures";
+const scratch = mkdtempSync(join(tmpdir(), "tripline-"));
+after(() => rmSync(scratch, { recursive: true }));
+
+function saved(name, content) {
+  writeFileSync(join(scratch, name), content);
+  return join(scratch, name);
+}
+
+function check(path, { env = {}, profiles = [] } = {}) {
+  const flags = profiles.flatMap((name) => ["--profile", name]);
+  return spawnSync(process.env.TRIPLINE_CLI, ["check", "--json", path, ...flags], { env, encoding: "utf8" });
+}
+
+/** What both hosts make of a file. */
+async function read(path, options) {
+  const { stdout, stderr, status } = check(path, options);
+  assert.equal(status, 0, stderr);
+  const printed = JSON.parse(stdout);
+  const registry = await loadRegistry(path, { env: {}, ...options });
+  const policies = Object.fromEntries(registry.names.map((name) => [name, registry.get(name).settings]));
+  const undeclared = Object.keys(printed.undeclared).length > 0 ? registry.get("any other").settings : {};
+  assert.deepEqual({ policies, undeclared, notices: registry.notices }, printed);
+  return printed;
+}
+
+async function refused(path, message) {
+  const { stderr, status } = check(path);
+  assert.equal(status, 1);
+  assert.match(stderr, message);
+  await assert.rejects(loadRegistry(path, { env: {} }), { name: "SettingsError", message });
+}
+
+test("a Spring file, as YAML and as properties", async () => {
+  const [yaml, properties] = [await read(`${FIXTURES}/shop.yml`), await read(`${FIXTURES}/shop.properties`)];
+  assert.deepEqual(properties.policies, yaml.policies);
+  assert.deepEqual(properties.undeclared, yaml.undeclared);
+  const { stock, "tax.example.com": tax } = yaml.policies;
+  assert.deepEqual([stock.circuitBreaker.slidingWindowSize, stock.circuitBreaker.waitDurationInOpenState], [8, 15_000]);
+  assert.deepEqual([stock.retry.maxAttempts, stock.retry.waitDuration, stock.retry.retryStatuses], [4, 250, [503, 504]]);
+  assert.deepEqual(stock.bulkhead, { maxConcurrentCalls: 6, queueCapacity: 12 });
+  assert.deepEqual([tax.circuitBreaker.failureRateThreshold, tax.circuitBreaker.minimumNumberOfCalls], [25, 4]);
+  assert.match(properties.notices[0].message, /more than once/);
+});
+
+test("profiles and the environment", async () => {
+  for (const name of ["shop.yml", "shop.properties"]) {
+    const { policies } = await read(`${FIXTURES}/${name}`, { profiles: ["sale"], env: { SHOP_OPEN_SECONDS: "2" } });
+    assert.equal(policies.stock.retry.maxAttempts, 2);
+    assert.equal(policies.stock.circuitBreaker.waitDurationInOpenState, 2_000);
+  }
+});
+
+test("Hystrix properties", async () => {
+  const { policies, undeclared, notices } = await read(`${FIXTURES}/streaming.properties`);
+  assert.deepEqual(policies.payments.circuitBreaker, undeclared.circuitBreaker);
+  assert.equal(policies.payments.timeLimiter.timeoutDuration, 3_000);
+  assert.equal(policies.payments.bulkhead.maxConcurrentCalls, 4);
+  assert.equal(policies["Users#get(String)"].bulkhead.maxConcurrentCalls, 40);
+  assert.deepEqual(notices.map(({ path }) => path), ["hystrix.command.default.metrics.rollingStats.numBuckets"]);
+});
+
+test("JSON with tabs and escapes", async () => {
+  const { policies } = await read(`${FIXTURES}/gateway.json`);
+  assert.equal(policies["reports.example.com"].fallback.body, '{"rows":[],"note":"é 😀"}');
+});
+
+test("every fixture reads the same however it is saved", async () => {
+  const ways = {
+    "Windows line ends": (text) => text.replaceAll("\n", "\r\n"),
+    "old Mac line ends": (text) => text.replaceAll("\n", "\r"),
+    "a byte-order mark": (text) => `\uFEFF${text}`,
+    "trailing spaces": (text) => text.replaceAll(/(?<!\\)\n/g, "  \n"),
+    "no last line break": (text) => text.trimEnd(),
+    "upper-case keys": (text) => text.replaceAll(/resilience4j|hystrix|policies|circuitbreaker|instances/gi, (key) => key.toUpperCase()),
+    "a Latin-1 comment": (text) => Buffer.from(`# Größe\n${text}`, "latin1"),
+  };
+  for (const name of readdirSync(FIXTURES)) {
+    const { policies } = await read(`${FIXTURES}/${name}`);
+    for (const [way, change] of Object.entries(ways)) {
+      const path = saved(name.toUpperCase(), change(readFileSync(`${FIXTURES}/${name}`, "utf8")));
+      assert.deepEqual((await read(path)).policies, policies, `${name} with ${way}`);
+    }
+  }
+});
+
+test("scalars that YAML versions disagree on", async () => {
+  const text = "policies:\n  no: { retry: off }\n  404: { retry: { maxAttempts: 010, waitDuration: 1e3 } }\n  __proto__: {}\n";
+  const { policies } = await read(saved("scalars.yml", text));
+  assert.deepEqual(Object.keys(policies).sort(), ["404", "__proto__", "no"]);
+  assert.deepEqual([policies[404].retry.maxAttempts, policies[404].retry.waitDuration], [10, 1_000]);
+});
+
+test("a broken file gets a message that names the cause", async () => {
+  await refused(saved("empty.yml", ""), /empty\.yml: found no policy/);
+  await refused(saved("tabs.yml", "policies:\n\ta: {}\n"), /tab.*line 2/);
+  await refused(saved("twice.yml", "policies:\n  a: {}\n  a: {}\n"), /duplicate.*line 3/);
+  await refused(saved("cut.json", '{ "policies": { "a": {'), /line \d/);
+  await refused(saved("latin.yml", Buffer.from("policies:\n  größe: {}\n", "latin1")), /not UTF-8/);
+});
+
+test("a file past a limit is refused", async () => {
+  const levels = Array.from({ length: 12 }, (_, n) => `l${n + 1}: &l${n + 1} [${Array(9).fill(`*l${n}`)}]`);
+  await refused(saved("aliases.yml", ["l0: &l0 [x]", ...levels].join("\n")), /limit of 4 MiB/);
+  await refused(saved("large.yml", `#${"x".repeat(4 << 20)}`), /limit of 4 MiB/);
+  for (const depth of [65, 100_000]) {
+    await refused(saved("deep.json", `${'{"a":'.repeat(depth)}1${"}".repeat(depth)}`), /limit of 64/);
+  }
+});
+
+test("the configs in the manual load", async () => {
+  for (const page of ["settings", "resilience4j"]) {
+    const samples = [...readFileSync(`docs/${page}.md`, "utf8").matchAll(/```(yaml|properties)\n(.*?)```/gs)];
+    assert.ok(samples.length > 0);
+    for (const [, format, text] of samples) await read(saved(`sample.${format}`, text));
+  }
+});
+
+test("the program in the manual runs", () => {
+  const page = readFileSync("docs/settings.md", "utf8");
+  const sample = (language) => page.match(new RegExp(`\`\`\`${language}\n(.*?)\`\`\``, "s"))[1];
+  const program = sample("js").replace('"tripline.yml"', JSON.stringify(saved("tripline.yml", sample("yaml"))));
+  const { status, stdout, stderr } = spawnSync(process.execPath, ["--input-type=module", "--eval", program], { encoding: "utf8" });
+  assert.equal(status, 0, stderr);
+  assert.equal(stdout, "CLOSED UP\n");
+});
