@@ -10,6 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub const MAX_DEPTH: usize = 64;
 /// The most that a config may hold, in bytes.
 pub const MAX_BYTES: usize = 4 << 20;
+pub(crate) const TOO_DEEP: &str = "the config's nesting is past the limit of 64 levels";
+pub(crate) const TOO_LARGE: &str = "the config expands past the limit of 4 MiB";
 
 /// A parsed JSON or YAML value. Maps keep their order.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -106,13 +108,13 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
         let left = self.bytes_left.get().checked_sub(bytes);
-        self.bytes_left.set(left.ok_or_else(|| E::custom("the config expands past the limit of 4 MiB"))?);
+        self.bytes_left.set(left.ok_or_else(|| E::custom(TOO_LARGE))?);
         Ok(())
     }
 
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
-            return Err(E::custom("the config's nesting is past the limit of 64 levels"));
+            return Err(E::custom(TOO_DEEP));
         }
         Ok(Self { depth: self.depth + 1, ..self })
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::{Config, Environment};
+use crate::value::{TOO_DEEP, TOO_LARGE};
 use crate::{MAX_BYTES, MAX_DEPTH, SettingsError, Value};
 
 /// The syntax of a config file.
@@ -69,12 +70,19 @@ fn yaml(text: &str) -> Result<Vec<Value>, SettingsError> {
         with_snippet: false,
     };
     serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| SettingsError::new(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+        .map_err(|error| let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        // The library stops an expansion or a nesting a little before the tree's own reader would.
+        SettingsError::new(match message.strip_prefix("YAML document too large or too complex: ") {
+            Some(detail) if detail.contains("depth") => TOO_DEEP,
+            Some(_) => TOO_LARGE,
+            None => &message,
+        }))
 }
 
 fn properties(text: &str) -> Result<Vec<Value>, SettingsError> {
     let (mut documents, mut entries) = (Vec::new(), Vec::new());
-    let lines: Vec<_> = text.lines().collect();
+    let text = text.replace("\r\n", "\n");
+    let lines: Vec<_> = text.split(['\n', '\r']).collect();
     let line = |number: usize| lines.get(number.saturating_sub(1)).copied().unwrap_or_default();
     for parsed in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
         match parsed.map(|parsed| (parsed.line_number(), parsed.consume_content())) {

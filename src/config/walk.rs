@@ -1,6 +1,7 @@
 //! Flattens documents as Spring does, so that any mix of dotted and nested keys reads the same.
 
 use crate::text::same_word;
+use crate::value::TOO_DEEP;
 use crate::{MAX_DEPTH, SettingsError, Value};
 
 /// Each key under a long path would otherwise cost the path's whole length.
@@ -102,7 +103,7 @@ fn descend<'a>(
             leaf.segments.extend(split(key).take(MAX_DEPTH + 1));
         }
         if leaf.segments.len() > MAX_DEPTH {
-            return Err(leaf.error("the config's nesting is past the limit of 64 levels"));
+            return Err(leaf.error(TOO_DEEP));
         }
         match value {
             Value::Map(inner) if !inner.is_empty() => descend(inner, leaf, visit)?,

@@ -133,12 +133,12 @@ pub(crate) trait Rules {
 }
 
 /// Whether `map` gives `key` a value, in any spelling.
-pub(super) fn writes(map: &Value, key: &str) -> bool {
+pub(crate) fn writes(map: &Value, key: &str) -> bool {
     let Value::Map(entries) = map else { return false };
     entries.iter().any(|(name, value)| same_word(name, key) && *value != Value::Null)
 }
 
-pub(super) fn merge_fields(
+pub(crate) fn merge_fields(
     keys: &'static [Key],
     fields: &mut [&mut dyn Setting],
     written: &Value,
@@ -161,12 +161,12 @@ pub(super) fn merge_fields(
     Ok(())
 }
 
-pub(super) fn check_fields(keys: &[Key], fields: &[&dyn Setting]) -> Result<(), SettingsError> {
+pub(crate) fn check_fields(keys: &[Key], fields: &[&dyn Setting]) -> Result<(), SettingsError> {
     let mut known = keys.iter().zip(fields);
     known.try_for_each(|(key, field)| field.check(&key.allowed).map_err(|error| error.under(key.name)))
 }
 
-pub(super) fn write_fields(keys: &[Key], fields: &[&dyn Setting]) -> Value {
+pub(crate) fn write_fields(keys: &[Key], fields: &[&dyn Setting]) -> Value {
     Value::map(keys.iter().zip(fields).map(|(key, field)| (key.name, field.write())))
 }
 

@@ -46,16 +46,28 @@ test("a Spring file, as YAML and as properties", async () => {
   assert.deepEqual(properties.policies, yaml.policies);
   assert.deepEqual(properties.undeclared, yaml.undeclared);
   const { stock, "tax.example.com": tax } = yaml.policies;
-  assert.deepEqual([stock.circuitBreaker.slidingWindowSize, stock.circuitBreaker.waitDurationInOpenState], [8, 15_000]);
-  assert.deepEqual([stock.retry.maxAttempts, stock.retry.waitDuration, stock.retry.retryStatuses], [4, 250, [503, 504]]);
+  assert.deepEqual(
+    [stock.circuitBreaker.slidingWindowSize, stock.circuitBreaker.waitDurationInOpenState],
+    [8, 15_000],
+  );
+  assert.deepEqual(
+    [stock.retry.maxAttempts, stock.retry.waitDuration, stock.retry.retryStatuses],
+    [4, 250, [503, 504]],
+  );
   assert.deepEqual(stock.bulkhead, { maxConcurrentCalls: 6, queueCapacity: 12 });
-  assert.deepEqual([tax.circuitBreaker.failureRateThreshold, tax.circuitBreaker.minimumNumberOfCalls], [25, 4]);
+  assert.deepEqual(
+    [tax.circuitBreaker.failureRateThreshold, tax.circuitBreaker.minimumNumberOfCalls],
+    [25, 4],
+  );
   assert.match(properties.notices[0].message, /more than once/);
 });
 
 test("profiles and the environment", async () => {
   for (const name of ["shop.yml", "shop.properties"]) {
-    const { policies } = await read(`${FIXTURES}/${name}`, { profiles: ["sale"], env: { SHOP_OPEN_SECONDS: "2" } });
+    const { policies } = await read(`${FIXTURES}/${name}`, {
+      profiles: ["sale"],
+      env: { SHOP_OPEN_SECONDS: "2" },
+    });
     assert.equal(policies.stock.retry.maxAttempts, 2);
     assert.equal(policies.stock.circuitBreaker.waitDurationInOpenState, 2_000);
   }
@@ -67,7 +79,10 @@ test("Hystrix properties", async () => {
   assert.equal(policies.payments.timeLimiter.timeoutDuration, 3_000);
   assert.equal(policies.payments.bulkhead.maxConcurrentCalls, 4);
   assert.equal(policies["Users#get(String)"].bulkhead.maxConcurrentCalls, 40);
-  assert.deepEqual(notices.map(({ path }) => path), ["hystrix.command.default.metrics.rollingStats.numBuckets"]);
+  assert.deepEqual(
+    notices.map(({ path }) => path),
+    ["hystrix.command.default.metrics.rollingStats.numBuckets"],
+  );
 });
 
 test("JSON with tabs and escapes", async () => {
@@ -82,7 +97,8 @@ test("every fixture reads the same however it is saved", async () => {
     "a byte-order mark": (text) => `\uFEFF${text}`,
     "trailing spaces": (text) => text.replaceAll(/(?<!\\)\n/g, "  \n"),
     "no last line break": (text) => text.trimEnd(),
-    "upper-case keys": (text) => text.replaceAll(/resilience4j|hystrix|policies|circuitbreaker|instances/gi, (key) => key.toUpperCase()),
+    "upper-case keys": (text) =>
+      text.replaceAll(/resilience4j|hystrix|policies|circuitbreaker|instances/gi, (key) => key.toUpperCase()),
     "a Latin-1 comment": (text) => Buffer.from(`# Größe\n${text}`, "latin1"),
   };
   for (const name of readdirSync(FIXTURES)) {
@@ -95,7 +111,8 @@ test("every fixture reads the same however it is saved", async () => {
 });
 
 test("scalars that YAML versions disagree on", async () => {
-  const text = "policies:\n  no: { retry: off }\n  404: { retry: { maxAttempts: 010, waitDuration: 1e3 } }\n  __proto__: {}\n";
+  const text =
+    "policies:\n  no: { retry: off }\n  404: { retry: { maxAttempts: 010, waitDuration: 1e3 } }\n  __proto__: {}\n";
   const { policies } = await read(saved("scalars.yml", text));
   assert.deepEqual(Object.keys(policies).sort(), ["404", "__proto__", "no"]);
   assert.deepEqual([policies[404].retry.maxAttempts, policies[404].retry.waitDuration], [10, 1_000]);
@@ -129,8 +146,13 @@ test("the configs in the manual load", async () => {
 test("the program in the manual runs", () => {
   const page = readFileSync("docs/settings.md", "utf8");
   const sample = (language) => page.match(new RegExp(`\`\`\`${language}\n(.*?)\`\`\``, "s"))[1];
-  const program = sample("js").replace('"tripline.yml"', JSON.stringify(saved("tripline.yml", sample("yaml"))));
-  const { status, stdout, stderr } = spawnSync(process.execPath, ["--input-type=module", "--eval", program], { encoding: "utf8" });
+  const program = sample("js").replace(
+    '"tripline.yml"',
+    JSON.stringify(saved("tripline.yml", sample("yaml"))),
+  );
+  const { status, stdout, stderr } = spawnSync(process.execPath, ["--input-type=module", "--eval", program], {
+    encoding: "utf8",
+  });
   assert.equal(status, 0, stderr);
   assert.equal(stdout, "CLOSED UP\n");
 });

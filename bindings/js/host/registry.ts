@@ -64,7 +64,10 @@ export class Registry {
   static readonly measure = measure;
   /** @internal */
   readonly members: engine.Members;
-  readonly #options: RegistryOptions;
+  /** @internal */
+  readonly options: RegistryOptions;
+  /** Is told of each policy that `get` makes, before its first call. @internal */
+  onCreate: ((name: string, key: string | undefined, policy: Policy) => void) | undefined;
   readonly #profiles: string;
   /** The live policies, by their ids in the engine. */
   readonly #policies = new Map<number, Policy>();
@@ -82,7 +85,7 @@ export class Registry {
       throw invalid("profiles", options.profiles, "a list of names");
     }
     const maxKeys = options.maxKeys === undefined ? 0 : expectCount("maxKeys", options.maxKeys);
-    this.#options = { ...options };
+    this.options = { ...options };
     this.#profiles = profiles.join();
     loadEngine();
     this.members = readingSettings(
@@ -112,7 +115,7 @@ export class Registry {
 
   /** Takes a new config, and keeps state, listeners and calls in flight. If it throws, nothing has changed. */
   reload(tree: unknown): void {
-    const env = { ...this.#options.env };
+    const env = { ...this.options.env };
     readingSettings("", () => this.members.reload(tree, env, this.#profiles, this.now(), this.#isBusy));
     this.#dropEvicted();
     this.#noteNames();
@@ -132,13 +135,16 @@ export class Registry {
   }
 
   /** The live policies. @internal */
-  *live(): Iterable<{ policy: Policy; key: string | undefined }> {
-    for (const policy of this.#policies.values()) yield { policy, key: (policy.handle as MemberHandle).key };
+  *live(): Iterable<{ name: string; key: string | undefined; policy: Policy }> {
+    for (const policy of this.#policies.values()) {
+      const { name, key } = policy.handle as MemberHandle;
+      yield { name, key, policy };
+    }
   }
 
   /** @internal */
   now(): number {
-    return (this.#options.clock ?? systemClock).now();
+    return (this.options.clock ?? systemClock).now();
   }
 
   /** Delivers what reading or changing every policy has left. @internal */
@@ -152,8 +158,9 @@ export class Registry {
     if (key !== undefined && typeof key !== "string") throw invalid("the key", key, "a string");
     let policy = this.#policies.get(this.members.find(name, key));
     if (policy === undefined) {
-      policy = Policy.adopt(new MemberHandle(this.#add(name, key), name, key, this.#options, this.#leave));
+      policy = Policy.adopt(new MemberHandle(this.#add(name, key), name, key, this.options, this.#leave));
       this.#policies.set(policy.handle.id, policy);
+      this.onCreate?.(name, key, policy);
     }
     if (key === undefined && this.#declared.has(name)) this.#declared.set(name, policy);
     return policy;
@@ -168,7 +175,7 @@ export class Registry {
   /** Policies with one seed would wait in step, so each gets the next. */
   #origin(): [seed: number, now: number] {
     if (this.#isDisposed) throw new Error("the registry is disposed");
-    const [seed, now] = origin(this.#options);
+    const [seed, now] = origin(this.options);
     return [seed + this.#made++, now];
   }
 

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { once, EventEmitter } from "node:events";
+import { EventEmitter, once } from "node:events";
 import { mkdirSync, mkdtempSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -9,7 +9,10 @@ import { loadRegistry } from "tripline/node";
 
 const tree = (circuitBreaker = {}, parts = {}) => ({
   policies: {
-    api: { circuitBreaker: { consecutiveFailures: 1, waitDurationInOpenState: "10s", ...circuitBreaker }, ...parts },
+    api: {
+      circuitBreaker: { consecutiveFailures: 1, waitDurationInOpenState: "10s", ...circuitBreaker },
+      ...parts,
+    },
   },
 });
 const fail = (policy) => policy.record(policy.acquire(), "failure");
@@ -29,7 +32,10 @@ test("a name and a key each have one policy", () => {
   assert.equal(registry.get("api"), registry.get("api"));
   assert.equal(registry.get("api", "a"), registry.get("api", "a"));
   fail(registry.get("api", "a"));
-  assert.deepEqual(["a", "", undefined].map((key) => registry.get("api", key).state), ["OPEN", "CLOSED", "CLOSED"]);
+  assert.deepEqual(
+    ["a", "", undefined].map((key) => registry.get("api", key).state),
+    ["OPEN", "CLOSED", "CLOSED"],
+  );
   assert.equal(registry.health().components.circuitBreakers.details.api.status, "CIRCUIT_OPEN");
   assert.throws(() => registry.get("apl"), { name: "SettingsError", message: /known names are: api/ });
   assert.throws(() => registry.get("api", {}), TypeError);
@@ -51,7 +57,10 @@ test("the flight-search file waits 1s and 2s, opens, and probes after 10s", asyn
   }
   assert.deepEqual(times, [0, 1_000, 3_000, 3_000, 4_000]);
   await clock.advance(8_001);
-  assert.deepEqual([1, 2, 3, 4].map(() => policy.acquire().permitted), [true, true, true, false]);
+  assert.deepEqual(
+    [1, 2, 3, 4].map(() => policy.acquire().permitted),
+    [true, true, true, false],
+  );
 });
 
 test("a reload keeps an open breaker's remaining time and its listeners", async () => {
@@ -87,8 +96,13 @@ test("a reload lets calls in flight settle, and admits waiters to new slots", as
 
 test("a bad reload changes nothing", () => {
   const registry = new Registry(tree({ slidingWindowSize: 7 }));
-  const bad = { policies: { ...tree({ slidingWindowSize: 9 }).policies, other: { retry: { maxAttempts: 0 } } } };
-  assert.throws(() => registry.reload(bad), { name: "SettingsError", path: "policies.other.retry.maxAttempts" });
+  const bad = {
+    policies: { ...tree({ slidingWindowSize: 9 }).policies, other: { retry: { maxAttempts: 0 } } },
+  };
+  assert.throws(() => registry.reload(bad), {
+    name: "SettingsError",
+    path: "policies.other.retry.maxAttempts",
+  });
   assert.equal(registry.get("api").settings.circuitBreaker.slidingWindowSize, 7);
 });
 
@@ -100,7 +114,10 @@ test("open, forced and busy keys outlast a flood", async () => {
   before[2].transitionTo("FORCED_OPEN");
   const call = pending(before[3]);
   flood(registry);
-  assert.deepEqual(keys.map((key, at) => registry.get("api", key) === before[at]), [false, true, true, true]);
+  assert.deepEqual(
+    keys.map((key, at) => registry.get("api", key) === before[at]),
+    [false, true, true, true],
+  );
   call.finish();
   await call.result;
 });
@@ -138,7 +155,10 @@ test("a disposed policy leaves the registry", async () => {
   const policy = registry.get("api");
   assert.equal(await policy.execute(() => 1), 1);
   registry.dispose();
-  await assert.rejects(policy.execute(() => 1), /disposed/);
+  await assert.rejects(
+    policy.execute(() => 1),
+    /disposed/,
+  );
   assert.throws(() => registry.get("api"), /disposed/);
 });
 
@@ -174,7 +194,8 @@ async function watched(t, prepare) {
     rmSync(folder, { recursive: true });
   });
   const policy = registry.get("api");
-  const next = async () => `${(await once(reports, "report"))[0]}; attempts ${policy.settings.retry.maxAttempts}`;
+  const next = async () =>
+    `${(await once(reports, "report"))[0]}; attempts ${policy.settings.retry.maxAttempts}`;
   return { at, next };
 }
 
