@@ -69,14 +69,15 @@ fn yaml(text: &str) -> Result<Vec<Value>, SettingsError> {
         non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
         with_snippet: false,
     };
-    serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         // The library stops an expansion or a nesting a little before the tree's own reader would.
         SettingsError::new(match message.strip_prefix("YAML document too large or too complex: ") {
             Some(detail) if detail.contains("depth") => TOO_DEEP,
             Some(_) => TOO_LARGE,
             None => &message,
-        }))
+        })
+    })
 }
 
 fn properties(text: &str) -> Result<Vec<Value>, SettingsError> {
