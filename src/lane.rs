@@ -10,7 +10,10 @@ use crate::http::{Hints, Resend};
 use crate::judge::Judgement;
 use crate::permit::Held;
 use crate::settings::TimeLimiter;
-use crate::{Attempt, Call, CallOptions, Counter, Histogram, Kind, Nanos, Outcome, Policy, Settings, Topic};
+use crate::{
+    Attempt, Call, CallOptions, Counter, ErrorCode, Failure, Histogram, Kind, Nanos, Outcome, Policy, Reason,
+    Settings, Topic,
+};
 
 /// What a host may do without asking, until it next gives the policy an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +52,8 @@ pub struct Usage {
     pub slots: i64,
     /// The successes that were absorbed.
     pub successes: u64,
+    /// The calls that a [`Barrier`] refused. They are among `calls`.
+    pub refusals: u64,
 }
 
 /// A [`Lane`] with the little that it needs of the settings: plain numbers, which threads can read without
@@ -117,6 +122,32 @@ impl Terms {
             && held.has_slot == self.has_slots
             && duration <= self.slow_after;
         is_on_terms.then_some(duration)
+    }
+}
+
+/// The opposite of a [`Lane`]: an open breaker's word that a host may refuse every call without asking, until
+/// it next gives the policy an input. The default refuses nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Barrier {
+    /// From this time on the policy must be asked.
+    pub until: Nanos,
+    /// When the breaker admits a call again; [`Nanos::NEVER`] if it is forced open.
+    pub opens_at: Nanos,
+}
+
+impl Barrier {
+    /// How a call that begins at `now` ends, or `None` if the policy must be asked. The host counts it in
+    /// [`Usage::refusals`].
+    #[inline]
+    pub fn refuses(&self, options: &CallOptions, now: Nanos) -> Option<Failure> {
+        (now < self.until && options.total_duration != Some(Nanos::ZERO)).then(|| Failure {
+            code: ErrorCode::CircuitBreakerOpen,
+            reason: Reason::Refused,
+            attempts: 0,
+            retry_after: (self.opens_at != Nanos::NEVER).then(|| self.opens_at - now),
+            may_have_executed: false,
+            keeps_result: false,
+        })
     }
 }
 
@@ -214,6 +245,11 @@ impl Policy {
         if needs_every_call || parts.slots.queued > 0 || parts.pacing.is_active(now) {
             return None;
         }
+        // Over a limit that was lowered, a slot that is returned must not be taken again.
+        if settings.bulkhead.as_ref().is_some_and(|bulkhead| parts.slots.in_use > parts.slots.limit(bulkhead))
+        {
+            return None;
+        }
         let mut until = self.lingerers.next_expiry();
         if let Some(breaker) = &settings.circuit_breaker {
             until = until.min(parts.breaker.healthy_until(breaker, now)?);
@@ -230,11 +266,26 @@ impl Policy {
         })
     }
 
+    /// The barrier that stands now, if any.
+    pub fn barrier(&mut self, now: Nanos) -> Option<Barrier> {
+        let now = self.catch_up(now);
+        let opens_at = self.parts.breaker.refuses_until(self.settings.circuit_breaker.as_ref()?)?;
+        let total = self.settings.time_limiter.as_ref().and_then(|limits| limits.total_duration);
+        if now >= opens_at || total == Some(Nanos::ZERO) || self.events.wants(Topic::Rejected) {
+            return None;
+        }
+        let period_end = if self.budget().is_some() { self.parts.budget.catch_up(now) } else { Nanos::NEVER };
+        Some(Barrier { until: opens_at.min(period_end), opens_at })
+    }
+
     /// Takes what happened in the lane of `generation`. It takes no time, so that the batch lands in the
     /// second and the period in which the lane was open.
     pub fn absorb(&mut self, generation: u32, batch: &Batch) {
         let &Batch { calls, permits, slots, ref successes } = batch;
-        self.absorb_usage(generation, Usage { calls, permits, slots, successes: successes.count() });
+        self.absorb_usage(
+            generation,
+            Usage { calls, permits, slots, successes: successes.count(), refusals: 0 },
+        );
         self.absorb_durations(successes);
     }
 
@@ -248,6 +299,8 @@ impl Policy {
             clamp(u64::from(self.parts.slots.in_use).saturating_add_signed(usage.slots));
         self.counters.add(Counter::SuccessfulAttempts, usage.successes);
         self.counters.add(Counter::SuccessfulWithoutRetry, usage.successes);
+        self.counters.add(Counter::RefusedByBreaker, usage.refusals);
+        self.counters.add(Counter::FailedWithoutRetry, usage.refusals);
     }
 
     /// The half of [`absorb`](Self::absorb) that only metrics show, and that can wait for their reader.

@@ -108,13 +108,13 @@ impl<'a, C> Call<'a, C> {
 #[cold]
 fn wait(policy: &Policy, flight: &mut Flight<'_>, cause: &dyn Display) -> Step {
     let (clock, wake_at) = (&policy.shared.clock, flight.wake_at());
-    let is_due = match flight.waiter() {
-        Some(waiter) => waiter.block(clock.until(wake_at)),
-        None => {
-            clock.skip_to(wake_at);
-            std::thread::sleep(clock.until(wake_at));
-            true
-        }
+    let now = if let Some(waiter) = flight.waiter() {
+        waiter.block(clock.until(wake_at));
+        clock.now()
+    } else {
+        clock.skip_to(wake_at);
+        std::thread::sleep(clock.until(wake_at));
+        clock.after(wake_at)
     };
-    flight.poll(if is_due { clock.after(wake_at) } else { clock.now() }, None, cause)
+    flight.poll(now, None, cause)
 }

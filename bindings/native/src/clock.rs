@@ -1,16 +1,13 @@
 //! The time that a policy goes by.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tripline::{Clock as _, ManualClock, Nanos};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
-    /// The processor's counter, which is read in half the time of the system's clock.
-    Counter {
-        counter: quanta::Clock,
-        origin: u64,
-    },
+    Counter(&'static Counter),
     #[cfg(feature = "tokio")]
     Tokio {
         origin: tokio::time::Instant,
@@ -25,14 +22,17 @@ impl Clock {
         if can_pause_tokio() {
             return Self::Tokio { origin: tokio::time::Instant::now() };
         }
-        let counter = quanta::Clock::new();
-        Self::Counter { origin: counter.raw(), counter }
+        static COUNTER: LazyLock<Counter> = LazyLock::new(|| {
+            let clock = quanta::Clock::new();
+            Counter { origin: clock.raw(), clock }
+        });
+        Self::Counter(&COUNTER)
     }
 
     #[inline]
     pub fn now(&self) -> Nanos {
         match self {
-            Self::Counter { counter, origin } => Nanos(counter.delta_as_nanos(*origin, counter.raw())),
+            Self::Counter(counter) => counter.now(),
             #[cfg(feature = "tokio")]
             Self::Tokio { origin } => origin.elapsed().into(),
             Self::Manual(clock) => clock.now(),
@@ -59,12 +59,42 @@ impl Clock {
     /// The same moment for tokio's timers; `None` on a manual clock, which has none.
     #[cfg(feature = "tokio")]
     #[inline]
-    pub fn instant(&self, time: Nanos) -> Option<tokio::time::Instant> {
+    pub fn instant(&self, time: Nanos, now: Nanos) -> Option<tokio::time::Instant> {
         match self {
-            Self::Counter { .. } => tokio::time::Instant::now().checked_add(self.until(time)),
+            Self::Counter(counter) => counter.instant(time, now),
             Self::Tokio { origin } => origin.checked_add(time.into()),
             Self::Manual(_) => None,
         }
+    }
+}
+
+/// The processor's counter, which is read in half the time of the system's clock.
+#[derive(Debug)]
+pub(crate) struct Counter {
+    clock: quanta::Clock,
+    origin: u64,
+}
+
+impl Counter {
+    #[inline]
+    fn now(&self) -> Nanos {
+        Nanos(self.clock.delta_as_nanos(self.origin, self.clock.raw()))
+    }
+
+    /// Converts by a recent reading of both clocks, since they drift apart only slowly.
+    #[cfg(feature = "tokio")]
+    #[inline]
+    fn instant(&self, time: Nanos, now: Nanos) -> Option<tokio::time::Instant> {
+        const RECENT: Nanos = Nanos::from_millis(10);
+        thread_local! {
+            static READING: std::cell::Cell<Option<(Nanos, tokio::time::Instant)>> = const { std::cell::Cell::new(None) };
+        }
+        let (then, instant) = READING.get().filter(|(then, _)| now - *then < RECENT).unwrap_or_else(|| {
+            let reading = (self.now(), tokio::time::Instant::now());
+            READING.set(Some(reading));
+            reading
+        });
+        instant.checked_add((time - then).into())
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Display};
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 use tripline::{Ending, ErrorCode, Failure, Outcome, Step};
 
@@ -89,7 +88,7 @@ impl<E: Display> Last<E> {
     }
 
     fn fail<T>(&mut self, policy: &Policy, failure: Failure, value: Option<T>) -> Ended<T, E> {
-        let policy = Arc::clone(&policy.shared.name);
+        let policy = policy.shared.name.clone();
         let details = Details { policy, failure, status: self.status, cause: self.error.take() };
         Ended::Failed { details, value: value.filter(|_| failure.keeps_result) }
     }

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 use std::fmt::{self, Display, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
 use tripline::{ErrorCode, Failure, OneLine, Reason};
 
 /// Why a call did not succeed. `E` is the error of your own work.
@@ -41,7 +41,7 @@ pub enum Error<E> {
 /// What is known about a call that a policy ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Details<E> {
-    pub(crate) policy: Arc<str>,
+    pub(crate) policy: SmolStr,
     pub(crate) failure: Failure,
     pub(crate) status: Option<u16>,
     pub(crate) cause: Option<E>,

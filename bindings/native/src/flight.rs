@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use tripline::{Call, CallOptions, Cancellation, Lingering, Nanos, Outcome, Pass, Place, Step};
+use tripline::{Call, CallOptions, Cancellation, Ending, Lingering, Nanos, Outcome, Pass, Place, Step};
 
 use crate::shared::{Locked, Shared};
 use crate::sync::MutexGuard;
@@ -40,7 +40,7 @@ impl<'a> Flight<'a> {
     /// Gives the first step.
     #[inline]
     pub fn begin(&mut self) -> Step {
-        self.begin_in_lane().unwrap_or_else(|| self.begin_in_core())
+        self.begin_in_lane().unwrap_or_else(|| self.begin_off_lane())
     }
 
     #[inline]
@@ -51,12 +51,21 @@ impl<'a> Flight<'a> {
     }
 
     #[cold]
-    fn begin_in_core(&mut self) -> Step {
+    fn begin_off_lane(&mut self) -> Step {
+        self.refuse_at_barrier().unwrap_or_else(|| self.begin_under_lock())
+    }
+
+    fn refuse_at_barrier(&self) -> Option<Step> {
+        self.shared.stripes.refuse(&self.options, self.now).map(|failure| Step::End(Ending::Failed(failure)))
+    }
+
+    fn begin_under_lock(&mut self) -> Step {
         let mut guard = self.shared.lock();
         guard.has_calls = true;
         // The lane may have been shut only for another thread's question. Shutting it again would send
         // the next thread here too, for ever.
-        self.begin_in_lane().unwrap_or_else(|| self.ask(guard, &"", Asking::poll))
+        let step = self.begin_in_lane().or_else(|| self.refuse_at_barrier());
+        step.unwrap_or_else(|| self.ask(guard, &"", Asking::poll))
     }
 
     /// Ends the call with a success, if the lane can count it.

@@ -188,7 +188,7 @@ fn poll_timer(
         if wake_at == Nanos::NEVER {
             return Poll::Pending;
         }
-        match clock.instant(wake_at).filter(|_| wake_at > flight.now) {
+        match clock.instant(wake_at, flight.now).filter(|_| wake_at > flight.now) {
             Some(instant) => timer.set(Some(sleep_until(instant))),
             None if wake_at <= clock.after(flight.now) => return Poll::Ready(()),
             None => {}

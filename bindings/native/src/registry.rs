@@ -1,14 +1,14 @@
 //! The policies of a config, by name and by key.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use arc_swap::ArcSwapOption;
 use tripline::config::{Config, Notice};
 use tripline::registry::{DEFAULT_MAX_KEYS, Member};
-use tripline::telemetry::{self, Readings};
-use tripline::{SettingsError, Value};
+use tripline::telemetry::Readings;
+use tripline::{Nanos, SettingsError, Value};
 
 use crate::clock::Clock;
 use crate::{Options, Policy};
@@ -36,7 +36,11 @@ struct Inner {
     members: RwLock<Members>,
     clock: Clock,
     seed: Option<u64>,
+    on_create: ArcSwapOption<OnCreate>,
 }
+
+/// Prepares a new policy, given its name and key, before anyone can use it. It must not use the registry.
+pub(crate) type OnCreate = Box<dyn Fn(&str, Option<&str>, &mut tripline::Policy, Nanos) + Send + Sync>;
 
 struct Handle(Policy);
 
@@ -53,6 +57,14 @@ impl Member for Handle {
 
 impl Registry {
     /// The policies of a config. Each is made when it is first asked for.
+    ///
+    /// ```
+    /// use tripline_native::{Preset, Registry, config::Config};
+    ///
+    /// let registry = Registry::new(Config::from_settings([("amadeus", Preset::Standard.into())])?);
+    /// assert_eq!(registry.get("amadeus")?.name(), "amadeus");
+    /// # Ok::<(), tripline_native::SettingsError>(())
+    /// ```
     pub fn new(config: Config) -> Self {
         Self::with_options(config, Options::new())
     }
@@ -61,7 +73,12 @@ impl Registry {
     pub fn with_options(config: Config, options: Options) -> Self {
         log_notices(&config);
         let members = RwLock::new(Members::new(config, options.max_keys.unwrap_or(DEFAULT_MAX_KEYS)));
-        Self(Arc::new(Inner { members, clock: options.make_clock(), seed: options.seed }))
+        Self(Arc::new(Inner {
+            members,
+            clock: options.make_clock(),
+            seed: options.seed,
+            on_create: None.into(),
+        }))
     }
 
     /// The policies of a YAML, JSON or properties file, in tripline's, Resilience4j's or Hystrix's keys.
@@ -87,10 +104,16 @@ impl Registry {
         if let Some(Handle(policy)) = self.read().find(name, key) {
             return Ok(policy.clone());
         }
-        let Inner { clock, seed, .. } = &*self.0;
+        let Inner { clock, seed, on_create, .. } = &*self.0;
         // Policies that drew the same jitter would retry and probe together.
         let seed = seed.map(|seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)));
-        let make = |settings| Handle(Policy::assemble(name, settings, seed, clock.clone()));
+        let make = |settings| {
+            let handle = Handle(Policy::assemble(name, settings, seed, clock.clone()));
+            if let Some(prepare) = on_create.load_full() {
+                handle.with_policy(|core| prepare(name, key, core, clock.now()));
+            }
+            handle
+        };
         self.write().get(name, key, clock.now(), make).map(|Handle(policy)| policy.clone())
     }
 
@@ -114,27 +137,27 @@ impl Registry {
 
     /// The readings of every declared or live name, with its keys folded in.
     pub fn readings(&self) -> Vec<(String, Readings)> {
-        let (members, now) = (self.read(), self.0.clock.now());
-        let config = members.config();
-        let live = members.members().map(|live| live.name).chain(members.retired().map(|(name, _)| name));
-        let mut all = BTreeMap::new();
-        for name in config.policies().map(|(name, _)| name).chain(live) {
-            if let Ok(settings) = config.get(name) {
-                all.entry(name).or_insert_with(|| Readings::new(settings.clone()));
-            }
-        }
-        for live in members.members() {
-            all.entry(live.name).and_modify(|all| live.member.with_policy(|policy| all.add(policy, now)));
-        }
-        for (name, counters) in members.retired() {
-            all.entry(name).and_modify(|all| all.add_counters(counters));
-        }
-        all.into_iter().map(|(name, readings)| (name.to_owned(), readings)).collect()
+        let members = self.read();
+        members
+            .readings(self.0.clock.now())
+            .into_iter()
+            .map(|(name, readings)| (name.into(), readings))
+            .collect()
     }
 
     /// The health document, in the shape of Spring Boot's. Answer 503 if its `status` is `DOWN`.
     pub fn health(&self) -> Value {
-        telemetry::health(self.readings().iter().map(|(name, readings)| (name.as_str(), readings)))
+        self.read().health(self.0.clock.now())
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn set_on_create(&self, prepare: Option<OnCreate>) {
+        self.0.on_create.store(prepare.map(Arc::new));
+    }
+
+    /// The names that the config declares.
+    pub fn names(&self) -> Vec<String> {
+        self.read().config().policies().map(|(name, _)| name.to_owned()).collect()
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Members> {

@@ -3,8 +3,10 @@
 use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::task::Waker;
 
 use arc_swap::{ArcSwap, Guard};
+use smol_str::SmolStr;
 use tripline::{Nanos, Queue, Settings, ValidSettings};
 
 use crate::Policy;
@@ -17,7 +19,8 @@ use crate::waiter::Waiter;
 pub(crate) struct Shared {
     pub stripes: Stripes,
     pub clock: Clock,
-    pub name: Arc<str>,
+    /// A short one is copied into an error without touching a shared count.
+    pub name: SmolStr,
     /// The core's settings, for those who do not hold the lock.
     settings: ArcSwap<ValidSettings>,
     locked: Mutex<Locked>,
@@ -44,7 +47,7 @@ impl Deref for Borrowed {
 }
 
 impl Shared {
-    pub fn new(name: Arc<str>, settings: ValidSettings, seed: u64, clock: Clock) -> Self {
+    pub fn new(name: SmolStr, settings: ValidSettings, seed: u64, clock: Clock) -> Self {
         let (mut core, listeners) =
             (tripline::Policy::new(settings.clone(), seed, clock.now()), Listeners::default());
         listeners.subscribe(&mut core);
@@ -98,15 +101,14 @@ impl Shared {
         let Locked { core, queue, listeners, has_calls, ledger } = &mut *guard;
         let mut served = Vec::new();
         while let Some((waiter, slot)) = queue.serve(core, now) {
-            waiter.deliver(slot);
-            served.push(waiter);
+            served.extend(waiter.deliver(slot));
         }
-        if *has_calls && let Some(lane) = core.lane(now) {
-            self.stripes.open(ledger, lane, lane.terms(core.settings()));
+        if *has_calls {
+            self.stripes.open(ledger, core, now);
         }
         let news = listeners.collect(core);
         drop(guard);
-        served.iter().for_each(|waiter| waiter.wake());
+        served.into_iter().for_each(Waker::wake);
         news.publish(&self.name, cause);
     }
 }

@@ -1,10 +1,10 @@
-//! The core's [`Lane`], spread over one atomic word a thread, so that a healthy call shares no cache line.
+//! The core's [`Lane`](tripline::Lane), spread over one atomic word a thread, so that a healthy call shares no cache line.
 //!
 //! Whoever holds the policy's lock shuts every word, tells the core what they counted, asks its question,
 //! and opens them again with a share of the free slots and permits each. A call changes its word with one
 //! compare-and-swap, so it is either counted in full before the question, or finds the word shut.
 
-use tripline::{CallOptions, Histogram, Lane, Nanos, Pass, Terms, Usage};
+use tripline::{Barrier, CallOptions, Failure, Histogram, Nanos, Pass, Terms, Usage};
 
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::atomic::{AtomicU64, fence};
@@ -17,11 +17,11 @@ struct Field {
     bits: u32,
 }
 
-/// Names the terms that the word was opened on; 0 while it is shut.
+/// Names the notice that the word was opened on; 0 while it is shut.
 const TAG: Field = Field { shift: 52, bits: 12 };
 /// The bulkhead slots that the stripe has left.
 const SLOTS: Field = Field { shift: 40, bits: 12 };
-/// The calls that may still begin here.
+/// The calls that may still begin, or be refused, here.
 const STARTS: Field = Field { shift: 26, bits: 14 };
 /// The successes in the histogram's first bucket, which thereby cost no second atomic write.
 const QUICK: Field = Field { shift: 13, bits: 13 };
@@ -63,38 +63,47 @@ struct Stripe {
     micros: AtomicU64,
 }
 
-/// The [`Terms`], as the data of a sequence lock whose sequence is the [`TAG`] of the reader's word.
+/// What calls may do without asking. At most one of the two is in force.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Notice {
+    terms: Terms,
+    barrier: Barrier,
+}
+
+/// The [`Notice`], as the data of a sequence lock whose sequence is the [`TAG`] of the reader's word.
 #[derive(Default)]
-struct Posted([AtomicU64; 6]);
+struct Posted([AtomicU64; 8]);
 
 impl Posted {
-    fn write(&self, terms: &Terms) {
-        let rest = u64::from(terms.generation) << 2
-            | u64::from(terms.has_slots) << 1
-            | u64::from(terms.counts_calls);
-        let numbers =
-            [terms.until.0, terms.slow_after.0, terms.timeout.0, terms.total.0, terms.hedge_delay.0, rest];
+    fn write(&self, &Notice { terms, barrier }: &Notice) {
+        let Terms { generation, until, slow_after, timeout, total, hedge_delay, has_slots, counts_calls } =
+            terms;
+        let rest = Nanos(u64::from(generation) << 2 | u64::from(has_slots) << 1 | u64::from(counts_calls));
+        let numbers = [rest, until, slow_after, timeout, total, hedge_delay, barrier.until, barrier.opens_at];
         // A reader that sees any new number must also see that its word was shut.
         fence(Release);
-        self.0.iter().zip(numbers).for_each(|(cell, number)| cell.store(number, Relaxed));
+        self.0.iter().zip(numbers).for_each(|(cell, number)| cell.store(number.0, Relaxed));
     }
 
     #[inline]
-    fn read(&self) -> Terms {
-        let number = |index: usize| self.0[index].load(Relaxed);
-        let rest = number(5);
-        let terms = Terms {
-            until: Nanos(number(0)),
-            slow_after: Nanos(number(1)),
-            timeout: Nanos(number(2)),
-            total: Nanos(number(3)),
-            hedge_delay: Nanos(number(4)),
-            generation: (rest >> 2) as u32,
-            has_slots: rest & 2 != 0,
-            counts_calls: rest & 1 != 0,
-        };
+    fn read(&self) -> Notice {
+        let [Nanos(rest), until, slow_after, timeout, total, hedge_delay, refuses_until, opens_at] =
+            self.0.each_ref().map(|cell| Nanos(cell.load(Relaxed)));
         fence(Acquire);
-        terms
+        let (generation, has_slots, counts_calls) = ((rest >> 2) as u32, rest & 2 != 0, rest & 1 != 0);
+        Notice {
+            terms: Terms {
+                generation,
+                until,
+                slow_after,
+                timeout,
+                total,
+                hedge_delay,
+                has_slots,
+                counts_calls,
+            },
+            barrier: Barrier { until: refuses_until, opens_at },
+        }
     }
 }
 
@@ -102,7 +111,7 @@ impl Posted {
 #[derive(Default)]
 pub(crate) struct Ledger {
     is_open: bool,
-    terms: Terms,
+    notice: Notice,
     tag: u64,
     slots: u64,
     starts: u64,
@@ -111,7 +120,7 @@ pub(crate) struct Ledger {
     quick: u64,
 }
 
-/// It is aligned to keep the terms away from the reference count and the lock, which are written.
+/// It is aligned to keep the notice away from the reference count and the lock, which are written.
 #[repr(align(64))]
 pub(crate) struct Stripes {
     posted: Posted,
@@ -129,9 +138,16 @@ impl Stripes {
         if options.permits != 1 {
             return None;
         }
-        self.update(self.own(), |word, terms| {
+        self.update(self.own(), |word, Notice { terms, .. }| {
             let word = STARTS.take(SLOTS.take(word, terms.has_slots)?, terms.counts_calls)?;
             Some((word, terms.begin(options, now)?))
+        })
+    }
+
+    /// Refuses a call for an open breaker, or gives `None` if the core must be asked.
+    pub fn refuse(&self, options: &CallOptions, now: Nanos) -> Option<Failure> {
+        self.update(self.own(), |word, Notice { barrier, .. }| {
+            Some((STARTS.take(word, true)?, barrier.refuses(options, now)?))
         })
     }
 
@@ -139,7 +155,7 @@ impl Stripes {
     #[inline]
     pub fn absorb(&self, pass: &Pass, now: Nanos) -> bool {
         let stripe = self.own();
-        let counted = self.update(stripe, |word, terms| {
+        let counted = self.update(stripe, |word, Notice { terms, .. }| {
             let duration = terms.absorbs(pass, now)?;
             let bucket = Histogram::bucket(duration);
             let word = if bucket == 0 { QUICK.give(word, true) } else { SLOWER.give(word, true) }?;
@@ -160,9 +176,9 @@ impl Stripes {
         &self.stripes[seat::current() & (self.stripes.len() - 1)]
     }
 
-    /// Changes an open word in the light of the terms that it was opened on.
+    /// Changes an open word in the light of the notice that it was opened on.
     #[inline]
-    fn update<T>(&self, stripe: &Stripe, change: impl Fn(u64, &Terms) -> Option<(u64, T)>) -> Option<T> {
+    fn update<T>(&self, stripe: &Stripe, change: impl Fn(u64, &Notice) -> Option<(u64, T)>) -> Option<T> {
         let mut word = stripe.word.load(Acquire);
         while word != SHUT {
             let (changed, answer) = change(word, &self.posted.read())?;
@@ -197,21 +213,28 @@ impl Stripes {
             ledger.quick += QUICK.get(word);
         }
         usage.permits = if ledger.has_permits { usage.calls } else { 0 };
-        core.absorb_usage(ledger.terms.generation, usage);
+        usage.refusals = if ledger.notice.barrier == Barrier::default() { 0 } else { usage.calls };
+        core.absorb_usage(ledger.notice.terms.generation, usage);
     }
 
-    /// Opens a lane that is shut.
-    pub fn open(&self, ledger: &mut Ledger, lane: Lane, terms: Terms) {
-        if terms != ledger.terms || ledger.tag == 0 {
-            self.posted.write(&terms);
-            (ledger.terms, ledger.tag) = (terms, ledger.tag % TAG.max() + 1);
+    /// Opens the words, which are shut, if the core has a lane or a barrier for them.
+    pub fn open(&self, ledger: &mut Ledger, core: &mut tripline::Policy, now: Nanos) {
+        let (notice, slots, permits) = if let Some(lane) = core.lane(now) {
+            (Notice { terms: lane.terms(core.settings()), ..Notice::default() }, lane.slots, lane.permits)
+        } else if let Some(barrier) = core.barrier(now) {
+            (Notice { barrier, ..Notice::default() }, None, None)
+        } else {
+            return;
+        };
+        if notice != ledger.notice || ledger.tag == 0 {
+            self.posted.write(&notice);
+            (ledger.notice, ledger.tag) = (notice, ledger.tag % TAG.max() + 1);
         }
-        (ledger.is_open, ledger.has_permits) = (true, lane.permits.is_some());
+        (ledger.is_open, ledger.has_permits) = (true, permits.is_some());
         (ledger.slots, ledger.starts) = (0, 0);
 
         let (count, own) = (self.stripes.len() as u64, self.own());
-        let free_slots = lane.slots.map_or(0, u64::from);
-        let free_starts = if terms.counts_calls { lane.permits.unwrap_or(u64::MAX) } else { 0 };
+        let (free_slots, free_starts) = (slots.map_or(0, u64::from), permits.unwrap_or(u64::MAX));
         for stripe in &self.stripes {
             // What does not divide goes to this thread, which has just shown that it makes calls.
             let extra = |free: u64| if std::ptr::eq(stripe, own) { free & (count - 1) } else { 0 };

@@ -1,15 +1,34 @@
 //! The primitives that threads meet at. Under `--cfg tripline_loom` they are loom's, so that it can check them.
 
-use std::sync::PoisonError;
+use std::time::Duration;
+
 #[cfg(not(tripline_loom))]
-pub(crate) use std::sync::{Condvar, Mutex, MutexGuard, atomic};
+pub(crate) use {
+    parking_lot::{Mutex, MutexGuard},
+    std::{sync::atomic, thread},
+};
 
 #[cfg(tripline_loom)]
-pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard, atomic};
+pub(crate) use loom::{
+    sync::{Mutex, MutexGuard, atomic},
+    thread,
+};
 
-/// No user's code runs under a lock and the core never panics, so there is nothing to be poisoned by.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    #[cfg(not(tripline_loom))]
+    return mutex.lock();
+    #[cfg(tripline_loom)]
+    return mutex.lock().unwrap();
+}
+
+/// Blocks this thread until it is unparked, for at most `patience`, or less for no reason.
+pub(crate) fn park(patience: Duration) {
+    #[cfg(not(tripline_loom))]
+    thread::park_timeout(patience);
+    #[cfg(tripline_loom)]
+    if !patience.is_zero() {
+        thread::park();
+    }
 }
 
 /// Which stripe a thread uses.
