@@ -1,7 +1,7 @@
 //! Metrics for the exporters: the table once, and then a row of numbers for each policy name.
 
-use tripline::telemetry::{FAMILIES, Family, Readings};
 use tripline::Value;
+use tripline::telemetry::{FAMILIES, Family, Readings};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{nanos, to_js};
