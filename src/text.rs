@@ -79,6 +79,56 @@ pub(crate) fn split_while(text: &str, wanted: fn(&u8) -> bool) -> (&str, &str) {
     text.split_at_checked(text.bytes().take_while(wanted).count()).unwrap_or(("", text))
 }
 
+/// A plain decimal such as `-1.15`. With up to 15 digits it gives the nearest float, as the standard parser
+/// does, whose tables would be a tenth of the npm package.
+pub(crate) fn parse_number(text: &str) -> Option<f64> {
+    let (sign, text) = match text.strip_prefix('-') {
+        Some(text) => (-1.0, text),
+        None => (1.0, text.strip_prefix('+').unwrap_or(text)),
+    };
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let mut digits = whole.chars().chain(fraction.chars()).map(|digit| digit.to_digit(10)).peekable();
+    digits.peek()?;
+    let scaled = digits.try_fold(0.0, |sum, digit| Some(sum * 10.0 + f64::from(digit?)))?;
+    Some(sign * scaled / fraction.chars().fold(1.0, |scale, _| scale * 10.0))
+}
+
+/// A float with the fewest decimals that read back the same. The standard formatter is as large as the parser.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Decimal {
+    Single(f32),
+    Double(f64),
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const TOO_MANY_DIGITS: f64 = 1e16;
+        let (number, is_single) = match *self {
+            Self::Single(number) => (f64::from(number), true),
+            Self::Double(number) => (number, false),
+        };
+        if number.is_nan() {
+            return f.write_str("NaN");
+        }
+        let (sign, size) = (if number < 0.0 { "-" } else { "" }, number.abs());
+        if size >= u64::MAX as f64 {
+            return write!(f, "{sign}{}", if size.is_finite() { "a number of over 19 digits" } else { "Infinity" });
+        }
+        let (mut scale, mut decimals) = (1u64, 0);
+        let digits = loop {
+            let digits = (size * scale as f64).round();
+            let read_back = digits / scale as f64;
+            let is_same = if is_single { read_back as f32 == size as f32 } else { read_back == size };
+            if is_same || digits.max(scale as f64) >= TOO_MANY_DIGITS {
+                break digits as u64;
+            }
+            (scale, decimals) = (scale * 10, decimals + 1);
+        };
+        write!(f, "{sign}{}", digits / scale)?;
+        if decimals == 0 { Ok(()) } else { write!(f, ".{:0decimals$}", digits % scale) }
+    }
+}
+
 /// `digits` or `digits.digits`, times `unit`: exact, rounded up and saturating, which a float is not.
 pub(crate) fn scaled_decimal(text: &str, unit: u64) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
@@ -89,4 +139,25 @@ pub(crate) fn scaled_decimal(text: &str, unit: u64) -> Option<u64> {
     let whole = whole.bytes().fold(0u64, |sum, byte| sum.saturating_mul(10).saturating_add(digit(byte)));
     let fraction = fraction.bytes().rev().fold(0, |sum, byte| (sum + digit(byte) * unit).div_ceil(10));
     Some(whole.saturating_mul(unit).saturating_add(fraction))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Decimal, parse_number};
+
+    #[test]
+    fn numbers_are_read_and_written_as_by_the_standard_library() {
+        for hundredths in -2_000..20_000 {
+            let text = (f64::from(hundredths) / 100.0).to_string();
+            assert_eq!(parse_number(&text), text.parse().ok());
+            assert_eq!(parse_number(&text).map(|number| Decimal::Double(number).to_string()), Some(text));
+        }
+        for (failed, calls) in (1..100u8).flat_map(|calls| (0..=calls).map(move |failed| (failed, calls))) {
+            let rate = f32::from(failed) * 100.0 / f32::from(calls);
+            assert_eq!(Decimal::Single(rate).to_string().parse(), Ok(rate));
+        }
+        assert_eq!(Decimal::Single(100.0 / 3.0).to_string(), "33.333332");
+        assert_eq!([".5", "5.", "+5"].map(parse_number), [Some(0.5), Some(5.0), Some(5.0)]);
+        assert_eq!(["", ".", "-", "1,5", "1.2.3", "NaN", "1e3"].map(parse_number), [None; 7]);
+    }
 }

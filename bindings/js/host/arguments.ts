@@ -53,6 +53,7 @@ export function checkCallOptions(options: CallOptions<never, unknown>): void {
   expectType("fallback", options.fallback, "function");
   expectType("classify", options.classify, "function");
   expectType("idempotent", options.idempotent, "boolean");
+  if ("aborted" in options) throw new TypeError("a signal is passed inside the options, as { signal }");
   const { signal } = options;
   if (signal !== undefined && signal !== null && typeof signal.addEventListener !== "function") {
     throw invalid("signal", signal, "an AbortSignal");

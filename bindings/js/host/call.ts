@@ -257,7 +257,7 @@ export class Call {
     const attempt = (this.#hedged?.number === number ? this.#hedged : this.#latest) as Attempt;
     attempt.isAwaited = false;
     if (lingering >= 0) attempt.onLateEnd = handle.releaserOf(lingering);
-    this.lastFault = timeoutReason(handle.name, number);
+    this.lastFault = timeoutReason();
     handle.attend(this);
     if (aborts) attempt.abort(this.lastFault);
     if (aborts && typeof this.#work !== "function") attempt.onLateEnd?.();

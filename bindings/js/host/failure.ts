@@ -47,8 +47,8 @@ export function statusError(status: number): Error {
 }
 
 /** The reason that an attempt's signal is aborted with. Its name is the one that `AbortSignal.timeout` uses. */
-export function timeoutReason(policy: string, attempt: number): Error {
-  return Object.assign(new Error(`${policy}: attempt ${attempt} timed out`), {
+export function timeoutReason(): Error {
+  return Object.assign(new Error("the attempt timed out"), {
     name: "TimeoutError",
     code: "TIMEOUT",
   });

@@ -1,8 +1,9 @@
 //! JavaScript's values in the core's terms, and back.
 
-use serde::Serialize;
 use tripline::{Nanos, SettingsError, Value};
 use wasm_bindgen::prelude::*;
+
+pub(crate) use crate::tree::{from_js, to_js};
 
 /// A time or a span in milliseconds. Whole milliseconds stay exact however large they are.
 #[inline]
@@ -43,18 +44,6 @@ pub(crate) fn optional_wait(wait: Option<Nanos>) -> f64 {
 #[inline]
 pub(crate) fn optional_flag(flag: i32) -> Option<bool> {
     (flag >= 0).then_some(flag > 0)
-}
-
-pub(crate) fn from_js(tree: JsValue) -> Result<Value, SettingsError> {
-    serde_wasm_bindgen::from_value(tree).map_err(|error| {
-        let message = js_sys::Error::from(JsValue::from(error)).message();
-        SettingsError::new(String::from(message))
-    })
-}
-
-pub(crate) fn to_js(value: &Value) -> JsValue {
-    // A `Value` has only string keys and exact numbers, so this cannot fail.
-    value.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).unwrap_or_default()
 }
 
 /// What the host turns into a `SettingsError`.

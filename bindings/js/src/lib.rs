@@ -14,3 +14,4 @@ mod outcome;
 mod policy;
 mod registry;
 mod telemetry;
+mod tree;

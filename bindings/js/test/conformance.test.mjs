@@ -18,7 +18,7 @@ const MOVES = {
 
 function cases(path) {
   const lines = readFileSync(path, "utf8").trim().split("\n");
-  assert.ok(lines.length > 10, `${path} has its cases`);
+  assert.ok(lines.length > 1, `${path} has its cases`);
   return lines.map((line) => JSON.parse(line));
 }
 

@@ -29,7 +29,7 @@ test("events tell a call's story in order, with its context", async () => {
   assert.deepEqual(events, [
     ["success", { context: "a", attempts: 1, durationMs: 0 }, undefined],
     ["timeout", { context: "b", attempt: 1, afterMs: 1000 }, undefined],
-    ["retry", { context: "b", attempt: 1, delayMs: 500 }, "api: attempt 1 timed out"],
+    ["retry", { context: "b", attempt: 1, delayMs: 500 }, "the attempt timed out"],
     ["stateChange", { context: "b", from: "CLOSED", to: "OPEN" }, undefined],
     ["failure", { context: "b", code: "SERVICE_UNAVAILABLE", attempts: 2, durationMs: 1500 }, gaveUp],
     ["fallback", { context: "b", code: "SERVICE_UNAVAILABLE" }, gaveUp],
@@ -51,7 +51,7 @@ test("the log has one line for each retry, timeout, giving up and change of stat
   assert.deepEqual(logger.lines, [
     "warn api: attempt 1 failed, retry in 500ms (a\\nforged line)",
     "error api: attempt 2 timed out after 1s",
-    "warn api: attempt 2 failed, retry in 500ms (timed out)",
+    "warn api: attempt 2 failed, retry in 500ms (TimeoutError: the attempt timed out)",
     "warn api: circuit breaker went from CLOSED to OPEN",
     "error api: gave up after 3 attempts (a\\nforged line)",
     "info api: circuit breaker went from OPEN to CLOSED",

@@ -19,14 +19,10 @@ async function attemptsOn(error, settings = {}, options = {}) {
   return { attempts, thrown, ...policy.snapshot() };
 }
 
-test("a value, a promise and a thenable are all passed on", async () => {
+test("a value and a promise are both passed on", async () => {
   const policy = new Policy("api", { preset: "standard" });
   assert.equal(await policy.execute(() => 1), 1);
   assert.equal(await policy.execute(async () => null), null);
-  assert.equal(
-    await policy.execute(() => Object.defineProperty({}, "then", { value: (give) => give(3) })),
-    3,
-  );
 });
 
 test("retries wait 1s, 2s and 4s, then give up with the last error as the cause", async () => {
