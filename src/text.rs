@@ -112,7 +112,11 @@ impl fmt::Display for Decimal {
         }
         let (sign, size) = (if number < 0.0 { "-" } else { "" }, number.abs());
         if size >= u64::MAX as f64 {
-            return write!(f, "{sign}{}", if size.is_finite() { "a number of over 19 digits" } else { "Infinity" });
+            return write!(
+                f,
+                "{sign}{}",
+                if size.is_finite() { "a number of over 19 digits" } else { "Infinity" }
+            );
         }
         let (mut scale, mut decimals) = (1u64, 0);
         let digits = loop {

@@ -64,7 +64,9 @@ fn visit<'de, V: Visitor<'de>>(value: &JsValue, visitor: V) -> Result<V::Value, 
         if Array::is_array(value) {
             visitor.visit_seq(SeqDeserializer::new(children.map(|(_, item)| Node(None, item))))
         } else {
-            visitor.visit_map(MapDeserializer::new(children.map(|(key, child)| (key.clone(), Node(Some(key), child)))))
+            visitor.visit_map(MapDeserializer::new(
+                children.map(|(key, child)| (key.clone(), Node(Some(key), child))),
+            ))
         }
     }
 }
