@@ -67,10 +67,6 @@ impl Holder {
         Self { id, max_leases, share: Share::default(), unleased: Share::default(), unserved_since: 0 }
     }
 
-    pub fn holds_permits(&self) -> bool {
-        self.share != Share::default()
-    }
-
     /// Frees what silent workers held, and makes the counts include what this one really holds.
     pub fn check_in(&self, leases: &mut Vec<Lease>, slots: &mut Slots, now: Nanos) {
         Share::replace_in(slots, self.unleased, self.share);
@@ -103,7 +99,7 @@ impl Holder {
             _ => self.unserved_since,
         };
         let mut holder = Self { share, unserved_since, unleased: share, ..*self };
-        if holder.holds_permits() && leases.len() < self.max_leases {
+        if share != Share::default() && leases.len() < self.max_leases {
             // In order, so that a lease that has not changed leaves the cell as it was.
             let place = leases.partition_point(|lease| lease.holder < self.id);
             leases.insert(

@@ -4,6 +4,7 @@
 //! worker wrote first, so the workers together decide exactly as one policy would. An input that changes
 //! nothing, such as a success in a healthy breaker, costs a read and no write.
 
+pub mod hop;
 mod image;
 mod lease;
 
@@ -16,7 +17,7 @@ use lease::Holder;
 /// How often an input is tried. The last try stands for this worker alone: the window or the rate limiter
 /// misses that one input, and the next write puts the bulkhead right.
 pub const MAX_TRIES: u32 = 10_000;
-/// How often a replica that [holds permits](Replica::holds_permits) must be updated to keep them.
+/// How often a replica must be updated to keep its bulkhead slots and its waiters' places.
 pub const HEARTBEAT: Nanos = Nanos::from_secs(1);
 
 /// The host's cell and clock.
@@ -121,11 +122,6 @@ impl Replica {
         policy.subscribe(topics.iter().copied());
         let image = Image { fitted_to: fingerprint, parts: policy.parts.clone(), leases: Vec::new() };
         Ok(Self { policy, holder, fingerprint, bytes: Vec::new(), image })
-    }
-
-    /// Whether this worker has bulkhead slots or waiters, which go back to the others if it falls silent.
-    pub fn holds_permits(&self) -> bool {
-        self.holder.holds_permits()
     }
 
     /// Gives the policy an input. `act` may run several times, and only its last run counts.

@@ -1,0 +1,124 @@
+//! One policy in one worker: its view of the shared state, its queue, its log and its stats.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use tripline::cell::{HEARTBEAT, LAYOUT, Replica, Trial, Update};
+use tripline::telemetry::Readings;
+use tripline::{Counters, Level, Nanos, OneLine, Queue, SettingsError, Topic, ValidSettings};
+
+use crate::exchange::Exchange;
+use crate::host::{self, SharedData};
+use crate::stats::Stats;
+use crate::timers::{Alarm, Timer};
+
+/// How soon a call shows in the stats. Publishing each by itself would cost more than deciding it.
+const STATS_DELAY: Nanos = Nanos::from_millis(10);
+/// No worker hears of a slot that another frees, so one with waiters looks this often.
+const QUEUE_POLL: Nanos = Nanos::from_millis(1);
+
+pub struct Gate {
+    pub name: String,
+    pub settings: ValidSettings,
+    pub queue: RefCell<Queue<Rc<Exchange>>>,
+    key: String,
+    replica: RefCell<Replica>,
+    stats: Stats,
+    unpublished: RefCell<Counters>,
+    timer: RefCell<Option<Timer>>,
+    has_missed_hop: Cell<bool>,
+}
+
+impl Gate {
+    pub fn open(name: &str, settings: &ValidSettings) -> Result<Rc<Self>, SettingsError> {
+        let replica = Replica::new(settings.clone(), Topic::LOGGED, host::random(), host::now())?;
+        let gate = Rc::new(Self {
+            name: name.to_owned(),
+            settings: settings.clone(),
+            queue: RefCell::default(),
+            key: format!("tripline/{LAYOUT}/{name}"),
+            replica: RefCell::new(replica),
+            stats: Stats::define(name, settings),
+            unpublished: RefCell::default(),
+            timer: RefCell::default(),
+            has_missed_hop: Cell::new(false),
+        });
+        if settings.hedge.is_some() {
+            gate.warn("hedge is ignored: Envoy runs one attempt at a time");
+        }
+        gate.share("", |trial| trial.claim());
+        gate.publish();
+        Ok(gate)
+    }
+
+    /// Gives the policy an input; `act` may be run more than once. `cause` is for the log.
+    pub fn update<T>(self: &Rc<Self>, cause: &str, mut act: impl FnMut(&mut Trial<'_>) -> T) -> T {
+        let (value, now) = self.share(cause, |trial| (act(trial), trial.now));
+        self.wake_by(now + STATS_DELAY);
+        value
+    }
+
+    fn share<T>(&self, cause: &str, act: impl FnMut(&mut Trial<'_>) -> T) -> T {
+        let Update { value, counters, events } =
+            self.replica.borrow_mut().update(&mut SharedData(&self.key), act);
+        self.unpublished.borrow_mut().merge(&counters);
+        for line in events.iter().filter_map(|event| event.log_line(&self.name, cause)) {
+            host::log(line.level, &line.text);
+        }
+        // Whoever sees the response that moved the breaker sees the new state in the stats too.
+        if events.iter().any(|event| event.topic() == Topic::StateChange) {
+            self.publish();
+        }
+        value
+    }
+
+    pub fn publish(&self) {
+        let (mut readings, is_current) = self.share("", |trial| match trial.is_claimed() {
+            true => (Readings::of(trial.policy, trial.now), true),
+            // The gauges belong to the config that took over.
+            false => (Readings::new(self.settings.clone()), false),
+        });
+        readings.add_counters(&self.unpublished.take());
+        self.stats.add_counters(&readings);
+        if is_current {
+            self.stats.set_gauges(&readings);
+        }
+    }
+
+    /// Hands the free slots to the first waiters. It leaves the current context.
+    pub fn serve_queue(self: &Rc<Self>) {
+        let first = || self.queue.borrow().front().cloned();
+        while let Some(waiter) = first() {
+            if !waiter.try_slot() {
+                return self.wake_by(host::now() + QUEUE_POLL);
+            }
+        }
+    }
+
+    fn wake_by(self: &Rc<Self>, time: Nanos) {
+        let mut timer = self.timer.borrow_mut();
+        if timer.as_ref().is_none_or(|timer| time < timer.at()) {
+            *timer = Some(Timer::set(time, self));
+        }
+    }
+
+    pub fn note_missing_hop(&self) {
+        if !self.has_missed_hop.replace(true) {
+            self.warn("retry is off on a route without the internal hop; `tripline envoy` writes one");
+        }
+    }
+
+    fn warn(&self, text: &str) {
+        host::log(Level::Warn, &format!("{}: {text}", OneLine(&self.name)));
+    }
+}
+
+impl Alarm for Gate {
+    /// Publishing also renews this worker's lease, and shows what time alone has changed.
+    fn ring(self: Rc<Self>) {
+        self.timer.take();
+        self.serve_queue();
+        self.publish();
+        self.wake_by(host::now() + HEARTBEAT);
+    }
+}
