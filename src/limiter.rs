@@ -1,19 +1,23 @@
 //! The rate limiter: fixed periods, counted from the policy's creation, as in Resilience4j.
 
 use crate::Nanos;
-use crate::settings::RateLimiter;
+use crate::fleet::Allowance;
+use crate::settings::{LimitScope, RateLimiter};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "cell", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Limiter {
     period_start: Nanos,
     /// Permits taken from this period and booked from later ones. Unlike a balance, it outlives a new limit.
     taken: u64,
+    /// In a fleet, what counts in place of the limit and `taken`.
+    #[cfg_attr(feature = "cell", serde(skip))]
+    allowance: Option<Box<Allowance>>,
 }
 
 impl Limiter {
     pub fn new(origin: Nanos) -> Self {
-        Self { period_start: origin, taken: 0 }
+        Self { period_start: origin, taken: 0, allowance: None }
     }
 
     #[inline]
@@ -23,12 +27,34 @@ impl Limiter {
             let periods = elapsed.0 / period.0.max(1);
             self.period_start += period.times(periods);
             self.taken = self.taken.saturating_sub(periods.saturating_mul(settings.limit_for_period.into()));
+            self.allowance.take_if(|_| settings.scope != LimitScope::Fleet);
+            if let Some(allowance) = &mut self.allowance {
+                allowance.roll(settings, periods);
+            }
+        }
+    }
+
+    pub fn allowance(&self) -> Option<&Allowance> {
+        self.allowance.as_deref()
+    }
+
+    /// From `now` on, admits only this part of the limit.
+    pub fn set_share(&mut self, settings: &RateLimiter, share: f64, now: Nanos) {
+        self.catch_up(settings, now);
+        let remaining = (self.period_end(settings) - now).0 as f64 / settings.limit_refresh_period.0 as f64;
+        match &mut self.allowance {
+            Some(allowance) => allowance.set_share(settings, share, remaining),
+            None => {
+                self.allowance =
+                    Some(Box::new(Allowance::new(settings, share, std::mem::take(&mut self.taken))));
+            }
         }
     }
 
     /// The permits left in this period; negative if later periods are booked.
     pub fn balance(&self, settings: &RateLimiter) -> i64 {
-        i64::from(settings.limit_for_period).saturating_sub_unsigned(self.taken)
+        let alone = || i64::from(settings.limit_for_period).saturating_sub_unsigned(self.taken);
+        self.allowance().map_or_else(alone, Allowance::balance)
     }
 
     pub fn period_end(&self, settings: &RateLimiter) -> Nanos {
@@ -45,9 +71,14 @@ impl Limiter {
         max_wait: Nanos,
         now: Nanos,
     ) -> Result<Nanos, Option<Nanos>> {
+        self.catch_up(settings, now);
+        if let Some(allowance) = &mut self.allowance {
+            return allowance.reserve(settings, permits, max_wait, now - self.period_start);
+        }
         let wait = self.wait_for(settings, permits, now);
         if wait > max_wait {
-            let (later, mut then) = (wait - max_wait, *self);
+            let (later, mut then) = (wait - max_wait, Self { allowance: None, ..*self });
+            then.catch_up(settings, now + later);
             return Err((then.wait_for(settings, permits, now + later) <= max_wait).then_some(later));
         }
         self.take(permits.into());
@@ -56,12 +87,14 @@ impl Limiter {
 
     #[inline]
     pub fn take(&mut self, permits: u64) {
-        self.taken = self.taken.saturating_add(permits);
+        match &mut self.allowance {
+            Some(allowance) => allowance.take(permits),
+            None => self.taken = self.taken.saturating_add(permits),
+        }
     }
 
     #[inline]
-    fn wait_for(&mut self, settings: &RateLimiter, permits: u32, now: Nanos) -> Nanos {
-        self.catch_up(settings, now);
+    fn wait_for(&self, settings: &RateLimiter, permits: u32, now: Nanos) -> Nanos {
         let (needed, limit) =
             (self.taken.saturating_add(permits.into()), u64::from(settings.limit_for_period));
         if needed <= limit {

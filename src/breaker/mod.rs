@@ -1,9 +1,11 @@
 //! The circuit breaker. It decides as Resilience4j 2.4.0 does, except that a result counts only in the
 //! state that admitted its call, and that a silent probe cannot hold its slot for ever.
 
+mod peers;
 mod transitions;
 mod window;
 
+pub(crate) use peers::Opener;
 pub use transitions::TransitionError;
 use window::Window;
 pub(crate) use window::{Mark, Tally};
@@ -87,13 +89,25 @@ pub(crate) struct Breaker {
     origin: Nanos,
     /// The `initialState` last applied, or `None` while the policy has no breaker.
     configured: Option<State>,
+    opener: Option<Opener>,
+    /// The last transition by hand, until a fleet takes note of it.
+    manual_move: Option<State>,
 }
 
 impl Breaker {
     /// A breaker that is off until it is [`configure`](Self::configure)d.
     pub fn new(origin: Nanos) -> Self {
         let (phase, window) = (Phase::Disabled, Window::probes());
-        Self { phase, window, generation: 0, openings: 0, origin, configured: None }
+        Self {
+            phase,
+            window,
+            generation: 0,
+            openings: 0,
+            origin,
+            configured: None,
+            opener: None,
+            manual_move: None,
+        }
     }
 
     pub fn state(&self) -> State {
@@ -166,12 +180,9 @@ impl Breaker {
                 }
                 (*live, *last_admitted) = (*live + 1, cx.now);
             }
-            Phase::Closed { recovered_at: ramp @ Some(_), .. } => {
-                let elapsed = cx.now - ramp.unwrap_or_default();
-                let progress = elapsed.0 as f64 / cx.settings.ramp_up_duration.0 as f64;
-                if elapsed >= cx.settings.ramp_up_duration {
-                    *ramp = None;
-                } else if cx.rng.fraction() >= RAMP_FLOOR + (1.0 - RAMP_FLOOR) * progress {
+            Phase::Closed { recovered_at: Some(since), .. } => {
+                let progress = (cx.now - *since).0 as f64 / cx.settings.ramp_up_duration.0 as f64;
+                if cx.rng.fraction() >= RAMP_FLOOR + (1.0 - RAMP_FLOOR) * progress {
                     return Err(None);
                 }
             }
@@ -238,7 +249,7 @@ impl Breaker {
         if let Phase::Closed { failures_in_a_row: run, .. } = &mut self.phase {
             *run = if mark.failed { run.saturating_add(1) } else { 0 };
             if cx.settings.consecutive_failures.is_some_and(|limit| *run >= limit) {
-                return self.enter(State::Open, cx.now, cx);
+                return self.trip(cx);
             }
         }
         self.judge(cx);
@@ -246,9 +257,7 @@ impl Breaker {
 
     fn judge(&mut self, cx: &mut Context<'_>) {
         match (self.phase, self.is_over_threshold(cx.settings)) {
-            (Phase::Closed { .. } | Phase::HalfOpen { .. }, Some(true)) => {
-                self.enter(State::Open, cx.now, cx)
-            }
+            (Phase::Closed { .. } | Phase::HalfOpen { .. }, Some(true)) => self.trip(cx),
             (Phase::HalfOpen { .. }, Some(false)) => self.recover(cx.now, cx),
             _ => {}
         }

@@ -29,6 +29,7 @@ impl Breaker {
             State::HalfOpen => self.openings,
             State::Closed | State::Disabled | State::MetricsOnly => 0,
         };
+        self.opener = self.opener.filter(|_| matches!(to, State::Open | State::HalfOpen));
         match to {
             // An open breaker shows the window that tripped it.
             State::Open => {}
@@ -51,7 +52,7 @@ impl Breaker {
     }
 
     /// Closes after probing, which is the one way into a ramp-up.
-    pub(super) fn recover(&mut self, at: Nanos, cx: &mut Context<'_>) {
+    pub(crate) fn recover(&mut self, at: Nanos, cx: &mut Context<'_>) {
         self.enter(State::Closed, at, cx);
         let recovered_at = (cx.settings.ramp_up_duration > Nanos::ZERO).then_some(at);
         self.phase = Phase::Closed { failures_in_a_row: 0, recovered_at };
@@ -84,6 +85,9 @@ impl Breaker {
                 _ => break,
             }
         }
+        if let Phase::Closed { recovered_at, .. } = &mut self.phase {
+            recovered_at.take_if(|since| cx.now - *since >= settings.ramp_up_duration);
+        }
         if self.window.is_timed() {
             self.window.slide_to(self.second(cx.now));
         }
@@ -115,6 +119,7 @@ impl Breaker {
             return Err(TransitionError::Forbidden { from, to });
         }
         self.enter(to, cx.now, cx);
+        self.manual_move = Some(to);
         Ok(())
     }
 

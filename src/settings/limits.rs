@@ -1,7 +1,7 @@
 //! Settings of the parts that limit time, concurrency and rate.
 
-use super::schema::Allowed::{self, Duration, Flag, Part, Whole};
-use super::schema::{Rules, part};
+use super::schema::Allowed::{self, Duration, Flag, OneOf, Part, Whole};
+use super::schema::{Rules, part, words};
 use super::{MAX_COUNT, SettingsError};
 use crate::Nanos;
 
@@ -73,6 +73,16 @@ impl Rules for Adaptive {
     }
 }
 
+words! {
+    /// Whose calls a rate limit counts.
+    LimitScope {
+        /// This instance's.
+        Instance = "instance",
+        /// Those of every instance that shares its state through one store.
+        Fleet = "fleet",
+    }
+}
+
 part! {
     /// Limits how many calls start in each period.
     RateLimiter {
@@ -82,6 +92,8 @@ part! {
         "limitRefreshPeriod" limit_refresh_period: Nanos = Nanos::from_secs(1), Duration(Nanos(1)), duration;
         /// How long a call waits for a later period's permit.
         "timeoutDuration" timeout_duration: Nanos = Nanos::from_secs(5), Duration(Nanos::ZERO), duration;
+        /// Whether each instance has the limit, or a fleet that shares its state divides it by demand.
+        "scope" scope: LimitScope = LimitScope::Instance, OneOf(LimitScope::WORDS), LimitScope;
         /// Whether the health document lists this rate limiter.
         "registerHealthIndicator" register_health_indicator: bool = false, Flag, bool;
         /// Whether the service itself is reported down while this rate limiter refuses calls.

@@ -32,7 +32,7 @@ pub use duration::parse_duration;
 pub use error::SettingsError;
 pub use exceptions::Exception;
 pub use fallback::Fallback;
-pub use limits::{Adaptive, Bulkhead, RateLimiter, TimeLimiter};
+pub use limits::{Adaptive, Bulkhead, LimitScope, RateLimiter, TimeLimiter};
 pub use preset::Preset;
 pub use retry::{Budget, Hedge, Jitter, Retry, RetryAfterScope};
 use schema::Allowed::{OneOf, Part};

@@ -1,0 +1,95 @@
+//! One policy's part in a round: it takes in what the summary says of it, and gives its line of the report.
+
+use super::Options;
+use super::manual::Manual;
+use super::quorum::Quorum;
+use super::share::Claim;
+use super::wire::{Field, Fields};
+use crate::{Nanos, Policy};
+
+/// The pace at which callers are let back in after a pause that a peer was told of.
+const ROUND_TRIP: Nanos = Nanos::from_millis(50);
+
+/// What an instance knows of its fleet.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Knowledge {
+    /// Names the latest summary; 0 before the first.
+    pub stamp: u64,
+    /// When that summary was read.
+    pub read_at: Nanos,
+    /// The live instances, as last believed.
+    pub live: u64,
+    /// Whether the latest summary can be taken to cover the fleet as it is now.
+    pub is_whole: bool,
+    /// Whether the store has ever failed to answer.
+    pub has_failed: bool,
+}
+
+/// What the parts of a [`Link`] are given.
+pub(super) struct Scene<'a> {
+    pub options: &'a Options,
+    pub fleet: &'a Knowledge,
+    /// The policy's line of the latest summary.
+    pub heard: &'a Fields,
+    /// Whether the policy sees that summary for the first time.
+    pub is_news: bool,
+    pub now: Nanos,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Link {
+    pub heard: Fields,
+    /// The last round in which the host showed the policy.
+    pub visited: u64,
+    pub manual: Manual,
+    stamp: u64,
+    quorum: Quorum,
+    claim: Claim,
+    pause: Pause,
+}
+
+impl Link {
+    /// Drops what was known of an evicted policy, whose place another takes.
+    pub fn forget_policy(&mut self) {
+        *self = Self { heard: self.heard, manual: std::mem::take(&mut self.manual), ..Self::default() };
+    }
+
+    pub fn sync(&mut self, policy: &mut Policy, options: &Options, fleet: &Knowledge, now: Nanos) -> Fields {
+        let is_news = std::mem::replace(&mut self.stamp, fleet.stamp) != fleet.stamp;
+        let scene = Scene { options, fleet, heard: &self.heard, is_news, now: policy.catch_up(now) };
+        let mut line = Fields::default();
+        self.manual.sync(policy, &scene);
+        self.quorum.sync(policy, &scene, &mut line);
+        self.claim.sync(policy, &scene, &mut line);
+        self.pause.sync(policy, &scene, &mut line);
+        line
+    }
+}
+
+/// A server's pause travels as the time that is left of it, so clocks need not agree.
+#[derive(Debug, Default)]
+struct Pause {
+    /// The end of the latest pause, whoever was told of it.
+    until: Nanos,
+    /// The end of the latest that this instance was told itself. Passing on the others would prolong them.
+    own_until: Nanos,
+}
+
+impl Pause {
+    fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>, line: &mut Fields) {
+        let Some(retry) = policy.settings.retry.as_ref().filter(|retry| retry.paces_policy()) else { return };
+        let (pacing, now) = (&mut policy.parts.pacing, scene.now);
+        if let Some(until) = pacing.holds_until(now).filter(|until| *until > self.until) {
+            (self.until, self.own_until) = (until, until);
+        }
+        let heard_until = scene.fleet.read_at + Nanos::from_millis(scene.heard[Field::Pause]);
+        // A report ages on its way here, so a known pause comes back seeming up to this much longer.
+        let is_another =
+            self.until == Nanos::ZERO || heard_until > self.until + scene.options.interval.times(3);
+        if heard_until > now && is_another && scene.is_news {
+            pacing.pause(retry, heard_until - now, false, ROUND_TRIP, now);
+            self.until = pacing.holds_until(now).unwrap_or(now);
+        }
+        line[Field::Pause] = (self.own_until - now).ceil_millis();
+    }
+}

@@ -1,0 +1,104 @@
+//! Carries a manual transition to every instance, and ends it when its time is up.
+//!
+//! The override with the highest stamp wins. A release is an override too, so that an instance which was
+//! cut off cannot bring back what was released. Whoever knows a later one than the store writes it there,
+//! which also refills a store that was emptied.
+
+use super::MAX_OVERRIDE;
+use super::link::Scene;
+use super::wire::{Field, Fields};
+use crate::{Nanos, Policy, State};
+
+/// The states that an override can hold, by their number on the wire, from 1. The first is the release.
+const STATES: [State; 4] = [State::Closed, State::ForcedOpen, State::Disabled, State::MetricsOnly];
+/// A stamp's low bits are random, to order overrides that were made at the same time.
+const TIE_BREAKERS: u64 = 1 << 16;
+
+#[derive(Clone, Copy, Debug)]
+struct Override {
+    state: State,
+    until: Nanos,
+    /// `None` until a summary has shown which stamp it must beat.
+    stamp: Option<u64>,
+    /// Whether a summary has shown it.
+    is_stored: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Manual {
+    /// How long the next transition by hand lasts, if that was stated.
+    pub next_duration: Option<Nanos>,
+    current: Option<Override>,
+    /// The stamp of the last override taken on. A summary may show it for a moment after it has ended.
+    last_stamp: u64,
+    /// Whether the breaker is in its state because of an override.
+    is_holding: bool,
+}
+
+impl Manual {
+    pub fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>) {
+        policy.with_breaker(|breaker, cx| {
+            if let Some(state) = breaker.take_manual_move() {
+                self.begin(state, scene);
+            }
+            self.compare(scene, cx.rng.next_u64() % TIE_BREAKERS);
+            self.current.take_if(|current| current.until <= cx.now);
+            let held = self.current.map(|current| current.state).filter(|state| *state != State::Closed);
+            let was_holding = std::mem::replace(&mut self.is_holding, held.is_some());
+            // An override that runs out gives way to what the settings say.
+            let resting =
+                Some(cx.settings.initial_state).filter(|state| is_held(*state) && self.current.is_none());
+            let wanted =
+                held.or((was_holding && is_held(breaker.state())).then(|| resting.unwrap_or_default()));
+            if let Some(state) = wanted.filter(|state| *state != breaker.state()) {
+                breaker.enter(state, cx.now, cx);
+            }
+        });
+    }
+
+    fn begin(&mut self, state: State, scene: &Scene<'_>) {
+        let mut until = scene.now + self.next_duration.take().unwrap_or(scene.options.override_duration);
+        let state = if is_held(state) { state } else { State::Closed };
+        if state == State::Closed {
+            // A release must outlive whatever it releases.
+            until = until.max(self.current.map_or(Nanos::ZERO, |current| current.until));
+        }
+        self.current = Some(Override { state, until, stamp: None, is_stored: false });
+    }
+
+    fn compare(&mut self, scene: &Scene<'_>, tie_breaker: u64) {
+        let stamp = scene.heard[Field::Stamp];
+        let state = STATES.iter().zip(1..).find(|(_, number)| *number == scene.heard[Field::Override]);
+        let until = scene.fleet.read_at + Nanos::from_millis(scene.heard[Field::Remaining]).min(MAX_OVERRIDE);
+        match (&mut self.current, state) {
+            _ if !scene.is_news => {}
+            (Some(own @ Override { stamp: None, .. }), _) => {
+                self.last_stamp =
+                    (stamp.max(self.last_stamp) / TIE_BREAKERS + 1) * TIE_BREAKERS + tie_breaker;
+                own.stamp = Some(self.last_stamp);
+            }
+            (Some(own), _) if own.stamp >= Some(stamp) => own.is_stored |= own.stamp == Some(stamp),
+            (_, Some((&state, _))) if stamp != self.last_stamp => {
+                self.current = Some(Override { state, until, stamp: Some(stamp), is_stored: true });
+                self.last_stamp = stamp;
+            }
+            _ => {}
+        }
+    }
+
+    /// The text and the lifetime of an override that the store lacks.
+    ///
+    /// One that has been there is not put back in its last `margin`: it has expired, a moment before it does here.
+    pub fn missing_from(&self, heard: &Fields, margin: Nanos, now: Nanos) -> Option<(String, Nanos)> {
+        let own = self.current.filter(|own| own.until > if own.is_stored { now + margin } else { now })?;
+        let mut fields = Fields::default();
+        fields[Field::Stamp] = own.stamp.filter(|stamp| *stamp > heard[Field::Stamp])?;
+        fields[Field::Override] = STATES.iter().zip(1..).find(|(state, _)| **state == own.state)?.1;
+        Some((fields.as_header(), own.until - now))
+    }
+}
+
+/// Whether a breaker stays in this state until it is moved by hand.
+pub(super) fn is_held(state: State) -> bool {
+    state != State::Closed && STATES.contains(&state)
+}

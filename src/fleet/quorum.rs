@@ -1,0 +1,105 @@
+//! Opens a breaker when most of the fleet has, and closes it when they recover.
+
+use super::link::Scene;
+use super::wire::{Field, Fields};
+use crate::breaker::{Breaker, Context, Opener};
+use crate::{Counter, Nanos, Policy, State};
+
+/// One sick instance opens nobody else, however small the fleet or the quorum.
+const MIN_VOTES: u64 = 2;
+/// Successes this long before an outage still speak for an instance.
+const RECENT: Nanos = Nanos::from_secs(10);
+/// In the balance of successes and failures, a call's weight halves in about this time.
+const MEMORY: Nanos = Nanos::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(super) struct Quorum {
+    /// Since when a quorum has been open.
+    outage_since: Option<Nanos>,
+    evidence: Evidence,
+    /// The generation whose open wait was staggered.
+    staggered: Option<u32>,
+    was_open: bool,
+    /// Until when the report says that this breaker has recovered.
+    recovered_until: Nanos,
+}
+
+impl Quorum {
+    pub fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>, line: &mut Fields) {
+        let counters = &policy.counters;
+        self.evidence.weigh(
+            counters[Counter::SuccessfulAttempts],
+            counters[Counter::FailedAttempts],
+            scene.now,
+        );
+        policy.with_breaker(|breaker, cx| {
+            if breaker.state() == State::Closed && self.was_open {
+                // Its own probes closed it, or an operator did: neither is for peers to undo.
+                self.evidence.vouch(cx.now);
+                self.recovered_until = cx.now + scene.options.settling_time();
+            }
+            if scene.fleet.is_whole {
+                self.follow(breaker, cx, scene);
+            }
+            let opener = breaker.opener();
+            self.was_open = opener.is_some();
+            line[Field::Votes] = matches!(opener, Some(Opener::Evidence { until }) if cx.now < until).into();
+            line[Field::Followers] = (opener == Some(Opener::Peers) && self.outage_since.is_some()).into();
+            line[Field::Recovered] = (opener.is_none() && cx.now < self.recovered_until).into();
+        });
+    }
+
+    fn follow(&mut self, breaker: &mut Breaker, cx: &mut Context<'_>, scene: &Scene<'_>) {
+        // Those who opened because of peers abstain, so that newcomers cannot dilute a quorum.
+        let (votes, electorate) =
+            (scene.heard[Field::Votes], scene.fleet.live.saturating_sub(scene.heard[Field::Followers]));
+        if votes >= MIN_VOTES && votes * 100 > electorate * u64::from(scene.options.quorum) {
+            let since = *self.outage_since.get_or_insert(cx.now);
+            if breaker.state() == State::Closed && !self.evidence.is_good_since(since - RECENT) {
+                breaker.open_with_peers(cx);
+            }
+            let generation = Some(breaker.ticket().generation);
+            if std::mem::replace(&mut self.staggered, generation) != generation {
+                breaker.stagger_probes(cx);
+            }
+        } else if self.outage_since.take().is_some() {
+            // Without a recovery, the voters have only left or fallen silent, and a probe must tell.
+            match (breaker.opener(), scene.heard[Field::Recovered] > 0) {
+                (Some(Opener::Peers), true) => breaker.recover(cx.now, cx),
+                (Some(Opener::Peers), false) | (Some(Opener::Evidence { .. }), true) => {
+                    breaker.probe_within(scene.options.interval.times(4), cx);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// How an instance's own latest calls went. It is read off the counters, so a call does nothing for it.
+#[derive(Debug, Default)]
+struct Evidence {
+    successes: u64,
+    failures: u64,
+    /// Successes less failures, the older ones weighing less.
+    balance: f64,
+    last_call: Nanos,
+}
+
+impl Evidence {
+    fn weigh(&mut self, successes: u64, failures: u64, now: Nanos) {
+        let good = successes.saturating_sub(std::mem::replace(&mut self.successes, successes));
+        let bad = failures.saturating_sub(std::mem::replace(&mut self.failures, failures));
+        if good > 0 || bad > 0 {
+            let kept = MEMORY.0 as f64 / (MEMORY + (now - self.last_call)).0 as f64;
+            (self.balance, self.last_call) = (self.balance * kept + good as f64 - bad as f64, now);
+        }
+    }
+
+    fn vouch(&mut self, now: Nanos) {
+        (self.balance, self.last_call) = (self.balance.max(1.0), now);
+    }
+
+    fn is_good_since(&self, since: Nanos) -> bool {
+        self.balance > 0.0 && self.last_call >= since
+    }
+}

@@ -1,0 +1,121 @@
+use tripline::Nanos;
+use tripline::State::{self, Closed, Disabled, ForcedOpen, Open};
+
+use crate::world::Instance;
+use crate::{BREAKER, World, fleets};
+
+fn force(world: &mut World, index: usize, state: State, seconds: u64) {
+    let Instance { fleet, policies, skew, .. } = &mut world.instances[index];
+    let (duration, now) = (Nanos::from_secs(seconds), world.now + *skew);
+    fleet.override_for("upstream", None, &mut policies[0], state, duration, now).unwrap();
+}
+
+fn release(world: &mut World, index: usize) {
+    let (policy, now) = world.policy(index);
+    policy.reset(now);
+}
+
+#[test]
+fn forcing_and_releasing_reach_everyone_within_three_rounds() {
+    for mut world in fleets(BREAKER, 5) {
+        for (by, state) in [(0, ForcedOpen), (1, Closed), (2, Disabled), (0, ForcedOpen), (0, Closed)] {
+            let (policy, now) = world.policy(by);
+            policy.transition_to(state, now).unwrap();
+            let millis = world.time_until(|world| world.all_are(state));
+            assert!(millis <= 770, "{millis}");
+            world.run(2_000);
+            assert!(world.all_are(state));
+        }
+    }
+}
+
+#[test]
+fn an_override_outlives_every_instance_and_ends_on_time() {
+    for mut world in fleets(BREAKER, 3) {
+        force(&mut world, 0, ForcedOpen, 30);
+        world.run(1_000);
+        (0..3).for_each(|index| world.instances[index].is_running = false);
+        world.run(10_000);
+        world.start();
+        world.run(10);
+        assert!(world.all_are(ForcedOpen));
+        world.start();
+        world.run(18_900);
+        assert!(world.all_are(ForcedOpen));
+        world.run(1_000);
+        for _ in 0..50 {
+            assert!(world.all_are(Closed));
+            world.run(100);
+        }
+        assert!(world.store.index.iter().all(|name| name.starts_with("report:")));
+    }
+}
+
+#[test]
+fn an_override_is_put_back_in_an_emptied_store_and_ends_without_one() {
+    for mut world in fleets(BREAKER, 3) {
+        force(&mut world, 0, ForcedOpen, 20);
+        world.run(1_000);
+        world.instances[0].is_running = false;
+        world.empty_store();
+        world.run(1_000);
+        world.start();
+        world.run(10);
+        assert!(world.all_are(ForcedOpen));
+        world.cut_off(true);
+        world.run(21_000);
+        assert!(world.all_are(Closed));
+    }
+}
+
+#[test]
+fn an_instance_that_was_cut_off_does_not_undo_a_release() {
+    for mut world in fleets(BREAKER, 3) {
+        force(&mut world, 0, ForcedOpen, 7_200);
+        world.run(1_000);
+        world.instances[0].is_cut_off = true;
+        release(&mut world, 1);
+        world.run(5_000);
+        assert_eq!(world.states(), [ForcedOpen, Closed, Closed]);
+        world.instances[0].is_cut_off = false;
+        world.run(2_000);
+        assert!(world.all_are(Closed));
+    }
+}
+
+#[test]
+fn overrides_made_at_once_settle_on_one() {
+    for mut world in fleets(BREAKER, 4) {
+        force(&mut world, 0, ForcedOpen, 60);
+        force(&mut world, 1, Disabled, 60);
+        world.run(2_000);
+        assert!(world.all_are(ForcedOpen) || world.all_are(Disabled), "{:?}", world.states());
+    }
+}
+
+#[test]
+fn a_short_lived_instance_can_force_and_release_as_it_leaves() {
+    for mut world in fleets(BREAKER, 3) {
+        for state in [ForcedOpen, Closed] {
+            let script = world.start();
+            let (policy, now) = world.policy(script);
+            policy.transition_to(state, now).unwrap();
+            world.instances[script].fleet.leave();
+            world.run(1_000);
+            assert!(world.all_are(state));
+            assert_eq!(world.instances[0].fleet.status().instances, 3);
+            world.instances[script].is_running = false;
+        }
+    }
+}
+
+#[test]
+fn a_reset_leaves_other_breakers_to_their_own_evidence() {
+    for mut world in fleets(BREAKER, 5) {
+        (0..4).for_each(|index| world.trip(index));
+        world.run(1_000);
+        release(&mut world, 4);
+        world.run(2_000);
+        assert_eq!(world.states(), [Open, Open, Open, Open, Closed]);
+    }
+}
