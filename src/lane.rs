@@ -294,7 +294,9 @@ impl Policy {
         let clamp = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         self.parts.breaker.record_successes(generation, clamp(usage.successes));
         self.parts.limiter.take(usage.permits);
-        self.parts.budget.count_calls(clamp(usage.calls));
+        if self.budget().is_some() {
+            self.parts.budget.count_calls(clamp(usage.calls));
+        }
         self.parts.slots.in_use =
             clamp(u64::from(self.parts.slots.in_use).saturating_add_signed(usage.slots));
         self.counters.add(Counter::SuccessfulAttempts, usage.successes);

@@ -1,0 +1,78 @@
+//! Log lines and listeners.
+
+use std::fmt::{Debug, Write};
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Metadata, Subscriber};
+use tripline_native::{Event, State, Topic};
+
+use crate::{DOWN, OK, manual};
+
+/// Keeps the events of one thread. It is global, because tracing caches who listens across threads.
+struct Log(std::thread::ThreadId, Arc<Mutex<Vec<String>>>);
+
+impl Subscriber for Log {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target() == "tripline"
+    }
+
+    fn event(&self, event: &tracing::Event<'_>) {
+        if std::thread::current().id() == self.0 {
+            let mut line = event.metadata().level().to_string();
+            event.record(&mut |_: &Field, value: &dyn Debug| write!(line, " {value:?}").unwrap());
+            self.1.lock().unwrap().push(line);
+        }
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}
+
+#[test]
+fn events_go_to_tracing_with_their_cause_on_one_line() {
+    let lines = Arc::default();
+    tracing::subscriber::set_global_default(Log(std::thread::current().id(), Arc::clone(&lines))).unwrap();
+    let (policy, _) =
+        manual(json!({ "retry": { "maxAttempts": 2 }, "circuitBreaker": { "consecutiveFailures": 2 } }));
+    for _ in 0..2 {
+        let _ = policy.execute_blocking(|_| Err::<(), _>("no\nroute"));
+    }
+    let expected = [
+        r#"WARN test: attempt 1 failed, retry in 500ms (no\nroute) "test" "retry""#,
+        r#"WARN test: circuit breaker went from CLOSED to OPEN "test" "stateChange""#,
+        r#"ERROR test: gave up after 2 attempts (no\nroute) "test" "failure""#,
+    ];
+    assert_eq!(*lines.lock().unwrap(), expected);
+}
+
+#[test]
+fn a_listener_hears_every_event_of_its_topic_until_it_is_removed() {
+    let (policy, _) = manual(json!({ "circuitBreaker": {} }));
+    policy.execute_blocking(|_| OK).unwrap();
+    let (sender, heard) = std::sync::mpsc::channel();
+    let id = policy.on(Topic::Success, move |event| sender.send(*event).unwrap());
+    for reply in [OK, DOWN, OK] {
+        let _ = policy.execute_blocking(|_| reply);
+    }
+    policy.off(id);
+    policy.execute_blocking(|_| OK).unwrap();
+    assert!(matches!(heard.iter().collect::<Vec<_>>()[..], [Event::Success { .. }, Event::Success { .. }]));
+}
+
+#[test]
+fn a_listener_may_use_the_policy_or_panic() {
+    let (policy, _) = manual(json!({ "circuitBreaker": { "consecutiveFailures": 1 } }));
+    let same = policy.clone();
+    policy.on(Topic::StateChange, |_| panic!("in a listener"));
+    policy.on(Topic::StateChange, move |_| same.reset());
+    assert_eq!(policy.execute_blocking(|_| DOWN).unwrap_err().into_inner(), Some("down"));
+    assert_eq!(policy.state(), State::Closed);
+}

@@ -1,0 +1,128 @@
+//! The way around the lock changes nothing that can be seen.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::task::Poll;
+
+use fastrand::Rng;
+use serde_json::{Value as Json, json};
+use tripline_native::{Counter, Error, Policy, State, Topic};
+
+use crate::{DOWN, OK, manual, ms, poll_once, settings};
+
+fn random_settings(rng: &mut Rng) -> Json {
+    let parts = [
+        (
+            "circuitBreaker",
+            json!({
+                "slidingWindowType": rng.choice(["COUNT_BASED", "TIME_BASED"]),
+                "slidingWindowSize": rng.u32(2..12),
+                "minimumNumberOfCalls": rng.u32(1..12),
+                "consecutiveFailures": rng.u32(2..20),
+                "slowCallDurationThreshold": rng.u32(50..2_000),
+                "slowCallRateThreshold": 60,
+                "waitDurationInOpenState": rng.u32(10..800),
+                "automaticTransitionFromOpenToHalfOpenEnabled": rng.bool(),
+                "permittedNumberOfCallsInHalfOpenState": 2,
+            }),
+        ),
+        ("retry", json!({ "waitDuration": 0, "budget": { "minRetries": rng.u32(0..3) } })),
+        (
+            "timeLimiter",
+            json!({ "timeoutDuration": rng.u32(100..3_000), "totalDuration": rng.u32(500..5_000) }),
+        ),
+        ("bulkhead", json!({ "maxConcurrentCalls": rng.u32(1..6), "maxWaitDuration": rng.choice([0, 300]) })),
+        ("rateLimiter", json!({ "limitForPeriod": rng.u32(3..30), "timeoutDuration": 0 })),
+        ("hedge", json!({ "delay": rng.u32(20..400) })),
+    ];
+    parts.into_iter().filter(|_| rng.u8(..4) > 0).collect()
+}
+
+type Running<'a> = (Pin<Box<dyn Future<Output = Result<(), Error<&'static str>>> + 'a>>, Arc<AtomicU8>);
+
+/// A call whose next attempt to be polled ends as its switch says.
+fn start(policy: &Policy, idempotent: bool) -> Running<'_> {
+    let switch = Arc::new(AtomicU8::new(0));
+    let read = Arc::clone(&switch);
+    let call = policy.call().idempotent(idempotent).execute(move |_| {
+        let read = Arc::clone(&read);
+        poll_fn(move |_| {
+            [Poll::Pending, Poll::Ready(OK), Poll::Ready(DOWN)][usize::from(read.swap(0, Relaxed))]
+        })
+    });
+    (Box::pin(call), switch)
+}
+
+/// All that a seeded run shows its caller.
+fn observe(seed: u64, asks_every_time: bool) -> Vec<String> {
+    let mut rng = Rng::with_seed(seed);
+    let (policy, clock) = manual(random_settings(&mut rng));
+    if asks_every_time {
+        policy.on(Topic::Success, |_| {});
+        policy.on(Topic::Rejected, |_| {});
+    }
+    let (mut running, mut seen, failures) = (Vec::<Running>::new(), Vec::new(), rng.u8(..60));
+    for _ in 0..600 {
+        let at = rng.usize(..running.len().max(1));
+        match rng.u8(..100) {
+            0..40 => running.push(start(&policy, rng.u8(..4) > 0)),
+            40..80 if !running.is_empty() => {
+                running[at].1.store(1 + u8::from(rng.u8(..100) < failures), Relaxed)
+            }
+            80..82 if !running.is_empty() => drop(running.remove(at)),
+            82 => policy.reconfigure(settings(random_settings(&mut rng))).unwrap(),
+            83 => seen.push(format!("{:?}", policy.transition_to(*rng.choice(State::ALL).unwrap()))),
+            84 => seen.push(format!("{:?}", policy.snapshot())),
+            _ => clock.advance(ms(rng.u64(..300))),
+        }
+        running.retain_mut(|(call, _)| {
+            poll_once(call.as_mut()).map(|end| seen.push(format!("{end:?}"))).is_pending()
+        });
+    }
+    drop(running);
+    seen.push(format!("{:?} {:?}", policy.snapshot(), policy.counters()));
+    seen
+}
+
+#[test]
+fn calls_end_alike_whether_or_not_the_core_is_asked_every_time() {
+    for seed in 0..300 {
+        for (with_lane, without) in observe(seed, false).iter().zip(observe(seed, true)) {
+            assert_eq!(*with_lane, without, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn counts_are_exact_past_what_a_stripe_can_hold() {
+    let (policy, clock) = manual(json!({ "circuitBreaker": {}, "rateLimiter": {
+        "limitForPeriod": 50_000, "limitRefreshPeriod": "1h", "timeoutDuration": 0,
+    }}));
+    let work = |n: u64| policy.execute_blocking(|_| OK.inspect(|()| clock.advance(ms(n % 2 * 2))));
+    assert_eq!((0..60_000).filter(|n| work(*n).is_ok()).count(), 50_000);
+    policy.transition_to(State::ForcedOpen).unwrap();
+    assert!((0..40_000).all(|n| work(n).is_err()));
+
+    let counters = policy.counters();
+    assert_eq!(
+        (counters[Counter::SuccessfulAttempts], counters[Counter::RefusedByBreaker]),
+        (50_000, 40_000)
+    );
+    assert_eq!(counters.durations.counts[..2], [25_000, 25_000]);
+    assert_eq!(counters.durations.total_micros, 25_000 * 2_000);
+}
+
+#[test]
+fn a_bulkhead_wider_than_a_stripe_admits_exactly_its_limit() {
+    let (policy, _) = manual(json!({ "bulkhead": { "maxConcurrentCalls": 10_000 } }));
+    let mut running: Vec<_> = (0..10_001).map(|_| start(&policy, false)).collect();
+    running.retain_mut(|(call, _)| poll_once(call.as_mut()).is_pending());
+    assert_eq!(running.len(), 10_000);
+    for (mut call, switch) in running {
+        switch.store(1, Relaxed);
+        assert_eq!(poll_once(call.as_mut()), Poll::Ready(Ok(())));
+    }
+    assert_eq!(crate::held(&policy), (0, 0));
+}

@@ -1,0 +1,85 @@
+//! Registries: files, keys, reloads and health.
+
+use serde_json::json;
+use tripline_native::config::{Config, Environment, Format};
+use tripline_native::{Error, Options, Registry, State, Topic};
+
+use crate::{DOWN, OK};
+
+fn config(yaml: &str) -> Config {
+    Config::parse(yaml.as_bytes(), Format::Yaml, &Environment::default()).unwrap()
+}
+
+const FRAGILE: &str =
+    "policies: { db: { circuitBreaker: { consecutiveFailures: 1, allowHealthIndicatorToFail: true } } }";
+
+#[test]
+fn a_spring_file_loads_as_it_stands() {
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("application.properties");
+    let text = "resilience4j.retry.instances.db.max-attempts=7\nresilience4j.retry.instances.db.colour=red\n";
+    std::fs::write(&path, text).unwrap();
+    let registry = Registry::load(&path).unwrap();
+
+    assert_eq!(registry.get("db").unwrap().settings().retry.as_ref().unwrap().max_attempts, 7);
+    assert_eq!(registry.names(), ["db"]);
+    assert!(registry.notices().iter().any(|notice| notice.path.ends_with("colour")));
+    assert!(Registry::load("absent.yaml").unwrap_err().to_string().contains("absent.yaml"));
+}
+
+#[test]
+fn an_unknown_name_is_an_error_that_offers_the_right_one() {
+    let error = Registry::new(config(FRAGILE)).get("dv").unwrap_err().to_string();
+    assert!(error.contains("dv") && error.contains("db"), "{error}");
+}
+
+#[test]
+fn a_name_has_one_state_and_each_key_another() {
+    let registry = Registry::new(config(FRAGILE));
+    assert_eq!(json!(registry.health())["status"], "UP");
+    let _ = registry.get_keyed("db", "eu").unwrap().execute_blocking(|_| DOWN);
+
+    let state = |key| registry.clone().get_keyed("db", key).unwrap().state();
+    assert_eq!(
+        (state("eu"), state("us"), registry.get("db").unwrap().state()),
+        (State::Open, State::Closed, State::Closed)
+    );
+    assert_eq!(json!(registry.health())["status"], "DOWN");
+}
+
+#[test]
+fn a_flood_of_keys_is_bounded_and_spares_an_open_breaker() {
+    let registry = Registry::with_options(config(FRAGILE), Options::new().max_keys(50));
+    let _ = registry.get_keyed("db", "broken").unwrap().execute_blocking(|_| DOWN);
+    for key in 0..2_000 {
+        registry.get_keyed("db", &key.to_string()).unwrap().execute_blocking(|_| OK).unwrap();
+    }
+    assert_eq!(registry.policies().len(), 50);
+    assert_eq!(registry.get_keyed("db", "broken").unwrap().state(), State::Open);
+}
+
+#[test]
+fn a_reload_reaches_held_policies_and_their_listeners_may_use_the_registry() {
+    let registry = Registry::new(config(FRAGILE));
+    let (policy, same) = (registry.get("db").unwrap(), registry.clone());
+    policy.execute_blocking(|_| OK).unwrap();
+    let (sender, heard) = std::sync::mpsc::channel();
+    policy.on(Topic::StateChange, move |_| sender.send(same.get("db").unwrap().state()).unwrap());
+
+    registry.reload(config("policies: { db: { circuitBreaker: { initialState: FORCED_OPEN }, retry: {} } }"));
+    assert_eq!(heard.try_recv(), Ok(State::ForcedOpen));
+    assert!(policy.settings().retry.is_some());
+    assert!(matches!(policy.execute_blocking(|_| OK), Err(Error::CircuitBreakerOpen(_))));
+}
+
+#[test]
+fn keys_of_a_seeded_registry_draw_jitter_of_their_own() {
+    let delay = |key| {
+        let registry = Registry::with_options(
+            config("policies: { db: { retry: { jitter: full } } }"),
+            Options::new().seed(7),
+        );
+        registry.get_keyed("db", key).unwrap().next_delay(1, None, None)
+    };
+    assert_eq!(delay("eu"), delay("eu"));
+    assert_ne!(delay("eu"), delay("us"));
+}

@@ -1,0 +1,146 @@
+//! Every interleaving of small races, under loom: `cargo xtask test loom`.
+#![cfg(tripline_loom)]
+
+use std::future::pending;
+use std::sync::Arc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use loom::cell::UnsafeCell;
+use loom::thread::spawn;
+use tripline_native::settings::{Bulkhead, CircuitBreaker, RateLimiter, TimeLimiter};
+use tripline_native::{Counter, ManualClock, Options, Policy, Settings, State};
+
+const OK: Result<(), &str> = Ok(());
+const DOWN: Result<(), &str> = Err("down");
+
+/// Runs `race` on a policy that has served one call, and so has its lane open.
+fn check(settings: Settings, race: fn(Policy)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(3);
+    model.check(move || {
+        let options = Options::new().clock(ManualClock::new()).seed(7);
+        let policy = Policy::with_options("loom", settings.clone(), options).unwrap();
+        policy.execute_blocking(|_| OK).unwrap();
+        race(policy);
+    });
+}
+
+/// Runs `other` on a second thread while this one runs `own`.
+fn beside<A: 'static, B>(
+    policy: &Policy,
+    other: impl FnOnce(&Policy) -> A + 'static,
+    own: impl FnOnce() -> B,
+) -> (A, B) {
+    let clone = policy.clone();
+    let thread = spawn(move || other(&clone));
+    let own = own();
+    (thread.join().unwrap(), own)
+}
+
+fn succeed(policy: &Policy) -> bool {
+    policy.execute_blocking(|_| OK).is_ok()
+}
+
+fn assert_idle(policy: &Policy) {
+    assert_eq!((policy.snapshot().concurrent_calls, policy.snapshot().queued_calls), (0, 0));
+}
+
+fn one_slot(queue: u32) -> Settings {
+    Settings::new().bulkhead(Bulkhead::new().max_concurrent_calls(1).queue_capacity(queue))
+}
+
+#[test]
+fn a_success_is_counted_once_beside_a_failure() {
+    check(Settings::new().circuit_breaker(CircuitBreaker::new()), |policy| {
+        let _ = beside(&policy, succeed, || policy.execute_blocking(|_| DOWN));
+        assert_eq!((policy.snapshot().buffered_calls, policy.snapshot().failed_calls), (3, 1));
+        assert_eq!(policy.counters().durations.count(), 3);
+    });
+}
+
+#[test]
+fn a_success_that_brings_the_window_to_its_minimum_opens_the_breaker() {
+    let breaker = CircuitBreaker::new().minimum_number_of_calls(3).failure_rate_threshold(30.0);
+    check(Settings::new().circuit_breaker(breaker), |policy| {
+        let _ = beside(&policy, succeed, || policy.execute_blocking(|_| DOWN));
+        assert_eq!(policy.state(), State::Open);
+    });
+}
+
+#[test]
+fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
+    check(Settings::new().circuit_breaker(CircuitBreaker::new()), |policy| {
+        let mut resetter = None;
+        let clone = policy.clone();
+        let result = policy.execute_blocking(|_| {
+            let clone = clone.clone();
+            resetter = Some(spawn(move || clone.reset()));
+            OK
+        });
+        resetter.unwrap().join().unwrap();
+        assert_eq!((result, policy.snapshot().buffered_calls), (Ok(()), 0));
+        assert_eq!(policy.counters()[Counter::SuccessfulAttempts], 2);
+    });
+}
+
+#[test]
+fn the_last_permit_goes_to_exactly_one_thread() {
+    let limiter = RateLimiter::new().limit_for_period(2).timeout_duration(Duration::ZERO);
+    check(Settings::new().rate_limiter(limiter), |policy| {
+        let (theirs, ours) = beside(&policy, succeed, || succeed(&policy));
+        assert_ne!(theirs, ours);
+    });
+}
+
+#[test]
+fn one_slot_excludes_as_a_lock_does() {
+    for queue in [0, 1] {
+        check(one_slot(queue), |policy| {
+            // loom fails the model if two accesses to the cell are not ordered.
+            let cell = Arc::new(UnsafeCell::new(()));
+            let enter = move |policy: &Policy| policy.execute_blocking(|_| cell.with_mut(|_| OK)).is_ok();
+            let (theirs, ours) = beside(&policy, enter.clone(), || enter(&policy));
+            let has_queue = policy.settings().bulkhead.as_ref().unwrap().queue_capacity > Some(0);
+            assert!(if has_queue { theirs && ours } else { theirs || ours });
+            assert_idle(&policy);
+        });
+    }
+}
+
+#[test]
+fn a_slot_that_is_handed_to_a_future_as_it_is_dropped_goes_on_to_the_next() {
+    check(one_slot(2), |policy| {
+        let permit = policy.acquire().unwrap();
+        let mut first = Box::pin(policy.execute(|_| pending::<Result<(), &str>>()));
+        assert!(first.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        let (served, ()) = beside(&policy, |policy| (drop(permit), succeed(policy)).1, || drop(first));
+        assert!(served);
+        assert_idle(&policy);
+    });
+}
+
+#[test]
+fn a_call_sees_the_old_settings_or_the_new_and_never_a_mixture() {
+    fn limits(attempt: u64, total: u64) -> Settings {
+        let seconds = Duration::from_secs;
+        Settings::new().time_limiter(
+            TimeLimiter::new().timeout_duration(seconds(attempt)).total_duration(seconds(total)),
+        )
+    }
+    check(limits(9, 2), |policy| {
+        let remaining = |policy: &Policy| policy.execute_blocking(|attempt| OK.map(|()| attempt.remaining()));
+        let (seen, _) = beside(&policy, remaining, || policy.reconfigure(limits(1, 9)));
+        assert!(matches!(seen.unwrap().unwrap().as_secs(), 1 | 2));
+    });
+}
+
+#[test]
+fn a_refusal_is_counted_once_while_the_breaker_closes() {
+    check(Settings::new().circuit_breaker(CircuitBreaker::new()), |policy| {
+        policy.transition_to(State::ForcedOpen).unwrap();
+        let (served, ()) = beside(&policy, succeed, || policy.reset());
+        let seen = policy.snapshot();
+        assert_eq!((seen.not_permitted_calls, seen.buffered_calls), ((!served).into(), served.into()));
+    });
+}
