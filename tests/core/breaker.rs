@@ -306,6 +306,15 @@ fn a_reload_applies_the_initial_state_only_when_it_changes() {
 }
 
 #[test]
+fn a_reload_does_not_bring_back_a_ramp_up_that_has_ended() {
+    let ramped = |span| settings(json!({ "initialState": "HALF_OPEN", "rampUpDuration": span }));
+    let mut host = Host::new(ramped("1s"));
+    host.report(&[OK]);
+    host.at(1_000).reconfigure(ramped("1h"));
+    assert!((0..100).all(|_| host.acquire().is_ok()));
+}
+
+#[test]
 fn a_reset_cancels_the_half_open_time_limit() {
     let mut host = half_open(json!({ "maxWaitDurationInHalfOpenState": "1s" }));
     host.policy.reset(host.now);

@@ -47,3 +47,13 @@ fn a_lane_absorbs_only_fast_successes_that_nobody_listens_for() {
     host.policy.subscribe([Topic::Success]);
     assert_eq!(lane(&mut host), None);
 }
+
+#[test]
+fn a_lane_is_closed_while_more_calls_run_than_a_lowered_limit_allows() {
+    let mut host = unobserved(json!({ "bulkhead": { "maxConcurrentCalls": 2 } }));
+    let (first, _second) = (host.permit(), host.permit());
+    host.reconfigure(json!({ "bulkhead": { "maxConcurrentCalls": 1 } }));
+    assert_eq!(lane(&mut host), None);
+    host.record(first, OK);
+    assert_eq!(lane(&mut host).unwrap().slots, Some(0));
+}
