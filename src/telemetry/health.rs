@@ -2,6 +2,7 @@
 
 use super::Readings;
 use super::readings::Gauge;
+use crate::text::Decimal;
 use crate::{Counter, State, Value};
 
 const UP: &str = "UP";
@@ -98,5 +99,5 @@ fn limiter(readings: &Readings) -> Option<Indicator> {
 /// As Java prints a `float`: `50.0%`, `33.333332%`.
 fn percent(rate: f64) -> Value {
     let rate = rate as f32;
-    Value::Text(format!("{rate}{}%", if rate.fract() == 0.0 { ".0" } else { "" }))
+    Value::Text(format!("{}{}%", Decimal::Single(rate), if rate.fract() == 0.0 { ".0" } else { "" }))
 }
