@@ -15,6 +15,9 @@ extern "C" {
     #[wasm_bindgen(js_namespace = Object, catch)]
     fn entries(object: &JsValue) -> Result<Array, JsValue>;
 
+    #[wasm_bindgen(js_namespace = Array, js_name = from, catch)]
+    fn array_from(iterable: &JsValue) -> Result<Array, JsValue>;
+
     #[wasm_bindgen(js_namespace = Object, js_name = fromEntries)]
     fn from_entries(entries: &Array) -> Object;
 
@@ -53,13 +56,16 @@ fn visit<'de, V: Visitor<'de>>(value: &JsValue, visitor: V) -> Result<V::Value, 
         visitor.visit_bool(flag)
     } else if !value.is_object() {
         not_plain(&value.js_typeof().as_string().unwrap_or_default())
-    } else if let Some(class) = Reflect::get(value, &Symbol::to_string_tag())?.as_string() {
-        // A Map or a Promise has no entries, and would read as no settings at all.
-        not_plain(&class)
     } else {
-        let children = entries(value)?.into_iter().map(|entry| {
-            let entry = entry.unchecked_into::<Array>();
-            (entry.get(0).as_string().unwrap_or_default(), entry.get(1))
+        let pairs = match Reflect::get(value, &Symbol::to_string_tag())?.as_string().as_deref() {
+            None | Some("Module") => entries(value)?,
+            Some("Map") => array_from(value)?,
+            // A Set or a Promise has no entries, and would read as no settings at all.
+            Some(class) => return not_plain(class),
+        };
+        let children = pairs.into_iter().map(|pair| {
+            let pair = pair.unchecked_into::<Array>();
+            (stringify(&pair.get(0)).unwrap_or_default(), pair.get(1))
         });
         if Array::is_array(value) {
             visitor.visit_seq(SeqDeserializer::new(children.map(|(_, item)| Node(None, item))))
