@@ -3,6 +3,7 @@
 import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, expectCount, expectType } from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
+import { Fleet } from "./fleet.js";
 import { Handle, origin } from "./handle.js";
 import { Policy } from "./policy.js";
 import { systemClock } from "./system-clock.js";
@@ -60,14 +61,16 @@ class MemberHandle extends Handle {
 }
 
 export class Registry {
+  /** How `tripline/redis` reaches the engine. @internal */
+  static readonly Fleet = Fleet;
   /** How the exporters reach the engine. @internal */
   static readonly measure = measure;
   /** @internal */
   readonly members: engine.Members;
   /** @internal */
   readonly options: RegistryOptions;
-  /** Is told of each policy that `get` makes, before its first call. @internal */
-  onCreate: ((name: string, key: string | undefined, policy: Policy) => void) | undefined;
+  /** Set while the registry shares its state. @internal */
+  fleet: Fleet | undefined;
   readonly #profiles: string;
   /** The live policies, by their ids in the engine. */
   readonly #policies = new Map<number, Policy>();
@@ -131,6 +134,7 @@ export class Registry {
   /** Disposes every policy. Calls in flight finish; new ones are rejected. */
   dispose(): void {
     this.#isDisposed = true;
+    void this.fleet?.stop();
     for (const policy of this.#policies.values()) policy.dispose();
   }
 
@@ -160,7 +164,8 @@ export class Registry {
     if (policy === undefined) {
       policy = Policy.adopt(new MemberHandle(this.#add(name, key), name, key, this.options, this.#leave));
       this.#policies.set(policy.handle.id, policy);
-      this.onCreate?.(name, key, policy);
+      this.fleet?.welcome(name, key, policy.handle.id);
+      policy.handle.attend();
     }
     if (key === undefined && this.#declared.has(name)) this.#declared.set(name, policy);
     return policy;
@@ -195,6 +200,7 @@ export class Registry {
     }
     const id = this.#add(name, key);
     this.#policies.set(id, policy);
+    this.fleet?.welcome(name, key, id);
     return id;
   }
 
