@@ -48,14 +48,14 @@ fn calls(point: &Point) -> Option<f64> {
 impl Chart {
     pub fn title(self) -> &'static str {
         match self {
-            Self::Calls => "Calls a second",
+            Self::Calls => "Calls per second",
             Self::Load => "Load on the upstream",
             Self::Latency => "Latency of successes",
             Self::Limit => "Bulkhead limit",
         }
     }
 
-    /// Its series, from back to front. Latencies are powers of ten, since they span several.
+    /// Its series, from back to front; those of the calls are stacked. Latencies are powers of ten, since they span several.
     pub fn series(self) -> Vec<(&'static str, RGBColor, Reading)> {
         match self {
             Self::Calls => vec![
@@ -146,22 +146,26 @@ impl Chart {
         let (end, high) = (plot.x_range().end, plot.y_range().end);
         let ends = run.timeline.iter().skip(1).map(|next| next.at_ms / unit_ms).chain([end]);
         let steps: Vec<_> = run.timeline.iter().zip(ends).collect();
-        for (_, colour, reading) in self.series() {
-            let shown = |point: &Point| reading(point).filter(|value| *value <= high);
-            for stretch in steps.split(|(point, _)| shown(point).is_none()) {
-                let (Some((first, _)), Some((last, stop))) = (stretch.first(), stretch.last()) else {
-                    continue;
-                };
-                let (start, value) = (first.at_ms / unit_ms, |point| shown(point).unwrap_or_default());
-                let middles =
-                    stretch.iter().map(|(point, end)| ((point.at_ms / unit_ms + end) / 2.0, value(point)));
-                let line = [(start, value(first))].into_iter().chain(middles).chain([(*stop, value(last))]);
-                if self == Self::Calls {
-                    let outline: Vec<_> = line.chain([(*stop, 0.0), (start, 0.0)]).collect();
-                    plot.draw_series([Polygon::new(outline, colour.filled())])?;
-                } else {
-                    plot.draw_series(LineSeries::new(line, colour.stroke_width(ZOOM + 1)))?;
-                }
+        // Each value stands in the middle of its step, and a line reaches both ends of its stretch of steps.
+        let line = |stretch: &[(&Point, f64)], reading: Reading| -> Vec<(f64, f64)> {
+            let (Some((first, _)), Some((last, stop))) = (stretch.first(), stretch.last()) else {
+                return Vec::new();
+            };
+            let (start, value) =
+                (|point: &Point| point.at_ms / unit_ms, |point| reading(point).unwrap_or_default());
+            let middles = stretch.iter().map(|(point, end)| ((start(point) + end) / 2.0, value(point)));
+            [(start(first), value(first))].into_iter().chain(middles).chain([(*stop, value(last))]).collect()
+        };
+        let series = self.series();
+        for (index, &(_, colour, reading)) in series.iter().enumerate() {
+            if self == Self::Calls {
+                let below: Reading = series.get(index + 1).map_or(|_| None, |(.., next)| *next);
+                let band = line(&steps, reading).into_iter().chain(line(&steps, below).into_iter().rev());
+                plot.draw_series([Polygon::new(band.collect::<Vec<_>>(), colour.filled())])?;
+                continue;
+            }
+            for stretch in steps.split(|(point, _)| reading(point).is_none_or(|value| value > high)) {
+                plot.draw_series(LineSeries::new(line(stretch, reading), colour.stroke_width(ZOOM + 1)))?;
             }
         }
         Ok(())

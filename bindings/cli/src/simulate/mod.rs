@@ -109,15 +109,15 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn compare(name: &str, input: &Input, policies: &[(&str, &ValidSettings)], seed: u64) -> Result<Report> {
-    let (description, duration, incident, scenario) = match input {
-        Input::Scenario(it) => (it.description.clone(), it.duration, it.incident(), Some(it)),
-        Input::Recording(it) => (it.description.clone(), it.duration(), it.incident(), None),
+    let (description, duration, gap, incident, scenario) = match input {
+        Input::Scenario(it) => (it.description.clone(), it.duration, it.gap(), it.incident(), Some(it)),
+        Input::Recording(it) => (it.description.clone(), it.duration(), it.gap(), it.incident(), None),
     };
     let unprotected = Settings::new().validate()?;
     let named = policies.iter().map(|&(name, settings)| (Some(name), settings));
     let (mut runs, mut progress) = (Vec::new(), Progress::new());
     for (policy, settings) in [(None, &unprotected)].into_iter().chain(named) {
-        let mut recorder = Recorder::new(duration, incident.clone());
+        let mut recorder = Recorder::new(duration, gap, incident.clone());
         let on_progress =
             &mut |share| progress.show((runs.len() as f64 + share) / (policies.len() + 1) as f64);
         match input {

@@ -8,8 +8,9 @@ use tripline::{Nanos, State};
 use super::figures::{Figures, Percentiles, Point, Run, StateChange};
 use super::scenario::{Scenario, seconds};
 
-/// A timeline has at most this many steps.
-const STEPS: u64 = 300;
+/// A timeline's step is the next round time above a length that gives it between so many.
+const FEWEST_STEPS: u64 = 50;
+const MOST_STEPS: u64 = 300;
 /// A run has recovered once its success rate stays above this share of what it was before the incident.
 const RECOVERED: f64 = 0.9;
 /// A success rate is judged on no fewer calls.
@@ -89,9 +90,11 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(duration: Nanos, incident: Option<Range<Nanos>>) -> Self {
+    /// `gap` is the usual time between calls. A step that held only one or two would show little but noise.
+    pub fn new(duration: Nanos, gap: Nanos, incident: Option<Range<Nanos>>) -> Self {
+        let shortest = (duration.0 / MOST_STEPS + 1).max(gap.times(5).0.min(duration.0 / FEWEST_STEPS));
         let round_steps = (6..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
-        let step = round_steps.into_iter().find(|step| duration.0 / step < STEPS).unwrap_or(duration.0);
+        let step = round_steps.into_iter().find(|step| *step >= shortest).unwrap_or(duration.0);
         Self {
             duration,
             step: Nanos(step),

@@ -159,6 +159,11 @@ impl Scenario {
         Some(start..restored.map_or(self.duration, |stage| stage.at))
     }
 
+    /// The mean time between calls when the traffic is heaviest.
+    pub fn gap(&self) -> Nanos {
+        Nanos((1e9 / self.stages.iter().map(|stage| stage.conditions.rate).fold(0.0, f64::max)) as u64)
+    }
+
     /// The attempts that the upstream can serve in a span of time.
     pub fn capacity_in(&self, span: &Range<Nanos>) -> f64 {
         let ends = self.stages.iter().skip(1).map(|stage| stage.at).chain([Nanos::NEVER]);

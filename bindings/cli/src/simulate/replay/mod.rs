@@ -64,10 +64,19 @@ impl Recording {
         Ok(Self { description, rows })
     }
 
+    /// The mean time between distinct times. Many logs round them to a second.
+    pub fn gap(&self) -> Nanos {
+        let gaps = self.rows.windows(2).filter(|pair| pair[0].time != pair[1].time).count();
+        Nanos(self.last_arrival().0 / (gaps as u64).max(1)).max(Nanos(1_000))
+    }
+
     /// Up to when one more call would have come.
     pub fn duration(&self) -> Nanos {
-        let last = self.rows[self.rows.len() - 1].at();
-        last + Nanos(last.0 / (self.rows.len() as u64 - 1).max(1)).max(Nanos(1_000))
+        self.last_arrival() + self.gap()
+    }
+
+    fn last_arrival(&self) -> Nanos {
+        self.rows.last().map_or(Nanos::ZERO, Row::at)
     }
 
     /// From the first failure of the first bad stretch to the call after the last failure of the last.
