@@ -4,17 +4,20 @@
 //! cargo run -p tripline-native --all-features --example gateway -- 127.0.0.1:8080 http://127.0.0.1:9000
 //! ```
 //!
-//! A third argument names a config to use in place of gateway.yaml.
+//! A third argument names a config to use in place of gateway.yaml. It also serves /health and /metrics.
 
 use std::error::Error;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{MethodRouter, get};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::net::TcpListener;
+use tripline_native::metrics::Publisher;
 use tripline_native::tower::ServerLayer;
 use tripline_native::{Registry, Value};
 
@@ -28,7 +31,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         [listen, upstream, config] => (listen, upstream, config.as_str()),
         _ => return Err("usage: gateway LISTEN_ADDRESS UPSTREAM_URL [CONFIG_FILE]".into()),
     };
-    let app = gateway(Registry::load(config)?, upstream.parse()?)?;
+    let registry = Registry::load(config)?;
+    let app = gateway(registry.clone(), upstream.parse()?)?.route("/metrics", metrics(registry)?);
     let listener = TcpListener::bind(listen).await?;
     println!("listening on {}", listener.local_addr()?);
     Ok(axum::serve(listener, app).await?)
@@ -40,6 +44,14 @@ fn gateway(registry: Registry, upstream: reqwest::Url) -> Result<Router, Box<dyn
     let forward =
         get(forward).route_layer(ServerLayer::new(registry.get("upstream")?)).with_state((client, upstream));
     Ok(Router::new().route("/health", get(health)).fallback_service(forward).with_state(registry))
+}
+
+fn metrics(registry: Registry) -> Result<MethodRouter, Box<dyn Error>> {
+    let (prometheus, publisher) = (PrometheusBuilder::new().install_recorder()?, Arc::new(Publisher::new()));
+    Ok(get(move || async move {
+        publisher.publish(|| registry.readings());
+        prometheus.render()
+    }))
 }
 
 async fn forward(State((client, mut url)): State<(reqwest::Client, reqwest::Url)>, uri: Uri) -> Response {
