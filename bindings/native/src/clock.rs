@@ -22,11 +22,7 @@ impl Clock {
         if can_pause_tokio() {
             return Self::Tokio { origin: tokio::time::Instant::now() };
         }
-        static COUNTER: LazyLock<Counter> = LazyLock::new(|| {
-            let clock = quanta::Clock::new();
-            Counter { origin: clock.raw(), clock }
-        });
-        Self::Counter(&COUNTER)
+        Self::Counter(Counter::get())
     }
 
     #[inline]
@@ -55,17 +51,6 @@ impl Clock {
             clock.advance(time - clock.now());
         }
     }
-
-    /// The same moment for tokio's timers; `None` on a manual clock, which has none.
-    #[cfg(feature = "tokio")]
-    #[inline]
-    pub fn instant(&self, time: Nanos, now: Nanos) -> Option<tokio::time::Instant> {
-        match self {
-            Self::Counter(counter) => counter.instant(time, now),
-            Self::Tokio { origin } => origin.checked_add(time.into()),
-            Self::Manual(_) => None,
-        }
-    }
 }
 
 /// The processor's counter, which is read in half the time of the system's clock.
@@ -76,25 +61,18 @@ pub(crate) struct Counter {
 }
 
 impl Counter {
-    #[inline]
-    fn now(&self) -> Nanos {
-        Nanos(self.clock.delta_as_nanos(self.origin, self.clock.raw()))
+    /// The first use calibrates it against the system's clock.
+    pub fn get() -> &'static Self {
+        static COUNTER: LazyLock<Counter> = LazyLock::new(|| {
+            let clock = quanta::Clock::new();
+            Counter { origin: clock.raw(), clock }
+        });
+        &COUNTER
     }
 
-    /// Converts by a recent reading of both clocks, since they drift apart only slowly.
-    #[cfg(feature = "tokio")]
     #[inline]
-    fn instant(&self, time: Nanos, now: Nanos) -> Option<tokio::time::Instant> {
-        const RECENT: Nanos = Nanos::from_millis(10);
-        thread_local! {
-            static READING: std::cell::Cell<Option<(Nanos, tokio::time::Instant)>> = const { std::cell::Cell::new(None) };
-        }
-        let (then, instant) = READING.get().filter(|(then, _)| now - *then < RECENT).unwrap_or_else(|| {
-            let reading = (self.now(), tokio::time::Instant::now());
-            READING.set(Some(reading));
-            reading
-        });
-        instant.checked_add((time - then).into())
+    pub fn now(&self) -> Nanos {
+        Nanos(self.clock.delta_as_nanos(self.origin, self.clock.raw()))
     }
 }
 

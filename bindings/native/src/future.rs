@@ -6,13 +6,11 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
-use tokio::task::coop::unconstrained;
-use tokio::time::{Sleep, sleep_until};
-use tripline::{CallOptions, Nanos, Outcome, Step};
+use tripline::{CallOptions, Outcome, Step};
 
-use crate::clock::Clock;
 use crate::ending::{Ended, Last};
 use crate::flight::Flight;
+use crate::timer::Timer;
 use crate::{Attempt, Call, Classify, Error, Policy};
 
 impl Policy {
@@ -145,14 +143,14 @@ pub(crate) async fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
             Step::Wait | Step::Queue => {}
         }
         let woken = {
-            let mut timer = pin!(None);
+            let mut timer = Timer::new(flight.wake_at(), flight.now);
             poll_fn(|cx| {
                 if let Poll::Ready((attempt, result)) = attempts.poll(cx) {
                     Poll::Ready(Woken::Finished { attempt, result })
                 } else if flight.waiter().is_some_and(|waiter| waiter.has_slot(cx.waker())) {
                     Poll::Ready(Woken::Served)
                 } else {
-                    poll_timer(timer.as_mut(), clock, &flight, cx).map(|()| Woken::Due)
+                    timer.poll(clock, cx).map(|()| Woken::Due)
                 }
             })
             .await
@@ -173,29 +171,6 @@ pub(crate) async fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
             Woken::Served => flight.poll(clock.now(), None, &last),
         };
     }
-}
-
-/// The timer is set only now, so that work which is ready at once never pays for one.
-#[inline]
-fn poll_timer(
-    mut timer: Pin<&mut Option<Sleep>>,
-    clock: &Clock,
-    flight: &Flight<'_>,
-    cx: &mut Context<'_>,
-) -> Poll<()> {
-    if timer.is_none() {
-        let wake_at = flight.wake_at();
-        if wake_at == Nanos::NEVER {
-            return Poll::Pending;
-        }
-        match clock.instant(wake_at, flight.now).filter(|_| wake_at > flight.now) {
-            Some(instant) => timer.set(Some(sleep_until(instant))),
-            None if wake_at <= clock.after(flight.now) => return Poll::Ready(()),
-            None => {}
-        }
-    }
-    // Work that uses up the task's budget at every poll must not starve its own timeout.
-    timer.as_pin_mut().map_or(Poll::Pending, |timer| pin!(unconstrained(timer)).poll(cx))
 }
 
 /// The attempts that are running. Few calls are hedged, so only the first has room in the future.

@@ -54,6 +54,8 @@ pub mod reqwest;
 mod shared;
 mod stripes;
 mod sync;
+#[cfg(feature = "tokio")]
+mod timer;
 #[cfg(feature = "tower")]
 pub mod tower;
 mod waiter;
