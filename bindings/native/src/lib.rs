@@ -73,3 +73,8 @@ pub use tripline::{
     SettingsError, Snapshot, State, Topic, TransitionError, ValidSettings, Value, Verdict, config, settings,
     telemetry,
 };
+
+/// Runs the samples of the manual.
+#[cfg(all(doctest, feature = "tokio"))]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

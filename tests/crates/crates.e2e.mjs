@@ -1,0 +1,63 @@
+// The crates as their users get them: from a git URL, and as packages. It tests the last commit.
+
+import assert from "node:assert/strict";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { test } from "node:test";
+import { pathToFileURL } from "node:url";
+import { emptyFolder, run } from "../runtimes/harness.mjs";
+
+const url = pathToFileURL(".").href.replace(/\/$/, "");
+const commit = (await run(["git", "rev-parse", "HEAD"], { cwd: "." })).stdout.trim();
+
+// One folder for all three, kept between runs, so that a dependency is compiled once.
+const env = {
+  CARGO_TARGET_DIR: resolve(process.env.CARGO_TARGET_DIR ?? "target", "crates"),
+  CARGO_PROFILE_DEV_DEBUG: "false",
+};
+const cargo = (args, cwd) => run(["cargo", ...args], { cwd, env, timeout: 840_000 });
+
+test("a new crate that depends on the git URL runs the README's example", async () => {
+  const example = (await readFile("README.md", "utf8")).match(/^```rust\r?\n(.*?)^```/ms);
+  assert.ok(example, "the README has no Rust example");
+
+  const crate = await emptyFolder();
+  await mkdir(join(crate, "src"));
+  await writeFile(join(crate, "src/main.rs"), example[1]);
+  await writeFile(
+    join(crate, "Cargo.toml"),
+    `[package]
+name = "consumer"
+edition = "2024"
+
+[dependencies]
+tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
+tripline-native = { git = "${url}", rev = "${commit}" }
+`,
+  );
+  const { stdout } = await cargo(["run", "--quiet"], crate);
+  assert.match(stdout, /\S/);
+});
+
+test("cargo install from the git URL gives the command-line tool", async () => {
+  const root = await emptyFolder();
+  const source = ["--git", url, "--rev", commit, "--locked"];
+  await cargo(["install", "--quiet", "--debug", "--root", root, ...source, "tripline-cli"], root);
+
+  const config = resolve("bindings/native/examples/gateway.yaml");
+  const { stdout } = await run([join(root, "bin/tripline"), "check", config, "--json"], { cwd: root });
+  assert.equal(JSON.parse(stdout).policies.upstream.retry.maxAttempts, 3);
+});
+
+test("every published crate builds from its package, which holds the licences", async () => {
+  const { packages } = JSON.parse((await cargo(["metadata", "--no-deps", "--format-version=1"], ".")).stdout);
+  const published = packages.filter(({ publish }) => publish === null).map(({ name }) => name);
+  assert.deepEqual(published.toSorted(), ["tripline", "tripline-cli", "tripline-native"]);
+
+  const selection = published.flatMap((name) => ["--package", name]);
+  await cargo(["package", "--quiet", "--allow-dirty", ...selection], ".");
+  for (const name of published) {
+    const { stdout } = await cargo(["package", "--list", "--allow-dirty", "--package", name], ".");
+    assert.match(stdout, /^LICENSE-APACHE\r?\nLICENSE-MIT$/m, `${name} has no licence files`);
+  }
+});
