@@ -31,7 +31,7 @@ pub enum Counter {
     SuccessfulWithoutRetry,
     /// Calls that succeeded at a later attempt.
     SuccessfulWithRetry,
-    /// Calls that ended in a refusal, or in an error that is not retried.
+    /// Calls that made no attempt, or ended in an error that is not retried.
     FailedWithoutRetry,
     /// Calls on which retrying gave up.
     FailedWithRetry,

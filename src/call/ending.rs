@@ -23,6 +23,13 @@ impl Call {
         self.close();
     }
 
+    /// Times a running attempt out for a deadline of the caller's own, so that its work keeps its bulkhead
+    /// slot. A host that cannot stop work calls this until `None`, and then [`cancel`](Self::cancel).
+    pub fn expire(&mut self, policy: &mut Policy, now: Nanos) -> Option<Step> {
+        policy.tick(now);
+        self.take_running(|_| true).map(|running| self.time_out(policy, running))
+    }
+
     fn stop_attempts(&mut self, policy: &mut Policy, kind: Kind) {
         while let Some(running) = self.take_running(|_| true) {
             policy.settle(running.held, &Outcome::of(kind));
@@ -144,7 +151,7 @@ impl Call {
         } else {
             policy.events.push(Event::Failure { failure, duration: policy.now - self.started });
         }
-        let gave_up = self.attempts > 0 && !matches!(failure.reason, Reason::Refused | Reason::NotRetryable);
+        let gave_up = self.attempts > 0 && failure.reason != Reason::NotRetryable;
         self.end(policy, if gave_up { Counter::FailedWithRetry } else { Counter::FailedWithoutRetry });
         Step::End(Ending::Failed(failure))
     }

@@ -93,7 +93,11 @@ impl Settings {
         if let Some((name, _)) = parts.iter().find(|(name, _)| !is_part(name)) {
             return Err(Self::unknown_key(name));
         }
-        self.merge(&Value::Map(parts), &Part(Self::KEYS))?;
+        let parts = Value::Map(parts);
+        self.merge(&parts, &Part(Self::KEYS))?;
+        if preset.is_some() {
+            self.outgrow_preset(&parts);
+        }
         Ok(self)
     }
 

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::schema::words;
+use super::schema::{words, writes};
 use super::{Budget, CircuitBreaker, Jitter, Retry, Settings, TimeLimiter};
+use crate::Value;
+use crate::text::same_word;
 
 words! {
     /// A starting point that written keys override.
@@ -14,6 +16,27 @@ words! {
         Aggressive = "aggressive",
         /// Tries long and opens late.
         Conservative = "conservative",
+    }
+}
+
+impl Settings {
+    /// A written timeout or first wait takes effect: a limit that only the preset set rises to it.
+    pub(super) fn outgrow_preset(&mut self, written: &Value) {
+        let is_written = |part: &str, key: &str| {
+            let Value::Map(parts) = written else { return false };
+            parts.iter().any(|(name, keys)| same_word(name, part) && writes(keys, key))
+        };
+        if let Some(TimeLimiter { timeout_duration: Some(timeout), total_duration: Some(total), .. }) =
+            &mut self.time_limiter
+            && !is_written("timeLimiter", "totalDuration")
+        {
+            *total = (*total).max(*timeout);
+        }
+        if let Some(Retry { wait_duration, max_wait_duration: Some(cap), .. }) = &mut self.retry
+            && !is_written("retry", "maxWaitDuration")
+        {
+            *cap = (*cap).max(*wait_duration);
+        }
     }
 }
 

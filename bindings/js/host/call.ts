@@ -76,8 +76,13 @@ export class Call {
   /** The caller's signal was aborted. */
   abort(reason: unknown): void {
     if (this.#id === OVER) return;
-    const timedOut = (reason as Error | undefined)?.name === "TimeoutError";
-    engine.cancel(this.#id, timedOut, this.#handle.clock.now());
+    const now = this.#handle.clock.now();
+    const isDeadline = (reason as Error | undefined)?.name === "TimeoutError";
+    while (isDeadline && (this.#latest?.isAwaited || this.#hedged?.isAwaited)) {
+      engine.expire(this.#id, now);
+      this.#timeOut(reason, true);
+    }
+    engine.cancel(this.#id, now);
     this.error = reason;
     this.#watch?.notify(TIMER_FIRED);
     this.#end(reason);
@@ -87,7 +92,7 @@ export class Call {
   /** Whether it is over, which it is made to be if its timer was due before `time`. It touches no promise or signal. */
   endIfOverdue(time: number): boolean {
     if (this.#id !== OVER && this.#timer !== undefined && this.#timer.at < time) {
-      engine.cancel(this.#id, false, this.#timer.at);
+      engine.cancel(this.#id, this.#timer.at);
       this.#handle.waiters?.delete(this.#id);
       this.#id = OVER;
       this.#handle.callEnded();
@@ -206,11 +211,18 @@ export class Call {
     const kind = answer & step.STEP_MASK;
     this.#stopTimer();
     if (kind !== step.QUEUE) this.#handle.waiters?.delete(this.#id);
-    if (kind === step.START) this.#start(answer, now);
-    else if (kind === step.TIMED_OUT) this.#timeOut();
-    else if (kind === step.FAILED) this.#fail(readFailure(this.#handle), result);
-    else if (kind > step.TIMED_OUT) this.#serve(result);
-    else this.#wait(kind === step.QUEUE, now, result);
+    if (kind === step.START) {
+      this.#start(answer, now);
+    } else if (kind === step.TIMED_OUT) {
+      this.#timeOut(timeoutReason(), engine.register(1) !== 0);
+      this.#poll(false);
+    } else if (kind === step.FAILED) {
+      this.#fail(readFailure(this.#handle), result);
+    } else if (kind > step.TIMED_OUT) {
+      this.#serve(result);
+    } else {
+      this.#wait(kind === step.QUEUE, now, result);
+    }
   }
 
   #setTimer(wakeAt: number, now: number, isQueued: boolean): void {
@@ -249,19 +261,17 @@ export class Call {
     this.lastFault = this.#cause;
   }
 
-  #timeOut(): void {
+  #timeOut(reason: unknown, aborts: boolean): void {
     const handle = this.#handle;
     const number = engine.register(0);
-    const aborts = engine.register(1) !== 0;
     const lingering = engine.register(2);
     const attempt = (this.#hedged?.number === number ? this.#hedged : this.#latest) as Attempt;
     attempt.isAwaited = false;
     if (lingering >= 0) attempt.onLateEnd = handle.releaserOf(lingering);
-    this.lastFault = timeoutReason();
+    this.lastFault = reason;
     handle.attend(this);
-    if (aborts) attempt.abort(this.lastFault);
+    if (aborts) attempt.abort(reason);
     if (aborts && typeof this.#work !== "function") attempt.onLateEnd?.();
-    this.#poll(false);
   }
 
   #serve(result: Result | undefined): void {

@@ -192,18 +192,20 @@ pub fn poll(call: u32, now: f64, is_due: bool) -> u32 {
     })
 }
 
-/// The caller left, perhaps because a deadline of its own passed.
+/// The caller's own deadline passed. Gives `TIMED_OUT` for each running attempt in turn.
 #[wasm_bindgen]
-pub fn cancel(call: u32, timed_out: bool, now: f64) -> u32 {
+pub fn expire(call: u32, now: f64) -> u32 {
+    drive(call, &mut |call, policy, _| call.expire(policy, nanos(now)).unwrap_or(Step::Wait))
+}
+
+/// The caller left.
+#[wasm_bindgen]
+pub fn cancel(call: u32, now: f64) -> u32 {
     drive(call, &mut |call, policy, slot| {
         if let Some(slot) = slot {
             call.decline(policy, slot);
         }
-        call.cancel(
-            policy,
-            if timed_out { Cancellation::TimedOut } else { Cancellation::Abandoned },
-            nanos(now),
-        );
+        call.cancel(policy, Cancellation::Abandoned, nanos(now));
         Step::End(Ending::Cancelled)
     })
 }

@@ -146,3 +146,14 @@ test("nextDelay takes the longer of the backoff and the server's wait, up to a l
   const delays = [null, 0, 45_000, 60_001].map((retryAfterMs) => policy.nextDelay(1, { retryAfterMs }));
   assert.deepEqual([...delays, policy.nextDelay(3)], [500, 500, 45_000, null, null]);
 });
+
+test("work that the caller's own deadline ended keeps its slot too", async () => {
+  const { clock, policy } = manualPolicy({ bulkhead: oneSlot });
+  const [controller, work] = [new AbortController(), manualWork()];
+  track(policy.execute(work, controller));
+  controller.abort(new DOMException("late", "TimeoutError"));
+  assert.deepEqual([work.runs[0].signal.aborted, policy.acquire().code], [true, "BULKHEAD_FULL"]);
+  work.runs[0].resolve();
+  await clock.advance(0);
+  assert.equal(policy.acquire().permitted, true);
+});

@@ -112,3 +112,12 @@ test("a disposed policy finishes its calls, and never touches the one that takes
   assert.equal(successor.snapshot().bufferedCalls, 0);
   assert.equal(await successor.execute(() => "alive"), "alive");
 });
+
+test("a preset's limits do not cut a written timeout or wait short, but written ones do", () => {
+  const limits = (retry, timeLimiter) => {
+    const { settings } = new Policy("api", { preset: "standard", retry, timeLimiter });
+    return [settings.retry.maxWaitDuration, settings.timeLimiter.totalDuration];
+  };
+  assert.deepEqual(limits({ waitDuration: "10s" }, { timeoutDuration: "1m" }), [10_000, 60_000]);
+  assert.deepEqual(limits({ maxWaitDuration: 100 }, { totalDuration: "1s" }), [100, 1000]);
+});
