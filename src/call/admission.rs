@@ -137,13 +137,14 @@ impl Call {
         self.refuse(policy, refusal)
     }
 
-    #[inline]
+    // Left to itself the compiler makes calls of this and `start`, on the path of every attempt.
+    #[inline(always)]
     fn launch(&mut self, policy: &mut Policy, ticket: Ticket, has_slot: bool) -> Step {
         let held = Held { ticket, has_slot, started: policy.now };
         Step::Start(self.start(&policy.settings, held, policy.hedge_delay()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(&mut self, settings: &Settings, held: Held, hedge_delay: Option<Nanos>) -> Attempt {
         let timeout = settings.time_limiter.as_ref().and_then(|limiter| limiter.timeout_duration);
         let expires_at = timeout.map_or(self.deadline, |timeout| self.deadline.min(held.started + timeout));
