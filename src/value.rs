@@ -6,6 +6,8 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::text::{Decimal, OneLine};
+
 /// How deeply a tree may nest.
 pub const MAX_DEPTH: usize = 64;
 /// The most that a config may hold, in bytes.
@@ -67,8 +69,8 @@ impl fmt::Display for Value {
         match self {
             Self::Null => f.write_str("nothing"),
             Self::Bool(flag) => write!(f, "{flag}"),
-            Self::Number(number) => write!(f, "{number}"),
-            Self::Text(text) => write!(f, "\"{}\"", crate::text::OneLine(text)),
+            Self::Number(number) => Decimal::Double(*number).fmt(f),
+            Self::Text(text) => write!(f, "\"{}\"", OneLine(text)),
             Self::List(_) => f.write_str("a list"),
             Self::Map(_) => f.write_str("a map"),
         }

@@ -158,6 +158,7 @@ impl Block {
         cx: &mut Reading<'_>,
     ) -> Result<Option<T>, SettingsError> {
         let Some(entry) = self.get(key) else { return Ok(None) };
+        count_copy(&entry.value, &entry.path, cx)?;
         let value = entry.filled(cx)?;
         T::read(&value)
             .map(Some)
@@ -181,12 +182,21 @@ impl Block {
             plant(&mut tree, &entry.key, entry.filled(cx)?);
         }
         let settings = parent.merged(&tree).map_err(|error| self.locate(error))?;
-        cx.inherited_bytes += bulk(&settings);
-        if cx.inherited_bytes > MAX_INHERITED_BYTES {
-            let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";
-            return Err(SettingsError::new(problem).under(&self.path));
-        }
+        count_copy(&settings.to_value(), &self.path, cx)?;
         Ok(settings)
+    }
+
+    /// Notes each key without a value, unless that unsets something which was inherited.
+    pub fn note_blanks(&self, parent: &Settings, settings: &Settings, cx: &mut Reading<'_>) {
+        for entry in self.entries.iter().filter(|entry| entry.value == Value::Null) {
+            let at_key = |settings: &Settings| {
+                entry.key.split('.').try_fold(&settings.to_value(), Value::get).cloned()
+            };
+            let inherited = at_key(parent);
+            if inherited.is_none() || inherited == at_key(settings) {
+                cx.notice(&entry.path, "has no value, so it changes nothing");
+            }
+        }
     }
 
     /// Checks the rules that span keys, which hold only once all is inherited.
@@ -248,24 +258,28 @@ fn plant(tree: &mut Value, key: &str, value: Value) {
     }
 }
 
-/// About how much memory the settings' lists and texts take.
-fn bulk(settings: &Settings) -> usize {
-    fn of(value: &Value) -> usize {
-        const PER_ITEM: usize = 32;
-        match value {
-            Value::Text(text) => text.len(),
-            Value::List(items) => items.iter().map(|item| PER_ITEM + of(item)).sum(),
-            Value::Map(entries) => {
-                let entry = |(key, value): &(String, Value)| match value {
-                    Value::Text(text) => PER_ITEM + key.len() + text.len(),
-                    other => of(other),
-                };
-                entries.iter().map(entry).sum()
-            }
-            _ => 0,
+/// About how much memory a value's lists and texts take.
+fn bulk(value: &Value) -> usize {
+    const PER_ITEM: usize = 32;
+    match value {
+        Value::Text(text) => PER_ITEM + text.len(),
+        Value::List(items) => items.iter().map(|item| bulk(item).max(PER_ITEM)).sum(),
+        Value::Map(entries) => {
+            let name =
+                |key: &String, value: &Value| if matches!(value, Value::Text(_)) { key.len() } else { 0 };
+            entries.iter().map(|(key, value)| name(key, value) + bulk(value)).sum()
         }
+        _ => 0,
     }
-    of(&settings.to_value())
+}
+
+fn count_copy(value: &Value, path: &str, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
+    cx.inherited_bytes += bulk(value);
+    if cx.inherited_bytes > MAX_INHERITED_BYTES {
+        let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";
+        return Err(SettingsError::new(problem).under(path));
+    }
+    Ok(())
 }
 
 /// What a block starts from.

@@ -108,7 +108,7 @@ impl Config {
         walk::leaves(&documents, &mut |leaf| {
             let (root, below) = leaf.segments.split_first().unwrap_or((&"", &[]));
             if same_word(root, own::ROOT) {
-                own.take(leaf.checked()?, below, &mut cx)
+                own.take(leaf.checked()?, below)
             } else if same_word(root, spring::ROOT) {
                 spring.take(leaf.checked()?, below, &mut cx)
             } else if same_word(root, hystrix::ROOT) {

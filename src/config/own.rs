@@ -4,7 +4,7 @@ use super::block::{Block, Lineage, PARENT, Parent, Stranger, Target, inherit};
 use super::named::Named;
 use super::walk::Leaf;
 use super::{DEFAULT, Drafts, Reading, differences, hystrix, spring};
-use crate::settings::{Allowed, Key};
+use crate::settings::Key;
 use crate::text::{nearest, same_word};
 use crate::{Settings, SettingsError, Value};
 
@@ -24,12 +24,7 @@ fn policy_key(word: &str) -> Option<&'static Key> {
 }
 
 impl Dialect {
-    pub fn take(
-        &mut self,
-        leaf: &Leaf<'_>,
-        below: &[&str],
-        cx: &mut Reading<'_>,
-    ) -> Result<(), SettingsError> {
+    pub fn take(&mut self, leaf: &Leaf<'_>, below: &[&str]) -> Result<(), SettingsError> {
         let not_a_map = |of: &str| leaf.error(&format!("got {}, but it must be a map of {of}", leaf.value));
         let [name, keys @ ..] = below else {
             self.is_written_empty |= matches!(leaf.value, Value::Map(_));
@@ -48,9 +43,7 @@ impl Dialect {
                 })?
             }
         };
-        if matches!((target.allowed, leaf.value), (Allowed::Part(_), Value::Null)) {
-            cx.notice(&leaf.path, "has no value, so it changes nothing; true turns the part on");
-        }
+
         if block.set(target, leaf) { Err(leaf.error("this key is written twice")) } else { Ok(()) }
     }
 
@@ -130,7 +123,8 @@ impl Lineage for Extends<'_> {
     }
 
     fn lay(&self, block: &Block, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
-        let settings = block.over(parent, cx)?;
+        let settings = block.over(parent.clone(), cx)?;
+        block.note_blanks(&parent, &settings, cx);
         differences::note_record_list(block, &settings, cx);
         Ok(settings)
     }

@@ -188,5 +188,5 @@ fn split_outside_braces(text: &str, mark: u8) -> Option<(&str, &str)> {
         depth = (depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
         is_found
     })?;
-    Some((&text[..at], &text[at + 1..]))
+    Some((text.get(..at)?, text.get(at + 1..)?))
 }

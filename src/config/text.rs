@@ -62,21 +62,26 @@ fn yaml(text: &str) -> Result<Vec<Value>, SettingsError> {
     budget.max_documents = MAX_BYTES;
     budget.max_total_scalar_bytes = 2 * MAX_BYTES;
     budget.enforce_alias_anchor_ratio = false;
+    // Real keys and values take more than eight bytes, and an alias bomb's events take a few hundred.
+    let mut alias_limits = serde_saphyr::options::AliasLimits::default();
+    alias_limits.max_total_replayed_events = MAX_BYTES / 8;
     let options = serde_saphyr::options! {
-        budget: Some(budget),
-        // As in YAML 1.2, `no` is a word: it may be a policy's name.
-        strict_booleans: true,
-        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
-        with_snippet: false,
-    };
+            budget: Some(budget),
+    alias_limits: alias_limits,
+            // As in YAML 1.2, `no` is a word: it may be a policy's name.
+            strict_booleans: true,
+            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
+            with_snippet: false,
+        };
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         // The library stops an expansion or a nesting a little before the tree's own reader would.
-        SettingsError::new(match message.strip_prefix("YAML document too large or too complex: ") {
-            Some(detail) if detail.contains("depth") => TOO_DEEP,
-            Some(_) => TOO_LARGE,
-            None => &message,
-        })
+        let is_over_budget = message.starts_with("YAML document too large or too complex");
+        if message.starts_with("recursion limit") || (is_over_budget && message.contains("depth")) {
+            SettingsError::new(TOO_DEEP)
+        } else {
+            SettingsError::new(if is_over_budget { TOO_LARGE } else { &message })
+        }
     })
 }
 

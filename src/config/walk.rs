@@ -1,6 +1,6 @@
 //! Flattens documents as Spring does, so that any mix of dotted and nested keys reads the same.
 
-use crate::text::same_word;
+use crate::text::{same_word, split_while};
 use crate::value::TOO_DEEP;
 use crate::{MAX_DEPTH, SettingsError, Value};
 
@@ -51,7 +51,7 @@ impl Leaf<'_> {
 
 /// Hosts decode leniently, so that a Latin-1 comment does no harm. In a name or a value it would.
 pub(super) fn check_decoded(text: &str) -> Result<(), SettingsError> {
-    if text.contains(char::REPLACEMENT_CHARACTER) {
+    if text.as_bytes().windows(3).any(|bytes| bytes == "\u{FFFD}".as_bytes()) {
         return Err(SettingsError::new("this holds bytes that are not UTF-8; save the file as UTF-8"));
     }
     Ok(())
@@ -124,7 +124,7 @@ pub(super) fn split(mut key: &str) -> impl Iterator<Item = &str> {
         let (segment, rest) = match key.strip_prefix('[') {
             _ if key.is_empty() => return None,
             Some(bracketed) => bracketed.split_once(']').unwrap_or((bracketed, "")),
-            None => key.split_at(key.bytes().take_while(|byte| !matches!(byte, b'.' | b'[')).count()),
+            None => split_while(key, |byte| !matches!(byte, b'.' | b'[')),
         };
         key = rest.strip_prefix('.').unwrap_or(rest);
         Some(segment)

@@ -34,7 +34,9 @@ impl SettingsError {
     }
 
     pub(crate) fn not_allowed(value: &Value, allowed: &Allowed) -> Self {
-        Self::new(format!("got {value}, but it must be {allowed}"))
+        let is_quoted = matches!(value, Value::Text(text) if matches!(text.trim().as_bytes(), [b'"' | b'\'', .., b'"' | b'\'']));
+        let help = if is_quoted { "; remove the quotes, which are part of the value here" } else { "" };
+        Self::new(format!("got {value}, but it must be {allowed}{help}"))
     }
 
     pub(crate) fn unknown_key(written: &str, keys: &[Key]) -> Self {

@@ -2,7 +2,7 @@
 
 use super::schema::{Allowed, Setting};
 use super::{SettingsError, parse_duration};
-use crate::text::same_word;
+use crate::text::{parse_number, same_word};
 use crate::{Nanos, Value};
 
 /// A value that replaces, and is never merged with, the one before it.
@@ -83,7 +83,7 @@ impl Scalar for f64 {
     fn read(value: &Value) -> Option<Self> {
         match value {
             Value::Number(number) => Some(*number),
-            Value::Text(text) => text.trim().parse().ok(),
+            Value::Text(text) => parse_number(text.trim()),
             _ => None,
         }
     }

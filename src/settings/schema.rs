@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::SettingsError;
-use crate::text::same_word;
+use crate::text::{Decimal, same_word};
 use crate::{Nanos, Value};
 
 /// A key of a part.
@@ -68,7 +68,7 @@ impl fmt::Display for Allowed {
         match self {
             Self::Flag => f.write_str("true or false"),
             Self::Whole(min, max) => write!(f, "a whole number from {min} to {max}"),
-            Self::Positive(max) => write!(f, "a number above 0 and at most {max}"),
+            Self::Positive(max) => write!(f, "a number above 0 and at most {}", Decimal::Double(*max)),
             Self::Fraction => f.write_str("a number from 0 to below 1"),
             Self::Duration(min) => write!(
                 f,

@@ -123,6 +123,7 @@ test("a broken file gets a message that names the cause", async () => {
   await refused(saved("tabs.yml", "policies:\n\ta: {}\n"), /tab.*line 2/);
   await refused(saved("twice.yml", "policies:\n  a: {}\n  a: {}\n"), /duplicate.*line 3/);
   await refused(saved("cut.json", '{ "policies": { "a": {'), /line \d/);
+  await refused(saved("quoted.properties", 'policies.a.retry.maxAttempts="3"'), /remove the quotes/);
   await refused(saved("latin.yml", Buffer.from("policies:\n  größe: {}\n", "latin1")), /not UTF-8/);
 });
 
@@ -130,6 +131,7 @@ test("a file past a limit is refused", async () => {
   const levels = Array.from({ length: 12 }, (_, n) => `l${n + 1}: &l${n + 1} [${Array(9).fill(`*l${n}`)}]`);
   await refused(saved("aliases.yml", ["l0: &l0 [x]", ...levels].join("\n")), /limit of 4 MiB/);
   await refused(saved("large.yml", `#${"x".repeat(4 << 20)}`), /limit of 4 MiB/);
+  await refused(saved("list.json", "[".repeat(100_000)), /limit of 64/);
   for (const depth of [65, 100_000]) {
     await refused(saved("deep.json", `${'{"a":'.repeat(depth)}1${"}".repeat(depth)}`), /limit of 64/);
   }

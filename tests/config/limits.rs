@@ -53,6 +53,9 @@ fn what_would_expand_without_bound_is_refused() {
     let mut heirs = map(100, |n| (format!("p{n}"), json!({ "extends": "big" })));
     heirs["big"] = json!({ "fallback.body": "x".repeat(1 << 20) });
     assert_error(json!({ "policies": heirs }), "limit of 32 MiB");
+    let mut commands = map(100, |n| (format!("c{n}"), json!({})));
+    commands["default.execution.isolation.strategy"] = json!("THREAD".to_owned() + &"_".repeat(1 << 20));
+    assert_error(json!({ "hystrix.command": commands }), "limit of 32 MiB");
 
     assert_error(
         json!({ "policies.p.fallback.body": "${x:".repeat(70) + &"}".repeat(70) }),

@@ -83,6 +83,16 @@ fn a_policy_that_slipped_out_of_its_block_is_noticed() {
 }
 
 #[test]
+fn a_key_without_a_value_unsets_what_is_inherited_or_is_noticed() {
+    let config = read(json!({ "policies": { "base": { "preset": "standard" },
+        "a": { "extends": "base", "timeLimiter.totalDuration": null, "retry.maxAttempts": null, "bulkhead": null } } }));
+    assert_eq!(setting(&config, "a", "timeLimiter.totalDuration"), Json::Null);
+    assert_notice(&config, "policies.a.retry.maxAttempts", "has no value");
+    assert_notice(&config, "policies.a.bulkhead", "has no value");
+    assert_eq!(config.notices().len(), 2);
+}
+
+#[test]
 fn a_later_document_turns_parts_off_and_on() {
     let first = policy(json!({ "retry": { "maxAttempts": 5 }, "bulkhead": { "maxConcurrentCalls": 2 } }));
     let config = read(json!([first, policy(json!({ "retry": false, "bulkhead": true }))]));

@@ -6,9 +6,7 @@ import { buffer } from "node:stream/consumers";
 import { CORE_SCHEMA, loadAll, mergeTag, realMapTag, YAMLException } from "js-yaml";
 import { Properties } from "properties-file/parser";
 import { SettingsError } from "tripline";
-
-const MAX_BYTES = 4 << 20;
-const MAX_DEPTH = 64;
+import { MAX_BYTES, MAX_DEPTH } from "./limits.js";
 
 export async function readText(path: string): Promise<string> {
   const bytes = await buffer(createReadStream(path, { end: MAX_BYTES }));
