@@ -2,6 +2,17 @@
 
 use crate::ErrorCode;
 
+/// Whether a message with this `Content-Type` is gRPC. gRPC-Web is not: its status is inside the body.
+pub fn is_grpc(content_type: &[u8]) -> bool {
+    matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+}
+
+/// The HTTP status that a `grpc-status` header is judged as. One that is missing or garbled means `UNKNOWN`.
+pub fn status_of_grpc_header(value: Option<&[u8]>) -> u16 {
+    const UNKNOWN: u32 = 2;
+    status_of_grpc(value.and_then(|value| str::from_utf8(value).ok()?.parse().ok()).unwrap_or(UNKNOWN))
+}
+
 /// The HTTP status that a `grpc-status` is judged as, following `google.rpc.Code`.
 pub const fn status_of_grpc(grpc_status: u32) -> u16 {
     match grpc_status {

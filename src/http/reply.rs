@@ -2,7 +2,7 @@
 
 use crate::settings::Fallback;
 use crate::text::JsonString;
-use crate::{ErrorCode, Failure};
+use crate::{ErrorCode, Failure, Settings};
 
 /// An HTTP response, the same from every host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,9 +19,25 @@ fn header(name: &str, value: impl ToString) -> (String, String) {
     (name.to_owned(), value.to_string())
 }
 
+impl Settings {
+    /// The fixed response for a caller. A gRPC client gets none, since it could not read it.
+    pub fn fallback_for(&self, is_grpc: bool) -> Option<&Fallback> {
+        self.fallback.as_ref().filter(|_| !is_grpc)
+    }
+}
+
 impl Reply {
     /// The header that carries the [`ErrorCode`].
     pub const ERROR_HEADER: &str = "x-tripline-error";
+
+    /// What a client gets for a failed call: the policy's fallback, or else the failure in its own protocol.
+    pub fn to_failure(settings: &Settings, policy: &str, failure: &Failure, is_grpc: bool) -> Self {
+        match settings.fallback_for(is_grpc) {
+            Some(fallback) => Self::fallback(fallback, failure.code),
+            None if is_grpc => Self::grpc(failure),
+            None => Self::problem(policy, failure),
+        }
+    }
 
     /// Tells the client of a failure, as an RFC 9457 problem.
     pub fn problem(policy: &str, failure: &Failure) -> Self {

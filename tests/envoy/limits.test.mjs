@@ -16,6 +16,7 @@ const proxy = await startProxy(
     queue: { bulkhead: one },
     hopQueue: { bulkhead: one, retry },
     brief: { bulkhead: { ...one, maxWaitDuration: "50ms" } },
+    opening: { bulkhead: one, circuitBreaker: touchy },
     forced: { circuitBreaker: { initialState: "FORCED_OPEN" } },
     uploads: { circuitBreaker: touchy, timeLimiter: { timeoutDuration: "2s" } },
     budget: { retry: { ...retry, budget: { ratio: 0.01, minRetries: 3 } } },
@@ -112,6 +113,21 @@ for (const name of ["queue", "hopQueue"]) {
     await proxy.untilFree(name, 1);
   });
 }
+
+test("waiters are refused when the breaker opens, and the response that opened it still arrives", async (t) => {
+  const session = connect(proxy.url);
+  t.after(() => session.destroy());
+  const script = proxy.upstream.script(["hang"]);
+  const ask = async () =>
+    (await once(session.request({ ":path": `/opening/${script.id}` }).resume(), "response"))[0];
+  const calls = times(3, ask);
+  await proxy.untilQueued("opening", 2);
+  await eventually(() => script.seen[0].response.writeHead(500, { "content-length": 0 }).end());
+  assert.deepEqual(
+    (await Promise.all(calls)).map((headers) => headers[":status"]),
+    [500, 503, 503],
+  );
+});
 
 test("a waiter gives up after maxWaitDuration", async () => {
   const running = proxy.call("brief", ["hang"]);

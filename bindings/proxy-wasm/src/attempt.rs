@@ -2,7 +2,7 @@
 
 use proxy_wasm::types::MapType::{self, HttpRequestHeaders, HttpResponseHeaders};
 use tripline::cell::hop;
-use tripline::http::{Hints, Request, Resend, status_of_grpc};
+use tripline::http::{Hints, Request, Resend, is_grpc, status_of_grpc_header};
 use tripline::{Kind, Nanos, Outcome, Settings, Verdict};
 
 use crate::host;
@@ -69,9 +69,7 @@ pub fn excuse(outcome: Outcome<'static>) -> Outcome<'static> {
 }
 
 pub fn is_grpc_message(headers: MapType) -> bool {
-    let content_type = host::header(headers, "content-type").unwrap_or_default();
-    // Not gRPC-Web, whose status is inside the body.
-    matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+', ..]))
+    host::header(headers, "content-type").is_some_and(|content_type| is_grpc(&content_type))
 }
 
 /// Whether the current request may be sent again, if its body can be.
@@ -130,8 +128,7 @@ fn details() -> String {
 }
 
 fn grpc_status(headers: MapType) -> u16 {
-    const UNKNOWN: u32 = 2;
-    status_of_grpc(host::number_header(headers, "grpc-status").unwrap_or(UNKNOWN))
+    status_of_grpc_header(host::header(headers, "grpc-status").as_deref())
 }
 
 fn report_status(status: u16) -> Report {

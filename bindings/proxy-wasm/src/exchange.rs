@@ -6,7 +6,6 @@ use std::rc::Rc;
 use proxy_wasm::types::{Action, MapType};
 use tripline::cell::Trial;
 use tripline::http::{Reply, Resend};
-use tripline::settings::Fallback;
 use tripline::{Call, CallOptions, Cancellation, Ending, Failure, Kind, Nanos, Outcome, Place, Slot, Step};
 
 use crate::attempt::{self, Report, Sent, Upload};
@@ -87,7 +86,7 @@ impl Exchange {
 
     pub fn on_request_headers(self: &Rc<Self>) -> Action {
         let is_sent = self.admit(|call, trial| Some(call.poll(trial.policy, trial.now))) == Some(true);
-        self.leave_callback();
+        timers::arm();
         if is_sent { Action::Continue } else { Action::Pause }
     }
 
@@ -110,14 +109,14 @@ impl Exchange {
             Stage::Held => self.abandon(),
             Stage::Passed | Stage::Replied => return Action::Continue,
         }
-        self.leave_callback();
+        timers::arm();
         if self.has_replied() { Action::Pause } else { Action::Continue }
     }
 
     pub fn on_response_trailers(self: &Rc<Self>) {
         let Stage::Sent(sent) = self.state.borrow().stage else { return };
         self.finish(sent, attempt::read_trailers(), Response::Delivered);
-        self.leave_callback();
+        timers::arm();
     }
 
     /// Envoy calls this however the stream ends.
@@ -136,18 +135,13 @@ impl Exchange {
         if let Some(slot) = self.state.borrow_mut().slot.take() {
             self.gate.update("", |trial| trial.free_slot(&slot));
         }
-        self.leave_callback();
+        self.gate.serve_queue();
+        timers::arm();
     }
 
     /// Offers the first waiter a slot, and says whether there was one.
     pub fn try_slot(self: &Rc<Self>) -> bool {
         self.wake(|call, trial| trial.offer_slot().map(|slot| call.accept(trial.policy, slot, trial.now)))
-    }
-
-    /// Any input may have freed a slot or set a timer.
-    fn leave_callback(&self) {
-        self.gate.serve_queue();
-        timers::arm();
     }
 
     /// Gives a held request an input from outside its own callbacks, and says whether there was one.
@@ -182,7 +176,7 @@ impl Exchange {
         state.timer = (call.wake_at() != Nanos::NEVER).then(|| Timer::set(call.wake_at(), self));
         state.call = Some(call);
         if step == Step::Queue {
-            state.place.get_or_insert_with(|| self.gate.queue.borrow_mut().join(self.clone()));
+            state.place.get_or_insert_with(|| self.gate.join_queue(self.clone(), now));
         } else {
             self.leave_queue(&mut state);
         }
@@ -248,17 +242,12 @@ impl Exchange {
 
     fn leave_queue(&self, state: &mut State) {
         if let Some(place) = state.place.take() {
-            self.gate.queue.borrow_mut().leave(place);
+            self.gate.leave_queue(place);
         }
     }
 
-    /// A fixed HTTP response would mean nothing to a gRPC client.
-    fn fallback(&self) -> Option<&Fallback> {
-        self.gate.settings.fallback.as_ref().filter(|_| !self.is_grpc)
-    }
-
     fn count_fallback(&self, step: Step, trial: &mut Trial<'_>) {
-        if matches!(step, Step::End(Ending::Failed(_))) && self.fallback().is_some() {
+        if matches!(step, Step::End(Ending::Failed(_))) && self.has_fallback() {
             trial.policy.fallback_ended(true);
         }
     }
@@ -267,17 +256,17 @@ impl Exchange {
     fn replaces(&self, response: Response, failure: &Failure) -> bool {
         match response {
             Response::Missing => true,
-            Response::Held { .. } => self.fallback().is_some() || !failure.keeps_result,
+            Response::Held { .. } => self.has_fallback() || !failure.keeps_result,
             Response::Delivered => false,
         }
     }
 
+    fn has_fallback(&self) -> bool {
+        self.gate.settings.fallback_for(self.is_grpc).is_some()
+    }
+
     fn reply_to(&self, failure: &Failure) -> Reply {
-        match self.fallback() {
-            Some(fallback) => Reply::fallback(fallback, failure.code),
-            None if self.is_grpc => Reply::grpc(failure),
-            None => Reply::problem(&self.gate.name, failure),
-        }
+        Reply::to_failure(&self.gate.settings, &self.gate.name, failure, self.is_grpc)
     }
 }
 

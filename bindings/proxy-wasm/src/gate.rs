@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tripline::cell::{HEARTBEAT, LAYOUT, Replica, Trial, Update};
 use tripline::telemetry::Readings;
-use tripline::{Counters, Level, Nanos, OneLine, Queue, SettingsError, Topic, ValidSettings};
+use tripline::{Counters, Level, Nanos, OneLine, Place, Queue, SettingsError, Topic, ValidSettings};
 
 use crate::exchange::Exchange;
 use crate::host::{self, SharedData};
@@ -20,7 +20,7 @@ const QUEUE_POLL: Nanos = Nanos::from_millis(1);
 pub struct Gate {
     pub name: String,
     pub settings: ValidSettings,
-    pub queue: RefCell<Queue<Rc<Exchange>>>,
+    queue: RefCell<Queue<Rc<Exchange>>>,
     key: String,
     replica: RefCell<Replica>,
     stats: Stats,
@@ -85,7 +85,19 @@ impl Gate {
         }
     }
 
+    pub fn join_queue(self: &Rc<Self>, waiter: Rc<Exchange>, now: Nanos) -> Place {
+        self.wake_by(now + QUEUE_POLL);
+        self.queue.borrow_mut().join(waiter)
+    }
+
+    pub fn leave_queue(&self, place: Place) {
+        self.queue.borrow_mut().leave(place);
+    }
+
     /// Hands the free slots to the first waiters. It leaves the current context.
+    ///
+    /// It is only for a tick and the end of a stream. A waiter may be refused here, and Envoy pauses the
+    /// stream in whose callback a reply is sent, even if the reply is to another.
     pub fn serve_queue(self: &Rc<Self>) {
         let first = || self.queue.borrow().front().cloned();
         while let Some(waiter) = first() {
