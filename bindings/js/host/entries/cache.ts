@@ -59,7 +59,11 @@ class LastGood<Value, Stale> {
     this.#policy = policy;
     this.#stale = stale;
     this.#maxAgeMs = checkedLimit("maxAgeMs", maxAgeMs);
-    this.#values = new LRUCache({ max: checkedLimit("maxEntries", maxEntries) });
+    // `max` would allocate room for all of them at once.
+    this.#values = new LRUCache({
+      maxSize: checkedLimit("maxEntries", maxEntries),
+      sizeCalculation: () => 1,
+    });
   }
 
   /** `policy.execute`. The `fallback` in `options` runs only if nothing is remembered under `key`. */
