@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::Lease;
 use crate::policy::Parts;
-use crate::settings::WindowType;
+use crate::settings::{LimitScope, WindowType};
 use crate::{Settings, SettingsError};
 
 /// The version of the encoding. Hosts put it in the cell's name, so that two builds never fight over one.
@@ -58,13 +58,18 @@ pub(super) fn fingerprint(settings: &Settings) -> u64 {
     checksum(&postcard::to_allocvec(&settings.to_value()).unwrap_or_default())
 }
 
-/// Refuses settings whose window could outgrow the cell.
+/// Refuses settings that a cell cannot honour: a window that could outgrow it, or a limit for a whole fleet.
 pub fn check_fit(settings: &Settings) -> Result<(), SettingsError> {
     room_for_leases(settings).map(drop)
 }
 
 /// How many leases fit beside the rest of the state at its largest.
 pub(super) fn room_for_leases(settings: &Settings) -> Result<usize, SettingsError> {
+    if settings.rate_limiter.as_ref().is_some_and(|limiter| limiter.scope == LimitScope::Fleet) {
+        let problem = "got fleet, but proxies share no state, so each would admit the whole limit; \
+                       write one proxy's part of it with scope: instance";
+        return Err(SettingsError::new(problem).under("scope").under("rateLimiter"));
+    }
     let mut window_bytes = 0;
     if let Some(breaker) = &settings.circuit_breaker {
         let size = breaker.sliding_window_size;

@@ -82,6 +82,7 @@ test("without the hop a policy says that it cannot retry, and still falls back",
 const TOO_WIDE = { circuitBreaker: { slidingWindowType: "TIME_BASED", slidingWindowSize: 600 } };
 const BAD_SETTINGS = [
   [{ retry: { maxAtempts: 3 } }, /pay\.retry\.maxAtempts: unknown key/],
+  [{ rateLimiter: { scope: "fleet" } }, /pay\.rateLimiter\.scope: got fleet/],
   [TOO_WIDE, /pay\.circuitBreaker\.slidingWindowSize: got 600, but at most 120 seconds fit/],
 ];
 

@@ -39,11 +39,12 @@ async function startNginx() {
   const paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path .;`);
   writeFileSync(
     config,
-    `daemon off; master_process off; pid nginx.pid; events {}
+    `${process.getuid() === 0 ? "user root;" : ""} daemon off; master_process off; pid nginx.pid; events {}
      http { ${paths.join(" ")} access_log off; keepalive_requests 1000000000; server { listen ${address}; return 200 "ok"; } }`,
   );
-  const nginx = spawn(process.env.NGINX, ["-p", scratch, "-c", config, "-e", "stderr"], { stdio: "inherit" });
-  process.once("exit", () => nginx.kill());
+  // To nginx itself, the variable NGINX is a list of sockets.
+  const nginx = spawn(process.env.NGINX, ["-p", scratch, "-c", config, "-e", "stderr"], { stdio: "inherit", env: {} });
+  process.once("exit", () => nginx.kill("SIGKILL"));
   nginx.unref();
   await eventually(() => fetch(`http://${address}`));
   return address;
