@@ -36,13 +36,13 @@ pub enum Value {
 impl Value {
     /// A map of these entries, without those that are `Null`.
     pub fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
-        let mut map = Vec::new();
-        for (key, value) in entries {
-            if value != Self::Null {
-                map.push((key.to_owned(), value));
-            }
-        }
-        Self::Map(map)
+        Self::map_of(&mut entries.into_iter())
+    }
+
+    #[inline(never)]
+    fn map_of(entries: &mut dyn Iterator<Item = (&str, Value)>) -> Self {
+        let written = entries.filter(|(_, value)| !matches!(value, Self::Null));
+        Self::Map(written.map(|(key, value)| (key.to_owned(), value)).collect())
     }
 
     /// The value under exactly this key, if this is a map.

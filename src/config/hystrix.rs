@@ -138,6 +138,11 @@ impl Dialect {
             cx.notice(&block.path, message);
             *drafts.declared.entry(name)? = self.settings(name, name, cx)?;
         }
+        for (name, block) in self.pools.iter().chain(self.commands.iter()) {
+            for part in ["timeLimiter", "bulkhead"] {
+                drafts.note_origin(if name == DEFAULT { "" } else { name }, part, &block.path);
+            }
+        }
         if let Some(entry) = self.commands.get(DEFAULT).and_then(|block| block.get(PARENT)) {
             cx.notice(&entry.path, "is ignored; as in Hystrix, only a named command can choose its pool");
         }

@@ -197,7 +197,7 @@ fn nothing_found(notices: &[Notice]) -> SettingsError {
 struct Drafts {
     declared: Named<Settings>,
     undeclared: Option<Settings>,
-    /// Where the Spring blocks are, by part and name. The empty name is the undeclared one.
+    /// Where the other dialects' blocks are, by part and name. The empty name is the undeclared one.
     origins: Index,
     origin_paths: Vec<String>,
 }

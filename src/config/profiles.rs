@@ -36,7 +36,7 @@ pub(super) fn active_documents<'a>(
     let documents: Vec<_> = tree.items().iter().collect();
     // `None` for a document that applies whatever the profiles are.
     let mut applies = vec![None; documents.len()];
-    let mut conditions = Vec::new();
+    let (mut conditions, mut for_platforms) = (Vec::new(), Vec::new());
     walk::leaves(&documents, &mut |leaf| {
         let mut notice = |message| notices.push(Notice::new(&leaf.path, message));
         if is_condition(leaf) && !leaf.is_empty() {
@@ -45,7 +45,7 @@ pub(super) fn active_documents<'a>(
         } else if is_key(leaf, "spring.config.activate.on-cloud-platform") {
             notice("the platform is not detected, so this document is left out; use a profile");
             applies[leaf.document] = Some(false);
-            conditions.push((leaf.document, String::new(), &Value::Null));
+            for_platforms.push(leaf.document);
         } else if is_key(leaf, "spring.config.import") {
             notice("imports are not followed; only this file is read");
         }
@@ -70,8 +70,8 @@ pub(super) fn active_documents<'a>(
             applies[*document] = applies[*document].max(Some(holds));
         }
     }
-    for (document, ..) in conditions.iter().filter(|(_, _, value)| **value == Value::Null) {
-        applies[*document] = Some(false);
+    for document in for_platforms {
+        applies[document] = Some(false);
     }
     Ok(applying(&applies))
 }

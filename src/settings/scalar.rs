@@ -12,15 +12,18 @@ pub(crate) trait Scalar: Sized {
     fn show(&self) -> Value;
 }
 
-fn read_allowed<T: Scalar>(written: &Value, allowed: &Allowed) -> Result<T, SettingsError> {
-    let value = T::read(written).filter(|value| allowed.admits(&value.show()));
-    value.ok_or_else(|| SettingsError::not_allowed(written, allowed))
+fn read_allowed<T: Scalar>(written: &Value, allowed: &Allowed) -> Result<Option<T>, SettingsError> {
+    let value = T::read(written);
+    allowed.check(value.as_ref().map(T::show), Some(written))?;
+    Ok(value)
 }
 
 impl<T: Scalar> Setting for T {
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
-        if *written != Value::Null {
-            *self = read_allowed(written, allowed)?;
+        if !matches!(written, Value::Null)
+            && let Some(value) = read_allowed(written, allowed)?
+        {
+            *self = value;
         }
         Ok(())
     }
@@ -33,19 +36,25 @@ impl<T: Scalar> Setting for T {
 /// A member of a list.
 pub(crate) trait Item: Scalar {}
 
+type TakeItem<'a> = &'a mut dyn FnMut(&Value) -> Result<(), SettingsError>;
+
+#[inline(never)]
+fn each_item(written: &Value, take: TakeItem<'_>) -> Result<(), SettingsError> {
+    match written {
+        Value::Null => Ok(()),
+        Value::Text(text) => text
+            .split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+            .try_for_each(|item| take(&item.into())),
+        other => other.items().iter().try_for_each(take),
+    }
+}
+
 impl<T: Item> Setting for Vec<T> {
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
-        let read = |item: &Value| read_allowed(item, allowed);
-        *self = match written {
-            Value::Null => Vec::new(),
-            Value::List(items) => items.iter().map(read).collect::<Result<_, _>>()?,
-            Value::Text(text) => {
-                let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-                items.map(|item| read(&item.into())).collect::<Result<_, _>>()?
-            }
-            single => vec![read(single)?],
-        };
-        Ok(())
+        self.clear();
+        each_item(written, &mut |item| read_allowed::<T>(item, allowed).map(|item| self.extend(item)))
     }
 
     fn write(&self) -> Value {
@@ -53,7 +62,7 @@ impl<T: Item> Setting for Vec<T> {
     }
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
-        self.iter().try_for_each(|item| read_allowed::<T>(&item.show(), allowed).map(drop))
+        each_item(&self.write(), &mut |item| read_allowed::<T>(item, allowed).map(drop))
     }
 }
 

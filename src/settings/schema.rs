@@ -45,8 +45,16 @@ pub enum Allowed {
 }
 
 impl Allowed {
-    /// Whether a value, as its type writes it, is in range.
-    pub(super) fn admits(&self, value: &Value) -> bool {
+    /// Checks what a type made of a value, if anything. An error quotes it as `written`, where that is known.
+    #[inline(never)]
+    pub(super) fn check(&self, read: Option<Value>, written: Option<&Value>) -> Result<(), SettingsError> {
+        match &read {
+            Some(value) if self.admits(value) => Ok(()),
+            _ => Err(SettingsError::not_allowed(written.or(read.as_ref()).unwrap_or(&Value::Null), self)),
+        }
+    }
+
+    fn admits(&self, value: &Value) -> bool {
         match (*self, value) {
             (Self::Whole(min, max), Value::Number(n)) => (f64::from(min)..=f64::from(max)).contains(n),
             (Self::Positive(max), Value::Number(n)) => *n > 0.0 && *n <= max,
@@ -95,30 +103,70 @@ pub(crate) trait Setting {
     fn write(&self) -> Value;
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
-        let value = self.write();
-        if allowed.admits(&value) { Ok(()) } else { Err(SettingsError::not_allowed(&value, allowed)) }
+        allowed.check(Some(self.write()), None)
     }
 }
 
-/// `null` unsets an optional key. A part is turned off by `false`, and on by anything else.
+/// An optional setting of any type, so that the rules for all of them are compiled once.
+trait Optional {
+    fn get(&self) -> Option<&dyn Setting>;
+
+    fn get_or_default(&mut self) -> &mut dyn Setting;
+
+    fn unset(&mut self);
+}
+
+impl<T: Setting + Default> Optional for Option<T> {
+    fn get(&self) -> Option<&dyn Setting> {
+        self.as_ref().map(|value| value as &dyn Setting)
+    }
+
+    fn get_or_default(&mut self) -> &mut dyn Setting {
+        self.get_or_insert_default()
+    }
+
+    fn unset(&mut self) {
+        *self = None;
+    }
+}
+
+/// `null` unsets an optional key, and leaves a part as it is. `false` turns a part off, and `true` on.
+#[inline(never)]
+fn merge_optional(
+    option: &mut dyn Optional,
+    written: &Value,
+    allowed: &Allowed,
+) -> Result<(), SettingsError> {
+    match (allowed, written, super::scalar::flag(written)) {
+        (Allowed::Part(_), Value::Null, _) => {}
+        (Allowed::Part(_), _, Some(true)) => _ = option.get_or_default(),
+        (Allowed::Part(_), _, Some(false)) | (_, Value::Null, _) => option.unset(),
+        _ => option.get_or_default().merge(written, allowed)?,
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn write_optional(option: &dyn Optional) -> Value {
+    option.get().map_or(Value::Null, Setting::write)
+}
+
+#[inline(never)]
+fn check_optional(option: &dyn Optional, allowed: &Allowed) -> Result<(), SettingsError> {
+    option.get().map_or(Ok(()), |value| value.check(allowed))
+}
+
 impl<T: Setting + Default> Setting for Option<T> {
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
-        let is_part = matches!(allowed, Allowed::Part(_));
-        match (written, super::scalar::flag(written)) {
-            (Value::Null, _) if is_part => {}
-            (Value::Null, _) => *self = None,
-            (_, Some(on)) if is_part => *self = on.then(|| self.take().unwrap_or_default()),
-            _ => self.get_or_insert_default().merge(written, allowed)?,
-        }
-        Ok(())
+        merge_optional(self, written, allowed)
     }
 
     fn write(&self) -> Value {
-        self.as_ref().map_or(Value::Null, T::write)
+        write_optional(self)
     }
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
-        self.as_ref().map_or(Ok(()), |value| value.check(allowed))
+        check_optional(self, allowed)
     }
 }
 

@@ -194,6 +194,17 @@ fn profiles_choose_documents() {
 }
 
 #[test]
+fn what_lies_outside_the_file_is_noticed() {
+    let mut platform = attempts(json!(2));
+    platform["spring.config.activate"] =
+        json!({ "on-cloud-platform": "kubernetes", "on-profile": "default" });
+    let config = read(json!([attempts(json!(1)), platform, { "spring.config.import": "more.yml" }]));
+    assert_eq!(setting(&config, "a", "retry.maxAttempts"), 1);
+    assert_notice(&config, "spring.config.activate.on-cloud-platform", "left out");
+    assert_notice(&config, "spring.config.import", "not followed");
+}
+
+#[test]
 fn placeholders_stand_for_variables_and_keys() {
     for (text, wanted) in [
         ("${TRIES}", 4),
