@@ -2,8 +2,8 @@
 //!
 //! It only counts and keeps nothing, so any instance can do it in any round.
 
-use super::Table;
 use super::share::fair_share;
+use super::table::Table;
 use super::wire::{Field, Fields, parse, parse_number};
 
 /// No instance is believed to want more than a million times the limit.
@@ -36,10 +36,7 @@ impl Merger {
         self.header[Field::Live] += 1;
         let number = self.header[Field::Live];
         for (id, line) in &report.lines {
-            let tally = match self.tallies.get_mut(*id) {
-                Some(tally) => tally,
-                None => self.tallies.entry((*id).to_owned()).or_default(),
-            };
+            let tally = self.tallies.row(id);
             if std::mem::replace(&mut tally.counted, number) != number {
                 tally.add(line);
             }
@@ -51,7 +48,7 @@ impl Merger {
         let (Some(document), Some(remaining)) = (parse(text), parse_number(remaining.as_bytes())) else {
             return self.header[Field::Ignored] += 1;
         };
-        let total = &mut self.tallies.entry(id.to_owned()).or_default().total;
+        let total = &mut self.tallies.row(id).total;
         total[Field::Override] = document.header[Field::Override];
         total[Field::Stamp] = document.header[Field::Stamp];
         total[Field::Remaining] = remaining;
@@ -59,7 +56,7 @@ impl Merger {
 
     pub fn into_summary(mut self) -> String {
         let (mut text, live) = (self.header.as_header(), self.header[Field::Live]);
-        for (id, Tally { total, claims, .. }) in &mut self.tallies {
+        for (id, Tally { total, claims, .. }) in self.tallies.rows() {
             let all = total.fraction(Field::Demand);
             let excess = claims.iter().map(|(demand, held)| (held - fair_share(*demand, all, live)).max(0.0));
             total.set_fraction(Field::Excess, excess.sum());

@@ -12,10 +12,8 @@ mod options;
 mod quorum;
 mod share;
 mod store;
+mod table;
 mod wire;
-
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, DefaultHasher};
 
 pub(crate) use allowance::Allowance;
 use link::{Knowledge, Link};
@@ -23,14 +21,12 @@ use merge::Merger;
 pub use options::{MAX_OVERRIDE, Options};
 pub use store::Command;
 use store::Store;
+use table::Table;
 use wire::{Field, Fields};
 
 use crate::rng::Rng;
 use crate::settings::schema::words;
 use crate::{Level, LogLine, Nanos, OneLine, Policy, SettingsError, State, Value};
-
-/// Something for each policy id. Its hasher reads no random source.
-type Table<T> = HashMap<String, T, BuildHasherDefault<DefaultHasher>>;
 
 /// What the host does next, before it calls [`Fleet::advance`] again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -202,7 +198,7 @@ impl Fleet {
         policy
             .transition_to(state, now)
             .map_err(|error| SettingsError::new(error.to_string()).under(name))?;
-        self.links.entry(wire::policy_id(name, key)).or_default().manual.next_duration = Some(duration);
+        self.links.row(&wire::policy_id(name, key)).manual.next_duration = Some(duration);
         self.visit(name, key, policy, now);
         Ok(())
     }
@@ -210,7 +206,7 @@ impl Fleet {
     /// Applies what is known of the fleet to a policy, and notes what the policy has to report.
     pub fn visit(&mut self, name: &str, key: Option<&str>, policy: &mut Policy, now: Nanos) {
         let id = wire::policy_id(name, key);
-        let link = self.links.entry(id.clone()).or_default();
+        let link = self.links.row(&id);
         let line = link.sync(policy, &self.options, &self.knowledge, now);
         link.visited = self.round;
         if let Phase::Visiting { can_post: true } = self.phase {
@@ -227,9 +223,7 @@ impl Fleet {
 
     /// Takes a policy that was just made, before its first call, so that it starts as the fleet is.
     pub fn welcome(&mut self, name: &str, key: Option<&str>, policy: &mut Policy, now: Nanos) {
-        if let Some(link) = self.links.get_mut(&wire::policy_id(name, key)) {
-            link.forget_policy();
-        }
+        self.links.row(&wire::policy_id(name, key)).forget_policy();
         self.visit(name, key, policy, now);
     }
 
@@ -293,7 +287,7 @@ impl Fleet {
 
     fn post(&mut self, now: Nanos) {
         let round = self.round;
-        self.links.retain(|_, link| link.visited + 1 >= round || !link.heard.is_empty());
+        self.links.retain(|link| link.visited + 1 >= round || !link.heard.is_empty());
         if self.last_round == Some(round) {
             return self.store.withdraw_report();
         }
@@ -324,9 +318,9 @@ impl Fleet {
             return;
         }
         self.ignore(summary.header[Field::Ignored]);
-        self.links.values_mut().for_each(|link| link.heard = Fields::default());
+        self.links.rows().for_each(|(_, link)| link.heard = Fields::default());
         for (id, line) in summary.lines {
-            self.links.entry(id.to_owned()).or_default().heard = line;
+            self.links.row(id).heard = line;
         }
         // A newcomer counts itself before any summary does.
         let live = summary.header[Field::Live] + u64::from(self.round == 1);
