@@ -19,6 +19,8 @@ pub(super) struct Knowledge {
     pub read_at: Nanos,
     /// The live instances, as last believed.
     pub live: u64,
+    /// Whether this instance is not yet among them.
+    pub is_newcomer: bool,
     /// Whether the latest summary can be taken to cover the fleet as it is now.
     pub is_whole: bool,
     /// Whether the store has ever failed to answer.

@@ -11,6 +11,7 @@ mod merge;
 mod options;
 mod quorum;
 mod share;
+mod status;
 mod store;
 mod table;
 mod wire;
@@ -19,14 +20,14 @@ pub(crate) use allowance::Allowance;
 use link::{Knowledge, Link};
 use merge::Merger;
 pub use options::{MAX_OVERRIDE, Options};
+pub use status::{Connection, Status};
 pub use store::Command;
 use store::Store;
 use table::Table;
 use wire::{Field, Fields};
 
 use crate::rng::Rng;
-use crate::settings::schema::words;
-use crate::{Level, LogLine, Nanos, OneLine, Policy, SettingsError, State, Value};
+use crate::{Level, LogLine, Nanos, OneLine, Policy, SettingsError, State};
 
 /// What the host does next, before it calls [`Fleet::advance`] again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,41 +40,6 @@ pub enum Step {
     Sleep(Nanos),
     /// The instance has left the fleet.
     Done,
-}
-
-words! {
-    /// How an instance stands with the store.
-    Connection {
-        /// It has not heard from the fleet yet.
-        Joining = "JOINING",
-        /// Its last round went through.
-        Connected = "CONNECTED",
-        /// The store is slow or down, and the instance decides alone.
-        Disconnected = "DISCONNECTED",
-    }
-}
-
-/// An instance's readings of its fleet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// How it stands with the store.
-    pub connection: Connection,
-    /// The live instances, as last believed.
-    pub instances: u64,
-    /// How often a corrupt or newer report has been passed over: once in each summary while it lives.
-    pub ignored_reports: u64,
-}
-
-impl Status {
-    /// The readings as a tree with camel-case keys.
-    pub fn to_value(&self) -> Value {
-        Value::map([
-            ("connection", self.connection.as_str().into()),
-            ("instances", Value::Number(self.instances as f64)),
-            ("ignoredReports", Value::Number(self.ignored_reports as f64)),
-        ])
-    }
 }
 
 /// What the host was last asked to do.
@@ -291,6 +257,14 @@ impl Fleet {
         if self.last_round == Some(round) {
             return self.store.withdraw_report();
         }
+        // A policy that has not been made here would start open, so it abstains like one that has.
+        let mut follower = Fields::default();
+        follower[Field::Followers] = 1;
+        for (id, link) in self.links.rows().filter(|(_, link)| link.visited != round) {
+            if quorum::is_met(&link.heard, &self.knowledge, &self.options) {
+                follower.write_line(id, &mut self.report);
+            }
+        }
         self.store.post_report(&self.report, self.options.lifetime());
         // The lease ends within the round, so that its holder's next round at the latest merges again.
         let is_stuck = now - self.last_sign > self.options.timeout();
@@ -309,7 +283,8 @@ impl Fleet {
         let Some(summary) = wire::parse(text).filter(|summary| summary.header[Field::Stamp] != 0) else {
             if !text.is_empty() {
                 self.ignore(1);
-            } else if self.knowledge.is_whole {
+            } else if self.knowledge.is_whole && now - self.last_sign < self.options.timeout() {
+                // After a longer stall of this process, the summary has only expired.
                 self.say(Level::Warn, "the store has lost the fleet's state; filling it again");
             }
             return self.doubt();
@@ -322,8 +297,7 @@ impl Fleet {
         for (id, line) in summary.lines {
             self.links.row(id).heard = line;
         }
-        // A newcomer counts itself before any summary does.
-        let live = summary.header[Field::Live] + u64::from(self.round == 1);
+        let (live, stamp) = (summary.header[Field::Live], summary.header[Field::Stamp]);
         if summary.header[Field::Unsettled] != 0 {
             self.doubts_until.get_or_insert(Nanos::NEVER);
         }
@@ -332,8 +306,8 @@ impl Fleet {
         self.doubts_until = doubts_until.filter(|until| now < *until && live < self.knowledge.live);
         let is_whole = self.doubts_until.is_none();
         let live = if is_whole { live.max(1) } else { self.knowledge.live };
-        let stamp = summary.header[Field::Stamp];
-        self.knowledge = Knowledge { stamp, read_at: now, live, is_whole, ..self.knowledge };
+        let is_newcomer = self.round == 1;
+        self.knowledge = Knowledge { stamp, read_at: now, live, is_newcomer, is_whole, ..self.knowledge };
         self.last_sign = now;
     }
 

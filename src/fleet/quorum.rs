@@ -1,6 +1,7 @@
 //! Opens a breaker when most of the fleet has, and closes it when they recover.
 
-use super::link::Scene;
+use super::Options;
+use super::link::{Knowledge, Scene};
 use super::wire::{Field, Fields};
 use crate::breaker::{Breaker, Context, Opener};
 use crate::{Counter, Nanos, Policy, State};
@@ -11,6 +12,12 @@ const MIN_VOTES: u64 = 2;
 const RECENT: Nanos = Nanos::from_secs(10);
 /// In the balance of successes and failures, a call's weight halves in about this time.
 const MEMORY: Nanos = Nanos::from_secs(1);
+
+/// Those who opened because of peers abstain, so that newcomers cannot dilute a quorum.
+pub(super) fn is_met(heard: &Fields, fleet: &Knowledge, options: &Options) -> bool {
+    let (votes, electorate) = (heard[Field::Votes], fleet.live.saturating_sub(heard[Field::Followers]));
+    votes >= MIN_VOTES && votes * 100 > electorate * u64::from(options.quorum)
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Quorum {
@@ -50,10 +57,7 @@ impl Quorum {
     }
 
     fn follow(&mut self, breaker: &mut Breaker, cx: &mut Context<'_>, scene: &Scene<'_>) {
-        // Those who opened because of peers abstain, so that newcomers cannot dilute a quorum.
-        let (votes, electorate) =
-            (scene.heard[Field::Votes], scene.fleet.live.saturating_sub(scene.heard[Field::Followers]));
-        if votes >= MIN_VOTES && votes * 100 > electorate * u64::from(scene.options.quorum) {
+        if is_met(scene.heard, scene.fleet, scene.options) {
             let since = *self.outage_since.get_or_insert(cx.now);
             if breaker.state() == State::Closed && !self.evidence.is_good_since(since - RECENT) {
                 breaker.open_with_peers(cx);

@@ -58,7 +58,8 @@ impl Claim {
         if has_share && !(*is_news && fleet.is_whole) {
             return None;
         }
-        let fair = fair_share(self.demand, heard.fraction(Field::Demand), fleet.live);
+        let fair =
+            fair_share(self.demand, heard.fraction(Field::Demand), fleet.live + u64::from(fleet.is_newcomer));
         // Those who hold less than is fair are owed what is free, and what others hold in excess.
         let (free, excess) = ((1.0 - heard.fraction(Field::Held)).max(0.0), heard.fraction(Field::Excess));
         let granted = if excess > 0.0 { free / (free + excess) } else { 1.0 };

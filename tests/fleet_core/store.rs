@@ -60,6 +60,7 @@ fn a_fleet_that_shrank_while_the_store_was_down_is_believed_in_the_end() {
     world.instances[2].is_running = false;
     world.empty_store();
     world.run(4_000);
+    assert_eq!((0..2).flat_map(|index| levels(&mut world, index)).next(), Some(Level::Warn));
     assert_eq!(world.instances[0].fleet.status().instances, 3);
     world.run(2_500);
     assert_eq!(world.instances[0].fleet.status().instances, 2);

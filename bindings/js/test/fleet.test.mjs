@@ -22,7 +22,7 @@ test("a policy made during an outage starts open, be it keyed or made again afte
   const registry = new Registry(config, { maxKeys: 1 });
   const fleet = shareState(registry, storeWith("api v3\napi/a%20b v3\n"));
   await fleet.ready;
-  assert.deepEqual(fleet.status(), { connection: "CONNECTED", instances: 6, ignoredReports: 0 });
+  assert.deepEqual(fleet.status(), { connection: "CONNECTED", instances: 5, ignoredReports: 0 });
   assert.equal(registry.get("api").state, "OPEN");
   const states = ["a b", "other", "a b"].map((key) => registry.get("api", key).state);
   assert.deepEqual(states, ["OPEN", "CLOSED", "OPEN"]);

@@ -151,6 +151,16 @@ impl Registry {
     }
 
     #[cfg(feature = "redis")]
+    pub(crate) fn now(&self) -> Nanos {
+        self.0.clock.now()
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn has_on_create(&self) -> bool {
+        self.0.on_create.load().is_some()
+    }
+
+    #[cfg(feature = "redis")]
     pub(crate) fn set_on_create(&self, prepare: Option<OnCreate>) {
         self.0.on_create.store(prepare.map(Arc::new));
     }
