@@ -23,6 +23,8 @@ pub(super) struct Knowledge {
     pub is_newcomer: bool,
     /// Whether the latest summary can be taken to cover the fleet as it is now.
     pub is_whole: bool,
+    /// Whether this instance is about to leave, and so cannot wait to know more.
+    pub is_leaving: bool,
     /// Whether the store has ever failed to answer.
     pub has_failed: bool,
 }

@@ -71,7 +71,7 @@ impl Manual {
         let state = STATES.iter().zip(1..).find(|(_, number)| *number == scene.heard[Field::Override]);
         let until = scene.fleet.read_at + Nanos::from_millis(scene.heard[Field::Remaining]).min(MAX_OVERRIDE);
         match (&mut self.current, state) {
-            _ if !scene.is_news => {}
+            _ if scene.fleet.stamp == 0 && !scene.fleet.is_leaving => {}
             (Some(own @ Override { stamp: None, .. }), _) => {
                 self.last_stamp =
                     (stamp.max(self.last_stamp) / TIE_BREAKERS + 1) * TIE_BREAKERS + tie_breaker;

@@ -217,6 +217,7 @@ impl Fleet {
             }
             Phase::ReadingSummary => {
                 self.read_summary(last_reply, now);
+                self.knowledge.is_leaving = self.last_round == Some(self.round);
                 (self.phase, self.report) =
                     (Phase::Visiting { can_post: true }, Fields::default().as_header());
                 return Step::Visit;

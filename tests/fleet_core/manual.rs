@@ -95,9 +95,10 @@ fn overrides_made_at_once_settle_on_one() {
 
 #[test]
 fn a_short_lived_instance_can_force_and_release_as_it_leaves() {
-    for mut world in fleets(BREAKER, 3) {
+    for (seed, mut world) in (0..).zip(fleets(BREAKER, 3)) {
         for state in [ForcedOpen, Closed] {
             let script = world.start();
+            world.run(seed % 2 * 10);
             let (policy, now) = world.policy(script);
             policy.transition_to(state, now).unwrap();
             world.instances[script].fleet.leave();
@@ -107,6 +108,18 @@ fn a_short_lived_instance_can_force_and_release_as_it_leaves() {
             world.instances[script].is_running = false;
         }
     }
+}
+
+#[test]
+fn an_override_can_be_left_for_a_fleet_that_is_not_running() {
+    let mut world = World::new(BREAKER, 1);
+    world.start();
+    force(&mut world, 0, ForcedOpen, 60);
+    world.instances[0].fleet.leave();
+    world.run(5_000);
+    let first = world.start();
+    world.run(10);
+    assert_eq!(world.state(first), ForcedOpen);
 }
 
 #[test]
