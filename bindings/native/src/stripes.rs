@@ -82,7 +82,11 @@ impl Posted {
         let numbers = [rest, until, slow_after, timeout, total, hedge_delay, barrier.until, barrier.opens_at];
         // A reader that sees any new number must also see that its word was shut.
         fence(Release);
-        self.0.iter().zip(numbers).for_each(|(cell, number)| cell.store(number.0, Relaxed));
+        for (cell, Nanos(number)) in self.0.iter().zip(numbers) {
+            if cell.load(Relaxed) != number {
+                cell.store(number, Relaxed);
+            }
+        }
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Small races under loom: `cargo xtask test loom`. `LOOM_MAX_PREEMPTIONS=3` looks deeper, for a minute.
+//! Small races under loom: `cargo xtask test loom`.
 #![cfg(tripline_loom)]
 
 use std::future::pending;
@@ -14,14 +14,14 @@ use tripline_native::{Counter, ManualClock, Options, Policy, Settings, State};
 const OK: Result<(), &str> = Ok(());
 const DOWN: Result<(), &str> = Err("down");
 
-/// Runs `race` on a policy that has served one call, and so has its lane open.
+/// Runs `race` on a policy that has had one call, and so has its stripes open.
 fn check(settings: Settings, race: fn(Policy)) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound.get_or_insert(2);
+    model.preemption_bound.get_or_insert(3);
     model.check(move || {
         let options = Options::new().clock(ManualClock::new()).seed(7);
         let policy = Policy::with_options("loom", settings.clone(), options).unwrap();
-        policy.execute_blocking(|_| OK).unwrap();
+        succeed(&policy);
         race(policy);
     });
 }
@@ -137,10 +137,15 @@ fn a_call_sees_the_old_settings_or_the_new_and_never_a_mixture() {
 
 #[test]
 fn a_refusal_is_counted_once_while_the_breaker_closes() {
-    check(Settings::new().circuit_breaker(CircuitBreaker::new()), |policy| {
-        policy.transition_to(State::ForcedOpen).unwrap();
-        let (served, ()) = beside(&policy, succeed, || policy.reset());
-        let seen = policy.snapshot();
-        assert_eq!((seen.not_permitted_calls, seen.buffered_calls), ((!served).into(), served.into()));
-    });
+    check(
+        Settings::new().circuit_breaker(CircuitBreaker::new().initial_state(State::ForcedOpen)),
+        |policy| {
+            let (served, ()) = beside(&policy, succeed, || policy.reset());
+            let seen = policy.snapshot();
+            assert_eq!(
+                (seen.not_permitted_calls, seen.buffered_calls),
+                (1 + u64::from(!served), served.into())
+            );
+        },
+    );
 }

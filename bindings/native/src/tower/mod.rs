@@ -15,12 +15,12 @@ use std::pin::Pin;
 pub use body::ResponseBody;
 pub use client::{ClientLayer, ClientService};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body::Body;
 pub use server::{ServerLayer, ServerService};
 use tower_service::Service;
 use tripline::CallOptions;
-use tripline::http::{Resend, status_of_grpc};
+use tripline::http::{Resend, status_of_grpc_header};
 
 use crate::Policy;
 use crate::ending::Ended;
@@ -125,13 +125,9 @@ fn resend<R: Replay<B>, B>(policy: &Policy, request: &Request<B>, side: Side) ->
 const GRPC_STATUS: &str = "grpc-status";
 
 fn is_grpc(headers: &HeaderMap) -> bool {
-    let rest = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    matches!(rest, Some([] | [b'+', ..]))
+    headers.get(CONTENT_TYPE).is_some_and(|value| tripline::http::is_grpc(value.as_bytes()))
 }
 
 fn grpc_status(headers: &HeaderMap) -> u16 {
-    const UNKNOWN: u32 = 2;
-    status_of_grpc(
-        headers.get(GRPC_STATUS).and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(UNKNOWN),
-    )
+    status_of_grpc_header(headers.get(GRPC_STATUS).map(HeaderValue::as_bytes))
 }

@@ -91,16 +91,13 @@ fn answer<C>(
     is_grpc_call: bool,
 ) -> Response<ResponseBody<C>> {
     let settings = policy.settings();
-    let reply = match (settings.fallback.as_ref().filter(|_| !is_grpc_call), last_response) {
-        (Some(fallback), _) => {
-            policy.fallback_started(failure.code);
-            policy.fallback_ended(true);
-            Reply::fallback(fallback, failure.code)
-        }
-        (None, Some(response)) => return response,
-        (None, None) if is_grpc_call => Reply::grpc(failure),
-        (None, None) => Reply::problem(policy.name(), failure),
-    };
+    if settings.fallback_for(is_grpc_call).is_some() {
+        policy.fallback_started(failure.code);
+        policy.fallback_ended(true);
+    } else if let Some(response) = last_response {
+        return response;
+    }
+    let reply = Reply::to_failure(&settings, policy.name(), failure, is_grpc_call);
     let mut response = Response::new(ResponseBody::reply(reply.body));
     // The core has checked the status and the headers.
     *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::SERVICE_UNAVAILABLE);

@@ -133,10 +133,12 @@ async fn a_wider_bulkhead_lets_waiters_in_at_once() {
 #[tokio::test]
 async fn work_that_always_uses_up_its_budget_still_times_out() {
     let policy = policy(json!({ "timeLimiter": { "timeoutDuration": 20 } }));
-    let busy = policy.execute(|_| async {
-        while tokio::task::consume_budget().await == Default::default() {}
-        OK
-    });
+    async fn spin() -> Reply {
+        loop {
+            tokio::task::consume_budget().await;
+        }
+    }
+    let busy = policy.execute(|_| spin());
     assert_eq!(busy.await.unwrap_err().code(), ErrorCode::Timeout);
 }
 
