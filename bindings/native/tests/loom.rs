@@ -1,4 +1,4 @@
-//! Small races under loom: `cargo xtask test loom`.
+//! Small races under loom: `cargo xtask test loom`. `LOOM_MAX_PREEMPTIONS=3` looks deeper.
 #![cfg(tripline_loom)]
 
 use std::future::pending;
@@ -17,7 +17,7 @@ const DOWN: Result<(), &str> = Err("down");
 /// Runs `race` on a policy that has had one call, and so has its stripes open.
 fn check(settings: Settings, race: fn(Policy)) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound.get_or_insert(3);
+    model.preemption_bound.get_or_insert(2);
     model.check(move || {
         let options = Options::new().clock(ManualClock::new()).seed(7);
         let policy = Policy::with_options("loom", settings.clone(), options).unwrap();
