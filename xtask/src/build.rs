@@ -56,7 +56,7 @@ pub fn dist() -> Result<()> {
 }
 
 pub fn filter() -> Result<PathBuf> {
-    wasm_library("tripline-proxy-wasm")
+    wasm_library("tripline-proxy-wasm", &[])
 }
 
 /// `profile` is `debug` or `release`.
@@ -89,7 +89,8 @@ pub fn engine(effort: Effort) -> Result<()> {
     {
         npm_install(Path::new("."), &["--ignore-scripts"])?;
     }
-    let library = wasm_library("tripline-js")?;
+    // The engine is downloaded by browsers, and is no slower for being built as small as it can be.
+    let library = wasm_library("tripline-js", &["--config=profile.wasm.opt-level='z'"])?;
     let generated = Path::new(GENERATED);
     let optimised = generated.join(".optimised");
     // This file is an input because it holds the flags.
@@ -137,8 +138,17 @@ fn tarball(effort: Effort, folder: &Path) -> Result<PathBuf> {
     Ok(folder.join(concat!("tripline-", env!("CARGO_PKG_VERSION"), ".tgz")))
 }
 
-fn wasm_library(package: &str) -> Result<PathBuf> {
+fn wasm_library(package: &str, args: &[&str]) -> Result<PathBuf> {
+    // Panic messages name source files, and would carry the builder's home folder.
+    let cargo_home =
+        env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let remap = cargo_home.map(|home| {
+        let flag = format!("--remap-path-prefix={}=cargo", home.display());
+        format!("--config=target.{WASM_TARGET}.rustflags=[{flag:?}]")
+    });
     wasm_cargo()?
+        .args(remap)
+        .args(args)
         .args(["build", "--lib", "--profile", "wasm", "--target", WASM_TARGET, "--package", package])
         .run()?;
     target(&format!("wasm/{WASM_TARGET}/wasm/{}.wasm", package.replace('-', "_")))
