@@ -23,23 +23,18 @@ pub enum Effort {
     Optimised,
 }
 
-/// Whether a crate under bindings/ has been written yet.
-fn has_binding(name: &str) -> bool {
-    Path::new("bindings").join(name).join("Cargo.toml").exists()
-}
-
 /// Builds everything, and returns the variables that tell a suite where it is. A variable that is
 /// already set is left alone, and saves its build.
 pub fn artifacts(effort: Effort) -> Result<Vec<(&'static str, PathBuf)>> {
-    let builds: [(_, _, &dyn Fn() -> Result<PathBuf>); 3] = [
-        ("TRIPLINE_TARBALL", "js", &|| tarball(effort, &target("npm")?)),
-        ("TRIPLINE_FILTER", "proxy-wasm", &filter),
-        ("TRIPLINE_CLI", "cli", &|| cli("debug")),
+    let builds: [(_, &dyn Fn() -> Result<PathBuf>); 3] = [
+        ("TRIPLINE_TARBALL", &|| tarball(effort, &target("npm")?)),
+        ("TRIPLINE_FILTER", &filter),
+        ("TRIPLINE_CLI", &|| cli("debug")),
     ];
     builds
         .into_iter()
-        .filter(|(variable, binding, _)| env::var_os(variable).is_none() && has_binding(binding))
-        .map(|(variable, _, build)| Ok((variable, build()?)))
+        .filter(|(variable, _)| env::var_os(variable).is_none())
+        .map(|(variable, build)| Ok((variable, build()?)))
         .collect()
 }
 
