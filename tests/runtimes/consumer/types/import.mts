@@ -1,5 +1,12 @@
 import { errorCode, ManualClock, Policy, ResilienceError } from "tripline";
 
+export * as cache from "tripline/cache";
+export * as node from "tripline/node";
+export * as otel from "tripline/otel";
+export * as promClient from "tripline/prom-client";
+export * as redis from "tripline/redis";
+export * as undici from "tripline/undici";
+
 const policy = new Policy("typed", { retry: { maxAttempts: 2 } }, { clock: new ManualClock() });
 
 export const attempt: Promise<number> = policy.execute(async (call) => call.attempt);

@@ -1,12 +1,12 @@
 import * as tripline from "tripline";
 import { runScenario } from "../shared/scenario.mjs";
 
-const { Policy, errorCode } = tripline;
+const { Policy, Registry, errorCode } = tripline;
 const UPSTREAM = "http://upstream";
 const hang = () => new Promise(() => {});
 
 // At module scope, workerd forbids timers, randomness and I/O.
-const standard = new Policy("standard", { preset: "standard" });
+const standard = new Registry({ policies: { standard: { preset: "standard" } } }).get("standard");
 const timed = new Policy("timed", { timeLimiter: { timeoutDuration: "200ms" } });
 const single = new Policy("single", { bulkhead: { maxConcurrentCalls: 1, maxWaitDuration: "1m" } });
 const guarded = new Policy("guarded", {
