@@ -251,6 +251,9 @@ impl Reading<'_> {
     }
 
     fn unknown(&mut self, path: &str, word: &str, known: &mut dyn Iterator<Item = &str>) {
+        if word.contains(':') {
+            return self.notice(path, "unknown key, ignored; a space must follow the colon");
+        }
         // The search is slow beside all else that a key costs, and nobody reads further.
         const MOST_SUGGESTIONS: usize = 200;
         match (self.notices.len() < MOST_SUGGESTIONS).then(|| nearest(word, known)).flatten() {

@@ -6,6 +6,9 @@ use crate::{MAX_DEPTH, SettingsError, Value};
 
 /// Each key under a long path would otherwise cost the path's whole length.
 const MAX_PATH_BYTES: usize = 1_024;
+/// Text that is copied from a web page often has these.
+const NO_BREAK_SPACE: char = '\u{A0}';
+const HAS_NO_BREAK_SPACE: &str = "this line has a no-break space (U+00A0); replace it with a plain one";
 
 /// A value that is not a map with keys, and the way to it.
 pub(super) struct Leaf<'a> {
@@ -25,6 +28,9 @@ impl Leaf<'_> {
     pub fn checked(&self) -> Result<&Self, SettingsError> {
         if !self.has_short_path() {
             return Err(self.error("the key's path is past the limit of 1,024 bytes"));
+        }
+        if self.path.chars().any(|c| c == NO_BREAK_SPACE) {
+            return Err(self.error(HAS_NO_BREAK_SPACE));
         }
         check_decoded(&self.path).map_err(|error| error.under(&self.path))?;
         Ok(self)
@@ -92,6 +98,10 @@ fn descend<'a>(
     // Our own policies are often named after hosts, dots and all.
     let holds_names = matches!(leaf.segments[..], [root] if same_word(root, super::own::ROOT));
     for (key, value) in entries {
+        // YAML takes such an indent for part of the key, which then lands in the wrong map.
+        if key.starts_with(NO_BREAK_SPACE) {
+            return Err(SettingsError::new(HAS_NO_BREAK_SPACE).under(key.trim()));
+        }
         let key = key.trim();
         if depth > 0 {
             leaf.path.push('.');

@@ -196,12 +196,6 @@ impl<H: Member> Registry<H> {
         })
     }
 
-    /// For each name, the totals of its evicted policies. With them added, a name's counters never fall.
-    pub fn retired(&self) -> impl Iterator<Item = (&str, &Counters)> {
-        let families = self.families.iter().filter(|(_, family)| family.dormant.is_none());
-        families.filter_map(|(_, family)| Some((&*family.name, family.retired.as_deref()?)))
-    }
-
     /// The readings of each declared or used name: its keys folded together, evicted ones included.
     pub fn readings(&self, now: Nanos) -> Vec<(&str, Readings)> {
         let undeclared =

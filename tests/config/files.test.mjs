@@ -124,6 +124,12 @@ test("a broken file gets a message that names the cause", async () => {
   await refused(saved("twice.yml", "policies:\n  a: {}\n  a: {}\n"), /duplicate.*line 3/);
   await refused(saved("cut.json", '{ "policies": { "a": {'), /line \d/);
   await refused(saved("quoted.properties", 'policies.a.retry.maxAttempts="3"'), /remove the quotes/);
+  for (const text of [
+    "policies:\n  a: {}\n\u00a0 b: {}\n",
+    "resilience4j.retry.instances.a: { maxAttempts:\u00a02 }\n",
+  ]) {
+    await refused(saved("pasted.yml", text), /no-break space/);
+  }
   await refused(saved("latin.yml", Buffer.from("policies:\n  größe: {}\n", "latin1")), /not UTF-8/);
 });
 

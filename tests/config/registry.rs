@@ -2,7 +2,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use tripline::registry::{Member, Registry};
-use tripline::{Ask, Counter, Nanos, Outcome, Policy, State};
+use tripline::telemetry::FAMILIES;
+use tripline::{Ask, Nanos, Outcome, Policy, State};
 
 use crate::*;
 
@@ -130,9 +131,11 @@ fn the_totals_of_evicted_and_removed_keys_are_kept() {
     let mut rig = Rig::new(4);
     (0..50).for_each(|n| rig.call(&n.to_string(), 200));
     assert!(rig.registry.remove("a", Some("49")).is_some());
-    let live = rig.registry.members().map(|live| live.member.with_policy(|policy| policy.counters().clone()));
-    let all = live.chain(rig.registry.retired().map(|(_, counters)| counters.clone()));
-    assert_eq!(all.map(|counters| counters[Counter::SuccessfulAttempts]).sum::<u64>(), 50);
+    let (_, readings) = &rig.registry.readings(rig.now)[0];
+    let calls =
+        FAMILIES.iter().find(|family| family.name == "resilience4j_circuitbreaker_calls_seconds").unwrap();
+    let counts = calls.series.iter().filter(|series| series.suffix() == "_count");
+    assert_eq!(counts.map(|series| series.read(readings)).sum::<f64>(), 50.0);
 }
 
 #[test]

@@ -109,6 +109,7 @@ fn a_thread_pool_is_a_cap_with_a_queue_unless_there_is_a_plain_bulkhead() {
 fn nothing_is_dropped_silently() {
     let written = [
         ("retry.instances.a.maxAtempts", json!(2), "did you mean \"maxAttempts\""),
+        ("retry.instances.a.maxAttempts:2", Json::Null, "a space must follow"),
         ("retry.instances.a.resultPredicate", json!("x.Y"), "Java predicate"),
         ("retry.instances.a.exponentialBackoffMultiplier", json!(2), "takes effect here"),
         ("retry.instances.a.maxWaitDuration", json!("9s"), "takes effect here"),
