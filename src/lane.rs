@@ -164,6 +164,11 @@ impl Pass {
         self.held.started + self.timeout.min(self.total).min(self.hedge_delay)
     }
 
+    /// See [`Call::excuse`].
+    pub fn excuse(&mut self, span: Nanos) {
+        self.held.started += span;
+    }
+
     /// The call whose running attempt this is. It keeps the time limits that it began with.
     pub fn into_call(self, settings: &Settings, options: CallOptions) -> Call {
         let options = CallOptions { total_duration: Some(self.total), ..options };

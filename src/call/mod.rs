@@ -150,6 +150,13 @@ impl Call {
         self.resend = resend;
     }
 
+    /// Takes `span` off the call's duration: time that was no wait for the upstream, as in a stream that is
+    /// already answered. Only [`finish`](Self::finish) or [`cancel`](Self::cancel) may follow.
+    pub fn excuse(&mut self, span: Nanos) {
+        self.started += span;
+        self.running.iter_mut().flatten().for_each(|running| running.held.started += span);
+    }
+
     /// Tells the call the time. Polling early is harmless: it repeats the step to wait.
     #[inline]
     pub fn poll(&mut self, policy: &mut Policy, now: Nanos) -> Step {

@@ -198,6 +198,7 @@ pub(crate) struct Unjudged {
     options: CallOptions,
     progress: Progress,
     attempt: u32,
+    answered_at: Nanos,
 }
 
 #[cfg(feature = "tower")]
@@ -209,7 +210,8 @@ impl Unjudged {
         if let Progress::Core(asking) = &mut progress {
             asking.call.set_resend(resend);
         }
-        Self { policy, options: CallOptions { resend: Some(resend), ..flight.options }, progress, attempt }
+        let options = CallOptions { resend: Some(resend), ..flight.options };
+        Self { answered_at: policy.shared.clock.now(), policy, options, progress, attempt }
     }
 
     pub fn policy(&self) -> &crate::Policy {
@@ -227,6 +229,12 @@ impl Unjudged {
     fn resume(&mut self) -> Flight<'_> {
         let mut flight = Flight::new(&self.policy.shared, self.options);
         flight.progress = std::mem::replace(&mut self.progress, Progress::Idle);
+        // A stream that lasts for hours is not a slow call.
+        match &mut flight.progress {
+            Progress::Idle => {}
+            Progress::Lane(pass) => pass.excuse(flight.now - self.answered_at),
+            Progress::Core(asking) => asking.call.excuse(flight.now - self.answered_at),
+        }
         flight
     }
 }

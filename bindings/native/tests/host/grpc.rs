@@ -13,7 +13,7 @@ use tower::{Layer, service_fn};
 use tripline_native::tower::{ClientLayer, ClientService, ServerLayer, Streamed};
 use tripline_native::{Error, Policy, State};
 
-use crate::{held, policy};
+use crate::{held, manual, ms, policy};
 
 /// A message is one byte. A request's says what the server does.
 struct Byte;
@@ -132,4 +132,23 @@ async fn a_refusal_on_either_side_reaches_the_caller() {
     let status = call(&mut client, SUCCEED).await.unwrap_err();
     let source = std::error::Error::source(&status).unwrap().downcast_ref::<Error<tonic::transport::Error>>();
     assert!(matches!(source, Some(Error::CircuitBreakerOpen(_))), "{status:?}");
+}
+
+#[tokio::test]
+async fn a_long_stream_is_no_slow_call_whether_it_ends_or_is_dropped() {
+    for state in ["CLOSED", "HALF_OPEN"] {
+        let (in_client, clock) = manual(json!({ "circuitBreaker": { "initialState": state } }));
+        let mut client = connect(&in_client, &policy(json!({}))).await;
+        for is_read in [true, true, false] {
+            client.ready().await.unwrap();
+            let request = tonic::Request::new(SUCCEED);
+            let mut stream = client
+                .server_streaming(request, PathAndQuery::from_static("/test/Call"), Byte)
+                .await
+                .unwrap();
+            clock.advance(ms(3_600_000));
+            while is_read && stream.get_mut().message().await.unwrap().is_some() {}
+        }
+        assert_eq!((in_client.snapshot().buffered_calls, in_client.snapshot().slow_calls), (2, 0));
+    }
 }
