@@ -1,5 +1,6 @@
 // One run of the user's work.
 
+import type { Follower } from "./signals.js";
 import type { AttemptContext } from "./types.js";
 
 /** What the work is given. A signal is costly to make, above all on Node 20, so it is made when first read. */
@@ -34,8 +35,10 @@ export class Attempt {
   response: Response | undefined = undefined;
   /** An HTTP host's word on whether a redirect may have been followed. */
   mayBeRedirected: boolean | undefined = undefined;
-  /** An HTTP host's finding that the request was malformed, and so never left. */
+  /** An HTTP host's finding that the fault is in the caller's request, not in the upstream. */
   isMalformed = false;
+  /** What an HTTP host that needs no signal has aborted in its place. */
+  sender: Follower | undefined = undefined;
   #controller: AbortController | undefined;
 
   constructor(number: number, remainingMs: number, canBeAborted: boolean) {
@@ -59,7 +62,7 @@ export class Attempt {
   }
 
   abort(reason: unknown): void {
-    this.controller.abort(reason);
+    (this.sender ?? this.controller).abort(reason);
   }
 
   /** Aborts it if it still runs for a call that is over. */

@@ -13,22 +13,28 @@ const BODY_HEADERS = [
 ];
 const ORIGIN_HEADERS = ["authorization", "cookie", "host", "proxy-authorization"];
 
-export function redirectTarget(response: Response): URL | undefined {
-  const location = REDIRECTS.includes(response.status) ? response.headers.get("location") : null;
-  return location === null ? undefined : new URL(location, response.url);
+export function isRedirect({
+  status,
+  headers,
+}: Pick<Response, "status"> & { headers: Pick<Headers, "get"> }): boolean {
+  return REDIRECTS.includes(status) && headers.get("location") !== null;
 }
 
 /** `request` is an unused copy of the one that was redirected, and `init` what it was sent with. */
 export async function followRedirect(
   request: Request,
   init: RequestInit,
-  status: number,
-  target: URL,
+  redirect: Response,
 ): Promise<Response> {
+  const { status } = redirect;
+  // A header's value has a character for each byte, which `URL` would encode as UTF-8 a second time.
+  const location = String(redirect.headers.get("location")).replace(/[\x80-\xff]/g, escape);
+  const target = new URL(location, request.url);
   if (target.protocol !== "http:" && target.protocol !== "https:") {
     throw new TypeError("fetch failed", { cause: new Error(`redirected to a ${target.protocol} URL`) });
   }
-  const becomesGet = status === 303 ? request.method !== "HEAD" : status < 303 && request.method === "POST";
+  const becomesGet =
+    status === 303 ? !["GET", "HEAD"].includes(request.method) : status < 303 && request.method === "POST";
   const headers = new Headers(request.headers);
   for (const name of becomesGet ? BODY_HEADERS : []) headers.delete(name);
   for (const name of target.origin === new URL(request.url).origin ? [] : ORIGIN_HEADERS)

@@ -31,10 +31,15 @@ export function unfollow(signal: AbortSignal, follower: Follower): void {
 
 /** A stand-in to listen on, so that the caller's signal is left clean. `any` leaks, so there is one a signal. */
 const relays = new WeakMap<AbortSignal, AbortSignal>();
-let collected: FinalizationRegistry<[AbortSignal, Follower]> | undefined;
+let collected: FinalizationRegistry<[AbortSignal, Follower, unknown]> | undefined;
 
-/** Follows `signal` for as long as `owner` is reachable. Nothing tells when a response's body is done with. */
-export function followWhileAlive(signal: AbortSignal, follower: Follower, owner: object): void {
+/** Follows `signal`, and holds `kept`, while `owner` is reachable. Nothing tells when a body is done with. */
+export function followWhileAlive(
+  signal: AbortSignal,
+  follower: Follower,
+  owner: object,
+  kept: unknown,
+): void {
   // Where there are no finalizers, signals last only as long as a request.
   if (typeof FinalizationRegistry === "undefined") {
     follow(signal, follower);
@@ -45,5 +50,5 @@ export function followWhileAlive(signal: AbortSignal, follower: Follower, owner:
   collected ??= new FinalizationRegistry(([source, gone]) =>
     unfollow(relays.get(source) as AbortSignal, gone),
   );
-  collected.register(owner, [signal, follower]);
+  collected.register(owner, [signal, follower, kept]);
 }
