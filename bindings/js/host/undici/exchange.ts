@@ -14,6 +14,16 @@ type Request = Dispatcher.DispatchOptions;
 /** The default of `retry.maxRetryAfter`, for a policy that has no `retry`. */
 const MAX_RETRY_AFTER_MS = 60_000;
 
+function toRaw(headers: ResponseHeaders): Buffer[] {
+  const raw: Buffer[] = [];
+  for (const name in headers) {
+    const given = headers[name] ?? [];
+    for (const value of Array.isArray(given) ? given : [given])
+      raw.push(Buffer.from(name, "latin1"), Buffer.from(value, "latin1"));
+  }
+  return raw;
+}
+
 /** It is the handler's controller too, so that a call can be aborted while it queues or backs off. */
 export class Exchange implements Controller, Receiver {
   readonly handler: Handler;
@@ -171,7 +181,7 @@ export class Exchange implements Controller, Receiver {
         this.#isOver = true;
         return;
       }
-      handler.onResponseStart?.(this, status, leg.headers, leg.statusMessage);
+      this.#startResponse(status, leg);
       leg.release();
       if (this.paused) this.pause();
       else this.resume();
@@ -179,5 +189,13 @@ export class Exchange implements Controller, Receiver {
       if (this.#isOver) throw error;
       this.abort(error as Error);
     }
+  }
+
+  /** undici 7 hands an older handler a repeated header as one list, and Node 20's fetch would join the cookies. */
+  #startResponse(status: number, { headers, statusMessage = "" }: Leg): void {
+    const { handler } = this;
+    if (handler.onHeaders === undefined) handler.onResponseStart?.(this, status, headers, statusMessage);
+    else if (handler.onHeaders(status, toRaw(headers), () => this.resume(), statusMessage) === false)
+      this.pause();
   }
 }

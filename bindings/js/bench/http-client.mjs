@@ -1,0 +1,69 @@
+// Times one client's variants, a request at a time, and prints them as JSON. The first is the bare client.
+
+import { Policy } from "tripline";
+import { median } from "./table.mjs";
+
+const WARM_UP_MS = 2000;
+const MEASURE_MS = 5000;
+const SLICE_MS = 4;
+const [client, url] = process.argv.slice(2);
+const STANDARD = { preset: "standard" };
+const UNTIMED = { ...STANDARD, timeLimiter: false };
+
+async function drain(body) {
+  for await (const _ of body);
+}
+
+function fetchVariants() {
+  const [standard, untimed] = [new Policy("bench", STANDARD), new Policy("bench", UNTIMED)];
+  return {
+    "bare fetch": () => fetch(url),
+    "fetch with a signal, which any timeout needs": () =>
+      fetch(url, { signal: new AbortController().signal }),
+    "policy.fetch, standard": () => standard.fetch(url),
+    "policy.fetch, standard without timeouts": () => untimed.fetch(url),
+  };
+}
+
+async function undiciVariants() {
+  const { Agent, interceptors } = await import(process.env.UNDICI ?? "undici");
+  const { interceptor } = await import("tripline/undici");
+  const { origin, pathname: path } = new URL(url);
+  const agent = new Agent();
+  const through = (dispatcher) => () => dispatcher.request({ origin, path, method: "GET" });
+  return {
+    "bare undici": through(agent),
+    "undici's retry interceptor": through(agent.compose(interceptors.retry())),
+    "tripline's interceptor, standard": through(agent.compose(interceptor(STANDARD))),
+  };
+}
+
+const variants = Object.entries(client === "fetch" ? fetchVariants() : await undiciVariants());
+
+async function microsPerRequest(send) {
+  const started = performance.now();
+  let requests = 0;
+  for (; performance.now() - started < SLICE_MS; requests++) await drain((await send()).body);
+  return ((performance.now() - started) * 1e3) / requests;
+}
+
+/** Short slices in a changing order, so that a slow spell or a collection hits all variants alike. */
+async function roundsFor(millis) {
+  const rounds = [];
+  for (const end = performance.now() + millis; performance.now() < end; ) {
+    const round = [];
+    const order = variants.map((_, index) => [Math.random(), index]).sort(([a], [b]) => a - b);
+    for (const [, index] of order) round[index] = await microsPerRequest(variants[index][1]);
+    rounds.push(round);
+  }
+  return rounds;
+}
+
+await roundsFor(WARM_UP_MS);
+const rounds = await roundsFor(MEASURE_MS);
+const rows = variants.map(([name], index) => ({
+  name,
+  micros: median(rounds.map((round) => round[index])),
+  percent: median(rounds.map((round) => (round[index] / round[0] - 1) * 100)),
+}));
+process.stdout.write(JSON.stringify(rows), () => process.exit());

@@ -1,0 +1,83 @@
+// Real servers on loopback for the HTTP tests, and one scenario table for every client.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
+
+export async function until(holds, what = String(holds)) {
+  for (const deadline = Date.now() + 30_000; !holds(); await sleep(2)) {
+    assert.ok(Date.now() < deadline, `never came true: ${what}`);
+  }
+}
+
+/** Serves for the length of a test, and gives the URL. */
+export async function listen(t, server) {
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close().closeAllConnections());
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+/**
+ * Answers each request with the next reply, and then keeps to the last. A reply is a status,
+ * `[status, headers, body]` or a function of the response. A request is listed once its body has arrived.
+ */
+export async function upstream(t, ...replies) {
+  const requests = [];
+  const server = createServer((request, response) => {
+    const chunks = [];
+    request.on("data", (chunk) => chunks.push(chunk));
+    request.on("end", () => {
+      const { method, url: path, headers } = request;
+      const seen = {
+        method,
+        path,
+        headers,
+        body: Buffer.concat(chunks).toString(),
+        response,
+        isClosed: false,
+      };
+      response.on("close", () => {
+        seen.isClosed = true;
+      });
+      const reply = replies[Math.min(requests.push(seen), replies.length) - 1];
+      if (typeof reply === "function") return reply(response);
+      const [status, fields = {}, body = `reply ${requests.length}`] = [reply].flat();
+      response.writeHead(status, fields).end(body);
+    });
+  });
+  return { url: await listen(t, server), requests, server };
+}
+
+export const silence = () => {};
+export const reset = (response) => response.socket.destroy();
+/** Sends the headers and the start of a body that never ends. */
+export const endless = (status) => (response) => response.writeHead(status).write("start");
+export const brokenBody = (response) => response.writeHead(200).write("start", () => reset(response));
+
+/** The URL of a server that has just closed. */
+export async function refusedUrl() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return `http://127.0.0.1:${port}`;
+}
+
+export const RETRY = { retry: { maxAttempts: 3, waitDuration: 0 }, circuitBreaker: {} };
+
+/** The breaker's window, as `[calls, failures]`. */
+export function windowOf(policy) {
+  const { bufferedCalls, failedCalls } = policy.snapshot();
+  return [bufferedCalls, failedCalls];
+}
+
+export const nextEvent = (policy, name) => new Promise((resolve) => policy.on(name, resolve));
+
+/** A status that the upstream always gives, the attempts under `RETRY`, and the window afterwards. */
+export const STATUS_RULES = [
+  ...[200, 204, 304, 400, 401, 404, 409].map((status) => [status, 1, [1, 0]]),
+  ...[408, 429].map((status) => [status, 3, [0, 0]]),
+  ...[500, 502, 503, 504].map((status) => [status, 3, [3, 3]]),
+  ...[501, 505].map((status) => [status, 1, [1, 1]]),
+];
