@@ -159,6 +159,14 @@ impl<'de> Visitor<'de> for Reader<'_> {
         Ok(Value::Number(number as f64))
     }
 
+    fn visit_i128<E: de::Error>(self, number: i128) -> Result<Value, E> {
+        Ok(Value::Number(number as f64))
+    }
+
+    fn visit_u128<E: de::Error>(self, number: u128) -> Result<Value, E> {
+        Ok(Value::Number(number as f64))
+    }
+
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<Value, E> {
         Ok(Value::Number(number))
     }

@@ -113,7 +113,7 @@ test("every fixture reads the same however it is saved", async () => {
 test("scalars that YAML versions disagree on", async () => {
   const text =
     "policies:\n  no: { retry: off }\n  404: { retry: { maxAttempts: 010, waitDuration: 1e3 } }\n  __proto__: {}\n";
-  const { policies } = await read(saved("scalars.yml", text));
+  const { policies } = await read(saved("scalars.yml", `${text}account: ${"9".repeat(30)}\n`));
   assert.deepEqual(Object.keys(policies).sort(), ["404", "__proto__", "no"]);
   assert.deepEqual([policies[404].retry.maxAttempts, policies[404].retry.waitDuration], [10, 1_000]);
 });
