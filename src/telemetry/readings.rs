@@ -88,7 +88,6 @@ impl Readings {
             self.state = Some(snapshot.state);
         }
         if let Some(settings) = policy.settings.rate_limiter.as_ref().filter(|_| permits < 0.0) {
-            #[allow(clippy::clone_on_copy)]
             let mut trial = policy.parts.limiter.clone();
             self.is_rate_limited |=
                 trial.reserve(settings, 1, settings.timeout_duration, policy.now).is_err();

@@ -11,8 +11,7 @@ import { startStreaming } from "./support.mjs";
 const { CHAOS_SEED = "1", CHAOS_RESULTS } = process.env;
 
 async function run(t, service, name) {
-  assert.match(CHAOS_SEED, /^\d+$/, "CHAOS_SEED must be a whole number");
-  const results = await runExperiment(service, Number(CHAOS_SEED));
+  const results = await runExperiment(service, CHAOS_SEED);
   t.diagnostic(results.faults.map(({ upstream, kind }) => `${upstream} ${kind}`).join(", "));
   t.diagnostic(JSON.stringify(results.figures));
   if (CHAOS_RESULTS) {

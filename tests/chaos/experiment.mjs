@@ -1,5 +1,6 @@
 // Kills, hangs and slows the three upstreams in turn, under a steady load, and measures what clients see.
 
+import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "./support.mjs";
 
@@ -27,13 +28,10 @@ const FAULTS = {
   },
 };
 
-/** Park and Miller's generator: whole numbers below a bound. */
+/** Draws whole numbers below a bound. */
 function seeded(seed) {
-  let state = (seed % 2_147_483_646) + 1;
-  return (bound) => {
-    state = (state * 48_271) % 2_147_483_647;
-    return state % bound;
-  };
+  let draws = 0;
+  return (bound) => createHash("sha256").update(`${seed}/${draws++}`).digest().readUInt32BE() % bound;
 }
 
 function shuffled(items, random) {
