@@ -66,7 +66,7 @@ fn print_agreement(world: &mut World, what: &str, state: State) {
 }
 
 fn print_cost_of_a_call() {
-    const CALLS: u32 = 1_000_000;
+    const CALLS: u32 = 100_000;
     let settings =
         r#"{ "circuitBreaker": true, "rateLimiter": { "limitForPeriod": 2e9, "scope": "fleet" } }"#;
     let mut world = World::new(settings, 1).with_instances(2);

@@ -1,10 +1,10 @@
 // Node and Rust processes in one fleet. Times are reported here, and bounded in tests/fleet_core.
 
 import assert from "node:assert/strict";
-import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   refresh,
+  scenario,
   startCluster,
   startFleet,
   startInstance,
@@ -21,32 +21,35 @@ const LIMIT = 200;
 
 const states = async (instances) => (await refresh(instances)).map(({ state }) => state);
 
-test("one sick instance opens only itself, and three of five open the idle but not the healthy", async (t) => {
-  const server = await startServer(t);
-  const instances = await startFleet(t, FIVE, server, BREAKER);
-  const [first, second, third, idle, healthy] = instances;
-  await healthy.ask("load 20 ok");
+scenario(
+  "one sick instance opens only itself, and three of five open the idle but not the healthy",
+  async (t) => {
+    const server = await startServer(t);
+    const instances = await startFleet(t, FIVE, server, BREAKER);
+    const [first, second, third, idle, healthy] = instances;
+    await healthy.ask("load 20 ok");
 
-  await first.ask("load 200 fail");
-  await untilState([first], "OPEN");
-  await sleep(1_500);
-  assert.deepEqual(await states(instances), ["OPEN", "CLOSED", "CLOSED", "CLOSED", "CLOSED"]);
+    await first.ask("load 200 fail");
+    await untilState([first], "OPEN");
+    await sleep(1_500);
+    assert.deepEqual(await states(instances), ["OPEN", "CLOSED", "CLOSED", "CLOSED", "CLOSED"]);
 
-  await Promise.all([second.ask("load 200 fail"), third.ask("load 200 fail")]);
-  await untilState([second, third], "OPEN");
-  t.diagnostic(`the idle instance opened after ${await untilState([idle], "OPEN")} ms`);
+    await Promise.all([second.ask("load 200 fail"), third.ask("load 200 fail")]);
+    await untilState([second, third], "OPEN");
+    t.diagnostic(`the idle instance opened after ${await untilState([idle], "OPEN")} ms`);
 
-  for (const host of THREE) {
-    instances.push(await startInstance(t, host, server, BREAKER));
-    assert.equal(instances.at(-1).state, "OPEN", `a new ${host} instance starts open`);
-  }
-  await sleep(1_000);
-  await healthy.ask("status");
-  assert.deepEqual([healthy.state, healthy.errors], ["CLOSED", 0]);
-  assert.ok(healthy.starts.length > 0);
-});
+    for (const host of THREE) {
+      instances.push(await startInstance(t, host, server, BREAKER));
+      assert.equal(instances.at(-1).state, "OPEN", `a new ${host} instance starts open`);
+    }
+    await sleep(1_000);
+    await healthy.ask("status");
+    assert.deepEqual([healthy.state, healthy.errors], ["CLOSED", 0]);
+    assert.ok(healthy.starts.length > 0);
+  },
+);
 
-test("recovery spreads", async (t) => {
+scenario("recovery spreads", async (t) => {
   const server = await startServer(t);
   const circuitBreaker = {
     slidingWindowSize: 5,
@@ -61,7 +64,7 @@ test("recovery spreads", async (t) => {
   assert.deepEqual(instances[2].starts, []);
 });
 
-test("an override reaches every instance, outlives them all, and expires", async (t) => {
+scenario("an override reaches every instance, outlives them all, and expires", async (t) => {
   const server = await startServer(t);
   const old = await startFleet(t, THREE, server, BREAKER);
   await old[0].ask("force 600");
@@ -83,7 +86,7 @@ test("an override reaches every instance, outlives them all, and expires", async
   assert.ok(performance.now() - forcedAt >= 2_000);
 });
 
-test("a limit holds under uneven load, and while instances join and are killed", async (t) => {
+scenario("a limit holds under uneven load, and while instances join and are killed", async (t) => {
   const server = await startServer(t);
   const settings = { rateLimiter: { limitForPeriod: LIMIT, timeoutDuration: 0, scope: "fleet" } };
   const instances = await startFleet(t, FIVE.slice(0, 4), server, settings);
@@ -116,7 +119,7 @@ test("a limit holds under uneven load, and while instances join and are killed",
   await rateOver("one is killed", instances.toSpliced(1, 1), 8, instances[1].kill);
 });
 
-test("a server that hangs, dies and comes back empty fails no call", async (t) => {
+scenario("a server that hangs, dies and comes back empty fails no call", async (t) => {
   const server = await startServer(t);
   const rateLimiter = { limitForPeriod: 1_000_000, timeoutDuration: 0, scope: "fleet" };
   const instances = await startFleet(t, THREE, server, { ...BREAKER, rateLimiter });
@@ -162,7 +165,7 @@ test("a server that hangs, dies and comes back empty fails no call", async (t) =
   await untilState(instances, "FORCED_OPEN");
 });
 
-test("corrupt and newer reports are counted, and an instance that stops withdraws its own", async (t) => {
+scenario("corrupt and newer reports are counted, and an instance that stops withdraws its own", async (t) => {
   const server = await startServer(t);
   const instances = await startFleet(t, THREE, server, BREAKER);
   const texts = [Buffer.from([0xff, 0, 0xfe]), ...Array(4).fill("tripline/2\nupstream v1\n")];
@@ -183,7 +186,7 @@ test("corrupt and newer reports are counted, and an instance that stops withdraw
   for (const key of keys) assert.notEqual(await server.command("PTTL", key), -1, `${key} expires`);
 });
 
-test("it works on a cluster, whichever node has the fleet's slot", async (t) => {
+scenario("it works on a cluster, whichever node has the fleet's slot", async (t) => {
   const nodes = await startCluster(t);
   // These namespaces hash to the first node, which the clients are given, and to the last.
   for (const [namespace, owner] of [

@@ -7,7 +7,9 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { monitorEventLoopDelay } from "node:perf_hooks";
 import { createInterface } from "node:readline";
+import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { Redis } from "ioredis";
@@ -108,10 +110,38 @@ function buildRustInstance() {
     .findLast(({ executable }) => executable).executable;
 }
 
+/**
+ * Runs a scenario in real time. To a fleet, a machine that freezes looks like instances that die, so a failure
+ * during such a freeze is reported and tried again, twice at most. Any other failure stands.
+ */
+export function scenario(name, play) {
+  test(name, (t) => playSteadily(t, play));
+}
+
+async function playSteadily(t, play) {
+  rustInstance ??= buildRustInstance();
+  for (let tries = 1; ; tries++) {
+    const [cleanups, delays] = [[], monitorEventLoopDelay()];
+    delays.enable();
+    try {
+      return await play({
+        after: (cleanup) => cleanups.unshift(cleanup),
+        diagnostic: (text) => t.diagnostic(text),
+      });
+    } catch (error) {
+      const frozenMillis = Math.round(delays.max / 1e6);
+      if (frozenMillis < 400 || tries === 3) throw error;
+      t.diagnostic(`trying again, since the machine froze for ${frozenMillis} ms: ${error.message}`);
+    } finally {
+      delays.disable();
+      for (const cleanup of cleanups) await cleanup();
+    }
+  }
+}
+
 /** `host` is "rust", "redis" or "ioredis". It resolves when the instance is ready. */
 export async function startInstance(t, host, server, settings, namespace = "default") {
   const args = [server.kind, server.url, namespace, JSON.stringify({ policies: { upstream: settings } })];
-  if (host === "rust") rustInstance ??= buildRustInstance();
   const { child, closed, kill } =
     host === "rust"
       ? launch(t, rustInstance, args)

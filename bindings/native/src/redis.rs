@@ -1,20 +1,6 @@
 //! One breaker and one rate limit across a fleet, on Redis or Valkey. No call ever waits for the store.
 //!
-//! ```no_run
-//! use tripline_native::redis::{Options, share_state};
-//! use tripline_native::{Preset, Registry, config::Config};
-//!
-//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
-//! let registry = Registry::new(Config::from_settings([("amadeus", Preset::Standard.into())])?);
-//! let client = redis::Client::open("redis://127.0.0.1/")?;
-//! let connection = client.get_connection_manager_lazy(Default::default())?;
-//!
-//! let fleet = share_state(&registry, connection, Options::new())?;
-//! fleet.ready().await;
-//! // Serve, and at shutdown:
-//! fleet.stop().await;
-//! # Ok(()) }
-//! ```
+//! Start with [`share_state`]. docs/fleet.md has an example, the guarantees and the format.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -173,3 +159,8 @@ fn log(LogLine { level, text }: &LogLine) {
         Level::Warn | Level::Error => tracing::warn!(target: "tripline", "{text}"),
     }
 }
+
+/// Compiles the sample of the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/fleet.md")]
+struct Manual;
