@@ -202,3 +202,10 @@ scenario("it works on a cluster, whichever node has the fleet's slot", async (t)
     await Promise.all(instances.map((instance) => instance.kill()));
   }
 });
+
+scenario("both Node clients reach the primary through a sentinel", async (t) => {
+  const sentinel = await startServer(t, { watches: await startServer(t) });
+  const instances = await startFleet(t, ["redis", "ioredis"], sentinel, BREAKER);
+  await instances[0].ask("force 600");
+  await untilState(instances, "FORCED_OPEN");
+});

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -44,13 +44,18 @@ function launch(t, program, args) {
   return { child, closed, kill };
 }
 
-export async function startServer(t, { isClustered = false } = {}) {
+export async function startServer(t, { isClustered = false, watches } = {}) {
   const [port, busPort] = await freePorts(2);
   const folder = mkdtempSync(join(tmpdir(), "tripline-fleet-"));
   const args = ["--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder];
   if (isClustered) args.push("--cluster-enabled", "yes", "--cluster-port", busPort);
+  if (watches !== undefined) {
+    const file = join(folder, "sentinel.conf");
+    writeFileSync(file, `sentinel monitor primary 127.0.0.1 ${watches.port} 1\n`);
+    args.splice(0, args.length, file, "--sentinel", "--bind", "127.0.0.1", "--port", port);
+  }
   const server = {
-    kind: isClustered ? "cluster" : "single",
+    kind: isClustered ? "cluster" : watches ? "sentinel" : "single",
     url: `redis://127.0.0.1:${port}`,
     port,
     busPort,
@@ -60,7 +65,8 @@ export async function startServer(t, { isClustered = false } = {}) {
       child.stdout.on("data", (text) => {
         output += text;
       });
-      const hasStarted = () => output.includes("Ready to accept connections") || child.exitCode !== null;
+      const hasStarted = () =>
+        /Ready to accept connections|\+monitor/.test(output) || child.exitCode !== null;
       await Promise.race([until("the server starts", hasStarted), closed]);
       assert.equal(child.exitCode, null, output);
       Object.assign(server, { kill, signal: (name) => child.kill(name) });
