@@ -110,6 +110,13 @@ test("every fixture reads the same however it is saved", async () => {
   }
 });
 
+test("a closing bracket in line with its key", async () => {
+  const { policies } = await read(
+    saved("brackets.yml", "policies:\n  a:\n    retry: {\n      maxAttempts: 2\n    }\n"),
+  );
+  assert.equal(policies.a.retry.maxAttempts, 2);
+});
+
 test("scalars that YAML versions disagree on", async () => {
   const text =
     "policies:\n  no: { retry: off }\n  404: { retry: { maxAttempts: 010, waitDuration: 1e3 } }\n  __proto__: {}\n";

@@ -3,7 +3,7 @@
 import { createReadStream } from "node:fs";
 import { extname } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { CORE_SCHEMA, loadAll, mergeTag, realMapTag, YAMLException } from "js-yaml";
+import { CORE_SCHEMA, loadAll, Type, YAMLException } from "js-yaml";
 import { Properties } from "properties-file/parser";
 import { SettingsError } from "tripline";
 import { MAX_BYTES, MAX_DEPTH } from "./limits.js";
@@ -21,11 +21,14 @@ export function parse(text: string, path: string): unknown[] {
   return extname(path).toLowerCase() === ".properties" ? properties(text) : yaml(text);
 }
 
+/** js-yaml is held at version 4, because 5 refuses a closing bracket in line with its key, which Spring allows. */
 function yaml(text: string): unknown[] {
-  const schema = CORE_SCHEMA.withTags(mergeTag, realMapTag);
+  const merge = new Type("tag:yaml.org,2002:merge", { kind: "scalar", resolve: (key) => key === "<<" });
+  const schema = CORE_SCHEMA.extend({ implicit: [merge] });
   try {
     // The engine holds the tree to the limits. These only stop the parser early, where it counts the same things.
-    return loadAll(text, { schema, maxDepth: 2 * MAX_DEPTH, maxTotalMergeKeys: MAX_BYTES / 8 });
+    const options = { schema, maxDepth: 2 * MAX_DEPTH, maxTotalMergeKeys: MAX_BYTES / 8 };
+    return loadAll(text, null, options);
   } catch (error) {
     if (!(error instanceof YAMLException)) throw error;
     const { reason, mark } = error;
