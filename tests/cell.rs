@@ -3,7 +3,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tripline::cell::{self, HEARTBEAT, MAX_BYTES, MAX_TRIES, Replica, Store, Trial};
+use tripline::cell::{self, HEARTBEAT, Input, MAX_BYTES, MAX_TRIES, Replica, Store, Trial};
 use tripline::{
     Ask, Call, CallOptions, Cancellation, Counter, Nanos, Outcome, Policy, Snapshot, State, Step, Topic,
     ValidSettings,
@@ -12,6 +12,7 @@ use tripline::{
 #[derive(Default)]
 struct Memory {
     bytes: Vec<u8>,
+    reads: u32,
     writes: u32,
     now: Nanos,
     /// So many of the next swaps lose.
@@ -22,6 +23,7 @@ impl Store for Memory {
     type Version = u32;
 
     fn load(&mut self) -> (Vec<u8>, u32) {
+        self.reads += 1;
         (self.bytes.clone(), self.writes)
     }
 
@@ -59,24 +61,26 @@ fn call(worker: &mut Replica, memory: &mut Memory, status: u16) -> bool {
         trial.claim();
         whole_call(trial.policy, status, trial.now)
     };
-    worker.update(memory, act).value
+    worker.update(memory, Input::Other, act)
 }
 
 fn begin(worker: &mut Replica, memory: &mut Memory) -> (Call, Step) {
     let act = |trial: &mut Trial<'_>| {
-        let mut call = Call::new(trial.policy, CallOptions::default(), trial.now);
+        let mut call = trial.begin(CallOptions::default());
         let step = call.poll(trial.policy, trial.now);
         (call, step)
     };
-    worker.update(memory, act).value
+    worker.update(memory, Input::Admission, act)
 }
 
 fn cancel(worker: &mut Replica, memory: &mut Memory, call: &Call) {
-    worker.update(memory, |trial| call.clone().cancel(trial.policy, Cancellation::Abandoned, trial.now));
+    worker.update(memory, Input::Other, |trial| {
+        call.clone().cancel(trial.policy, Cancellation::Abandoned, trial.now)
+    });
 }
 
 fn snapshot(worker: &mut Replica, memory: &mut Memory) -> Snapshot {
-    worker.update(memory, |trial| trial.policy.snapshot(trial.now)).value
+    worker.update(memory, Input::Other, |trial| trial.policy.snapshot(trial.now))
 }
 
 const BREAKER: &str = r#"{"circuitBreaker": {"slidingWindowSize": 4}}"#;
@@ -128,12 +132,47 @@ fn a_healthy_breaker_is_not_written() {
 }
 
 #[test]
+fn a_healthy_call_costs_one_read_and_still_counts_towards_the_budget() {
+    let json = r#"{"retry": {"budget": {"ratio": 0.1, "minRetries": 0}}}"#;
+    let (mut memory, mut worker) = (Memory { now: HEARTBEAT, ..Memory::default() }, worker(json, 1));
+    let mut run = |memory: &mut Memory, input, status| {
+        let (call, _) = begin(&mut worker, memory);
+        let outcome = Outcome::response(status);
+        worker.update(memory, input, |trial| call.clone().finish(trial.policy, 1, &outcome, trial.now))
+    };
+    (0..20).for_each(|_| assert!(matches!(run(&mut memory, Input::Success, 200), Step::End(_))));
+    assert_eq!((memory.reads, memory.writes), (20, 1));
+    let retried = (0..5).filter(|_| run(&mut memory, Input::Other, 503) == Step::Sleep).count();
+    assert_eq!(retried, 2);
+}
+
+#[test]
+fn a_later_success_counts_after_another_workers_failure() {
+    let (mut memory, mut first, mut second) = (Memory::default(), worker(BREAKER, 1), worker(BREAKER, 2));
+    (0..4).for_each(|_| assert!(call(&mut first, &mut memory, 200)));
+    let running: Vec<_> = (0..4).map(|_| begin(&mut first, &mut memory).0).collect();
+    call(&mut second, &mut memory, 500);
+    memory.now += Nanos::from_millis(1);
+    for call in running {
+        let succeed =
+            |trial: &mut Trial<'_>| call.clone().finish(trial.policy, 1, &Outcome::response(200), trial.now);
+        let _ = first.update(&mut memory, Input::Success, succeed);
+    }
+    assert_eq!(snapshot(&mut second, &mut memory).failed_calls, 0);
+}
+
+#[test]
 fn a_try_that_lost_leaves_no_count_and_no_event() {
     let mut worker = worker(r#"{"circuitBreaker": {"consecutiveFailures": 1}}"#, 1);
     let mut memory = Memory { losses: 3, ..Memory::default() };
-    let update = worker.update(&mut memory, |trial| whole_call(trial.policy, 500, trial.now));
-    assert_eq!(update.counters[Counter::FailedAttempts], 1);
-    assert_eq!(update.events.iter().filter(|event| event.topic() == Topic::StateChange).count(), 1);
+    worker.update(&mut memory, Input::Other, |trial| whole_call(trial.policy, 500, trial.now));
+    assert_eq!(worker.take_counters()[Counter::FailedAttempts], 1);
+    assert_eq!(
+        std::iter::from_fn(|| worker.poll_event())
+            .filter(|event| event.topic() == Topic::StateChange)
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -142,7 +181,7 @@ fn an_input_that_never_wins_still_stands_and_the_bulkhead_catches_up() {
     let (mut unlucky, mut other) = (worker(TWO_SLOTS, 1), worker(TWO_SLOTS, 2));
     let (call, step) = begin(&mut unlucky, &mut memory);
     assert!(matches!(step, Step::Start(_)) && memory.writes == 0);
-    unlucky.update(&mut memory, |_| ());
+    unlucky.update(&mut memory, Input::Other, |_| ());
     assert_eq!(snapshot(&mut other, &mut memory).concurrent_calls, 1);
     cancel(&mut unlucky, &mut memory, &call);
     assert_eq!(snapshot(&mut other, &mut memory).concurrent_calls, 0);
@@ -175,8 +214,8 @@ fn a_worker_that_frees_slots_cannot_starve_the_others() {
     memory.now += Nanos::from_millis(10);
     let _ = begin(&mut busy, &mut memory);
     cancel(&mut busy, &mut memory, &running);
-    assert!(busy.update(&mut memory, |trial| trial.offer_slot()).value.is_none());
-    assert!(other.update(&mut memory, |trial| trial.offer_slot()).value.is_some());
+    assert!(busy.update(&mut memory, Input::Other, |trial| trial.offer_slot()).is_none());
+    assert!(other.update(&mut memory, Input::Other, |trial| trial.offer_slot()).is_some());
 }
 
 #[test]
@@ -206,8 +245,9 @@ fn the_largest_windows_fit_beside_any_number_of_workers() {
         let mut workers: Vec<_> = (0..300).map(|seed| worker(&json(size), !seed)).collect();
         for _ in 0..130 {
             memory.now += HEARTBEAT;
-            workers[0]
-                .update(&mut memory, |trial| (0..200).all(|_| whole_call(trial.policy, 500, trial.now)));
+            workers[0].update(&mut memory, Input::Other, |trial| {
+                (0..200).all(|_| whole_call(trial.policy, 500, trial.now))
+            });
         }
         let calls: Vec<_> = workers.iter_mut().map(|worker| begin(worker, &mut memory).0).collect();
         assert_eq!(snapshot(&mut workers[299], &mut memory).concurrent_calls, 300);

@@ -111,8 +111,8 @@ impl Holder {
         holder
     }
 
-    /// Takes on what `next` holds although the cell was not told.
-    pub fn carry(&mut self, next: &Self) {
-        *self = Self { unleased: self.unleased, ..*next };
+    /// The holder of what `next` holds, when the cell was not told.
+    pub fn carrying(&self, next: &Self) -> Self {
+        Self { unleased: self.unleased, ..*next }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Each worker has a [`Replica`]. An input is tried on the cell's latest state, and tried again if another
 //! worker wrote first, so the workers together decide exactly as one policy would. An input that changes
-//! nothing, such as a success in a healthy breaker, costs a read and no write.
+//! nothing, such as a success in a healthy breaker, needs no write.
 
 pub mod hop;
 mod image;
@@ -10,15 +10,30 @@ mod lease;
 
 pub use image::{LAYOUT, MAX_BYTES, check_fit};
 
-use crate::{Counters, Event, Nanos, Policy, SettingsError, Slot, Topic, ValidSettings};
+use crate::{Call, CallOptions, Counters, Event, Nanos, Policy, SettingsError, Slot, Topic, ValidSettings};
 use image::Image;
-use lease::Holder;
+use lease::{Holder, Lease, Share};
 
 /// How often an input is tried. The last try stands for this worker alone: the window or the rate limiter
 /// misses that one input, and the next write puts the bulkhead right.
 pub const MAX_TRIES: u32 = 10_000;
 /// How often a replica must be updated to keep its bulkhead slots and its waiters' places.
 pub const HEARTBEAT: Nanos = Nanos::from_secs(1);
+
+/// For this long after a read, a success that changes nothing needs no other.
+const FRESH: Nanos = Nanos::from_millis(1);
+
+/// The kind of an input. The two of a healthy call are spared what they can do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// A call asks to be let in.
+    Admission,
+    /// An attempt succeeded. If that changes nothing in a state that was read a moment ago, it is taken
+    /// to have ended at that moment, which only a call that ran beside it could tell.
+    Success,
+    /// Anything else. It also tells the retry budget of the calls that have [begun](Trial::begin).
+    Other,
+}
 
 /// The host's cell and clock.
 pub trait Store {
@@ -43,6 +58,10 @@ pub struct Replica {
     /// What the cell held when it was last read or written, as bytes and decoded.
     bytes: Vec<u8>,
     image: Image,
+    read_at: Nanos,
+    /// The calls that the retry budget has not heard of. Counting each at once would cost it a write.
+    uncounted_calls: u32,
+    counters: Counters,
 }
 
 /// The latest state, on which to try an input.
@@ -52,38 +71,44 @@ pub struct Trial<'a> {
     pub policy: &'a mut Policy,
     /// The time of this try.
     pub now: Nanos,
-    fitted_to: &'a mut u64,
+    fitted_to: u64,
+    uncounted_calls: u32,
     fingerprint: u64,
     /// The other workers that have waited for a slot for longer than this one.
     ahead: u32,
 }
 
-/// An input that took effect.
-#[derive(Debug)]
-pub struct Update<T> {
-    /// What it gave.
-    pub value: T,
-    /// What it added to the totals.
-    pub counters: Counters,
-    /// What it set off. No other worker sees these.
-    pub events: Vec<Event>,
+/// What a try leaves behind, besides the policy's own state.
+struct Change {
+    needs_write: bool,
+    fitted_to: u64,
+    leases: Vec<Lease>,
+    holder: Holder,
+    uncounted_calls: u32,
 }
 
 impl Trial<'_> {
-    /// Fits the state to this replica's settings, as [`Policy::reconfigure`] does. Do so as a call begins.
+    /// A call that begins now, under this replica's settings.
+    pub fn begin(&mut self, options: CallOptions) -> Call {
+        self.claim();
+        self.uncounted_calls = self.uncounted_calls.saturating_add(self.policy.budget().is_some().into());
+        Call::uncounted(&self.policy.settings, options, self.now)
+    }
+
+    /// Fits the state to this replica's settings, as [`Policy::reconfigure`] does.
     ///
-    /// An old config lives on after a reload until its calls have ended. Since nothing else refits the
-    /// state, those calls cannot undo the new config.
+    /// An old config lives on after a reload until its calls have ended. Since only a call's beginning
+    /// refits the state, those calls cannot undo the new config.
     pub fn claim(&mut self) {
         if !self.is_claimed() {
             self.policy.apply_settings();
-            *self.fitted_to = self.fingerprint;
+            self.fitted_to = self.fingerprint;
         }
     }
 
     /// Whether the state was last fitted to this replica's settings.
     pub fn is_claimed(&self) -> bool {
-        *self.fitted_to == self.fingerprint
+        self.fitted_to == self.fingerprint
     }
 
     /// Takes a free slot for this worker's first waiter, unless it is another worker's turn.
@@ -121,54 +146,95 @@ impl Replica {
         let mut policy = Policy::new(settings, seed, now);
         policy.subscribe(topics.iter().copied());
         let image = Image { fitted_to: fingerprint, parts: policy.parts.clone(), leases: Vec::new() };
-        Ok(Self { policy, holder, fingerprint, bytes: Vec::new(), image })
+        Ok(Self {
+            policy,
+            holder,
+            fingerprint,
+            bytes: Vec::new(),
+            image,
+            read_at: Nanos::ZERO,
+            uncounted_calls: 0,
+            counters: Counters::default(),
+        })
     }
 
     /// Gives the policy an input. `act` may run several times, and only its last run counts.
     pub fn update<T>(
         &mut self,
         store: &mut impl Store,
+        input: Input,
         mut act: impl FnMut(&mut Trial<'_>) -> T,
-    ) -> Update<T> {
+    ) -> T {
+        if input == Input::Success && self.policy.tick(store.now()) - self.read_at < FRESH {
+            let (value, change) = self.try_input(input, &mut act);
+            if !change.needs_write {
+                self.commit(&change);
+                return value;
+            }
+            self.roll_back();
+        }
         let mut tries = 0;
         loop {
             tries += 1;
             let (bytes, version) = store.load();
             // Read after the cell, the clock is never behind a time that is in it.
-            let now = self.policy.tick(store.now());
+            self.read_at = self.policy.tick(store.now());
             let is_readable = self.adopt(bytes);
-
-            let (mut fitted_to, mut leases) = (self.image.fitted_to, self.image.leases.clone());
-            self.holder.check_in(&mut leases, &mut self.policy.parts.slots, now);
-            let before = lease::Share::of(&self.policy.parts.slots);
-            let (fingerprint, ahead) = (self.fingerprint, self.holder.others_ahead(&leases, now));
-            let value = act(&mut Trial {
-                policy: &mut self.policy,
-                now,
-                fitted_to: &mut fitted_to,
-                fingerprint,
-                ahead,
-            });
-            let holder = self.holder.check_out(&mut leases, before, &self.policy.parts.slots, now);
-
-            let (counters, events) =
-                (self.policy.take_counters(), self.policy.events.pending.drain(..).collect());
-            let is_unchanged = is_readable
-                && fitted_to == self.image.fitted_to
-                && leases == self.image.leases
-                && self.policy.parts == self.image.parts;
-            if is_unchanged
-                || self.write(store, version, Image { fitted_to, parts: self.policy.parts.clone(), leases })
-            {
-                self.holder = holder;
-                return Update { value, counters, events };
+            let (value, mut change) = self.try_input(input, &mut act);
+            if (is_readable && !change.needs_write) || self.write(store, version, &mut change) {
+                self.commit(&change);
+                return value;
             }
-            self.policy.parts.clone_from(&self.image.parts);
             if tries == MAX_TRIES {
-                self.holder.carry(&holder);
-                return Update { value, counters, events };
+                self.policy.parts.clone_from(&self.image.parts);
+                self.commit(&Change { holder: self.holder.carrying(&change.holder), ..change });
+                return value;
             }
+            self.roll_back();
         }
+    }
+
+    /// The next event that this worker's inputs set off. Take them all after every update.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.policy.poll_event()
+    }
+
+    /// What this worker's inputs have added to the totals since they were last taken.
+    pub fn take_counters(&mut self) -> Counters {
+        std::mem::take(&mut self.counters)
+    }
+
+    fn try_input<T>(&mut self, input: Input, act: &mut impl FnMut(&mut Trial<'_>) -> T) -> (T, Change) {
+        let Self { policy, holder, image, .. } = self;
+        let (now, mut leases, mut uncounted_calls) = (policy.now, image.leases.clone(), self.uncounted_calls);
+        holder.check_in(&mut leases, &mut policy.parts.slots, now);
+        if input == Input::Other && uncounted_calls > 0 {
+            policy.parts.budget.catch_up(now);
+            policy.parts.budget.count_calls(std::mem::take(&mut uncounted_calls));
+        }
+
+        let before = Share::of(&policy.parts.slots);
+        let (fitted_to, ahead) = (image.fitted_to, holder.others_ahead(&leases, now));
+        let mut trial =
+            Trial { policy, now, fitted_to, fingerprint: self.fingerprint, ahead, uncounted_calls };
+        let value = act(&mut trial);
+        let Trial { fitted_to, uncounted_calls, .. } = trial;
+
+        let holder = holder.check_out(&mut leases, before, &policy.parts.slots, now);
+        let needs_write =
+            fitted_to != image.fitted_to || leases != image.leases || policy.parts != image.parts;
+        (value, Change { needs_write, fitted_to, leases, holder, uncounted_calls })
+    }
+
+    fn commit(&mut self, change: &Change) {
+        (self.holder, self.uncounted_calls) = (change.holder, change.uncounted_calls);
+        self.counters.merge(&self.policy.take_counters());
+    }
+
+    fn roll_back(&mut self) {
+        self.policy.parts.clone_from(&self.image.parts);
+        self.policy.take_counters();
+        self.policy.events.pending.clear();
     }
 
     /// Takes on the cell's state. If that cannot be read, the last known state takes its place.
@@ -181,7 +247,9 @@ impl Replica {
         true
     }
 
-    fn write<S: Store>(&mut self, store: &mut S, version: S::Version, image: Image) -> bool {
+    fn write<S: Store>(&mut self, store: &mut S, version: S::Version, change: &mut Change) -> bool {
+        let leases = std::mem::take(&mut change.leases);
+        let image = Image { fitted_to: change.fitted_to, parts: self.policy.parts.clone(), leases };
         let bytes = image.encode(self.bytes.len());
         let is_written = store.swap(&bytes, version);
         if is_written {

@@ -76,11 +76,13 @@ function withExtAuthz(listener) {
   };
 }
 
-const [bare, authz, filtered] = await Promise.all([
+const envoys = await Promise.all([
   start(["breaker", "standard"], withoutFilter),
   start(["breaker"], withExtAuthz),
-  start(Object.keys(policies)),
+  start(["breaker", "limits"]),
+  start(["standard", "everything", "late"]),
 ]);
+const [bare, authz, direct, hopping] = envoys;
 
 function cpuMicros({ pid }) {
   const nanos = (task) => Number.parseInt(readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10);
@@ -102,11 +104,11 @@ async function microsPerRequest(envoy, name) {
 const variants = {
   plain: [bare, "breaker"],
   authz: [authz, "breaker"],
-  breaker: [filtered, "breaker"],
-  limits: [filtered, "limits"],
+  breaker: [direct, "breaker"],
+  limits: [direct, "limits"],
   hop: [bare, "standard"],
-  standard: [filtered, "standard"],
-  everything: [filtered, "everything"],
+  standard: [hopping, "standard"],
+  everything: [hopping, "everything"],
 };
 const rounds = times(ROUNDS, () => ({}));
 for (const round of rounds) {
@@ -117,12 +119,12 @@ const lateness = [];
 for (let batch = 0; batch < 10; batch++) {
   const calls = times(10, async () => {
     const script = upstream.script([503, 503, 200]);
-    await (await fetch(`${filtered.url}/late/${script.id}`)).text();
+    await (await fetch(`${hopping.url}/late/${script.id}`)).text();
     lateness.push(...gaps(script).map((gap) => gap - BACKOFF_MS));
   });
   await Promise.all(calls);
 }
-await Promise.all([bare, authz, filtered].map((envoy) => envoy.stop()));
+await Promise.all(envoys.map((envoy) => envoy.stop()));
 
 const quantile = (values, share) => values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))];
 const median = (read) => quantile(rounds.map(read), 0.5);

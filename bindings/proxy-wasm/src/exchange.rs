@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use proxy_wasm::types::{Action, MapType};
-use tripline::cell::Trial;
+use tripline::cell::{Input, Trial};
 use tripline::http::{Reply, Resend};
 use tripline::{Call, CallOptions, Cancellation, Ending, Failure, Kind, Nanos, Outcome, Place, Slot, Step};
 
@@ -133,7 +133,7 @@ impl Exchange {
             Stage::Passed | Stage::Replied => {}
         }
         if let Some(slot) = self.state.borrow_mut().slot.take() {
-            self.gate.update("", |trial| trial.free_slot(&slot));
+            self.gate.update(Input::Other, "", |trial| trial.free_slot(&slot));
         }
         self.gate.serve_queue();
         timers::arm();
@@ -160,15 +160,9 @@ impl Exchange {
     /// Gives a held request an input, if `input` has one, and says whether it may now go to the router.
     fn admit(self: &Rc<Self>, input: impl Fn(&mut Call, &mut Trial<'_>) -> Option<Step>) -> Option<bool> {
         let mut state = self.state.borrow_mut();
-        let (call, step, now) = self.gate.update("", |trial| {
-            let mut call = state.call.clone().unwrap_or_else(|| {
-                trial.claim();
-                Call::new(
-                    trial.policy,
-                    CallOptions { resend: Some(self.resend), ..CallOptions::default() },
-                    trial.now,
-                )
-            });
+        let options = CallOptions { resend: Some(self.resend), ..CallOptions::default() };
+        let (call, step, now) = self.gate.update(Input::Admission, "", |trial| {
+            let mut call = state.call.clone().unwrap_or_else(|| trial.begin(options));
             let step = input(&mut call, trial)?;
             self.count_fallback(step, trial);
             Some((call, step, trial.now))
@@ -198,8 +192,9 @@ impl Exchange {
         }
         let can_retry = state.link.is_some() && response != Response::Delivered;
         let outcome = Outcome { retry: (!can_retry).then_some(false), ..outcome };
+        let input = if matches!(outcome.status, Some(..400)) { Input::Success } else { Input::Other };
 
-        let (call, step, reply_to, slot) = self.gate.update(&cause, |trial| {
+        let (call, step, reply_to, slot) = self.gate.update(input, &cause, |trial| {
             let is_excused = sent.is_excused(&state.upload, outcome.kind, &self.gate.settings, trial.now);
             let outcome = if is_excused { attempt::excuse(outcome) } else { outcome };
             let mut call = call.clone();
@@ -233,8 +228,9 @@ impl Exchange {
     fn abandon(&self) {
         let mut state = self.state.borrow_mut();
         if let Some(call) = state.call.take() {
-            self.gate
-                .update("", |trial| call.clone().cancel(trial.policy, Cancellation::Abandoned, trial.now));
+            self.gate.update(Input::Other, "", |trial| {
+                call.clone().cancel(trial.policy, Cancellation::Abandoned, trial.now)
+            });
         }
         self.leave_queue(&mut state);
         (state.stage, state.timer) = (Stage::Passed, None);

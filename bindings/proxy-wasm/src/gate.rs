@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tripline::cell::{HEARTBEAT, LAYOUT, Replica, Trial, Update};
+use tripline::cell::{HEARTBEAT, Input, LAYOUT, Replica, Trial};
 use tripline::telemetry::Readings;
-use tripline::{Counters, Level, Nanos, OneLine, Place, Queue, SettingsError, Topic, ValidSettings};
+use tripline::{Level, Nanos, OneLine, Place, Queue, SettingsError, Topic, ValidSettings};
 
 use crate::exchange::Exchange;
 use crate::host::{self, SharedData};
@@ -24,7 +24,6 @@ pub struct Gate {
     key: String,
     replica: RefCell<Replica>,
     stats: Stats,
-    unpublished: RefCell<Counters>,
     timer: RefCell<Option<Timer>>,
     has_missed_hop: Cell<bool>,
 }
@@ -39,46 +38,54 @@ impl Gate {
             key: format!("tripline/{LAYOUT}/{name}"),
             replica: RefCell::new(replica),
             stats: Stats::define(name, settings),
-            unpublished: RefCell::default(),
             timer: RefCell::default(),
             has_missed_hop: Cell::new(false),
         });
         if settings.hedge.is_some() {
             gate.warn("hedge is ignored: Envoy runs one attempt at a time");
         }
-        gate.share("", |trial| trial.claim());
+        gate.share(Input::Other, "", |trial| trial.claim());
         gate.publish();
         Ok(gate)
     }
 
     /// Gives the policy an input; `act` may be run more than once. `cause` is for the log.
-    pub fn update<T>(self: &Rc<Self>, cause: &str, mut act: impl FnMut(&mut Trial<'_>) -> T) -> T {
-        let (value, now) = self.share(cause, |trial| (act(trial), trial.now));
+    pub fn update<T>(
+        self: &Rc<Self>,
+        input: Input,
+        cause: &str,
+        mut act: impl FnMut(&mut Trial<'_>) -> T,
+    ) -> T {
+        let mut now = Nanos::ZERO;
+        let value = self.share(input, cause, |trial| {
+            now = trial.now;
+            act(trial)
+        });
         self.wake_by(now + STATS_DELAY);
         value
     }
 
-    fn share<T>(&self, cause: &str, act: impl FnMut(&mut Trial<'_>) -> T) -> T {
-        let Update { value, counters, events } =
-            self.replica.borrow_mut().update(&mut SharedData(&self.key), act);
-        self.unpublished.borrow_mut().merge(&counters);
-        for line in events.iter().filter_map(|event| event.log_line(&self.name, cause)) {
-            host::log(line.level, &line.text);
+    fn share<T>(&self, input: Input, cause: &str, act: impl FnMut(&mut Trial<'_>) -> T) -> T {
+        let value = self.replica.borrow_mut().update(&mut SharedData(&self.key), input, act);
+        let mut has_moved = false;
+        while let Some(event) = self.replica.borrow_mut().poll_event() {
+            has_moved |= event.topic() == Topic::StateChange;
+            event.log_line(&self.name, cause).inspect(|line| host::log(line.level, &line.text));
         }
         // Whoever sees the response that moved the breaker sees the new state in the stats too.
-        if events.iter().any(|event| event.topic() == Topic::StateChange) {
+        if has_moved {
             self.publish();
         }
         value
     }
 
     pub fn publish(&self) {
-        let (mut readings, is_current) = self.share("", |trial| match trial.is_claimed() {
+        let (mut readings, is_current) = self.share(Input::Other, "", |trial| match trial.is_claimed() {
             true => (Readings::of(trial.policy, trial.now), true),
             // The gauges belong to the config that took over.
             false => (Readings::new(self.settings.clone()), false),
         });
-        readings.add_counters(&self.unpublished.take());
+        readings.add_counters(&self.replica.borrow_mut().take_counters());
         self.stats.add_counters(&readings);
         if is_current {
             self.stats.set_gauges(&readings);
