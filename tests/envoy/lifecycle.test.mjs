@@ -1,7 +1,7 @@
 // Reloads, crashes and long runs.
 
 import assert from "node:assert/strict";
-import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { Agent } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -9,39 +9,62 @@ import { setTimeout as sleep } from "node:timers/promises";
 import binaryen from "binaryen";
 import { eventually, pluginOf, scratch, send, startProxy, times, writeConfig } from "./harness.mjs";
 
-test("state and calls outlive a reload, and a bad reload changes nothing", async (t) => {
-  const lds = join(scratch, "lds.json");
+/** Envoy with its listeners in a file that it watches. `reload` waits until the update has had this result. */
+async function startReloadable(t, policies, drainSeconds) {
+  const path = join(mkdtempSync(join(scratch, "lds-")), "lds.json");
   const publish = ({ static_resources: { listeners } }) => {
     const type = "type.googleapis.com/envoy.config.listener.v3.Listener";
     const resources = listeners.splice(0).map((listener) => ({ "@type": type, ...listener }));
-    writeFileSync(`${lds}.new`, JSON.stringify({ resources }));
-    renameSync(`${lds}.new`, lds);
+    writeFileSync(`${path}.new`, JSON.stringify({ resources }));
+    renameSync(`${path}.new`, path);
   };
-  const policies = (slots) => ({
-    tripped: { circuitBreaker: { slidingWindowSize: slots, waitDurationInOpenState: "1h" } },
-    slots: { bulkhead: { maxConcurrentCalls: slots } },
-    retried: { retry: { maxAttempts: 2, waitDuration: 50 * slots }, bulkhead: { maxConcurrentCalls: slots } },
-  });
-  const proxy = await startProxy(policies(1), {
-    flags: ["--drain-time-s", "600"],
+  const proxy = await startProxy(policies, {
+    flags: ["--drain-time-s", drainSeconds],
     edit(bootstrap) {
       publish(bootstrap);
       bootstrap.node = { id: "test", cluster: "test" };
-      bootstrap.dynamic_resources = { lds_config: { path_config_source: { path: lds } } };
+      bootstrap.dynamic_resources = { lds_config: { path_config_source: { path } } };
     },
   });
   t.after(proxy.finish);
-  const updates = (kind, count) =>
-    eventually(async () =>
-      assert.match(await proxy.page(`/stats?filter=lds.update_${kind}`), RegExp(`: ${count}\n`)),
-    );
+  const reload = async (bootstrap, result) => {
+    const updates = () => proxy.page(`/stats?filter=lds.update_${result}`);
+    const before = await updates();
+    publish(bootstrap);
+    await eventually(async () => assert.notEqual(await updates(), before));
+  };
+  return { ...proxy, reload };
+}
+
+test("timers go on once the config that a VM began with is gone", async (t) => {
+  const policies = (timeoutDuration) => ({ timed: { timeLimiter: { timeoutDuration } } });
+  const proxy = await startReloadable(t, policies(50), "1");
+  const timeOut = async () => {
+    for (const { code } of await Promise.all(times(8, () => proxy.call("timed", ["hang"]))))
+      assert.equal(code, "TIMEOUT");
+  };
+  await timeOut();
+  await proxy.reload(proxy.bootstrapFor(writeConfig(policies(60))), "success");
+  await timeOut();
+  await eventually(async () =>
+    assert.doesNotMatch(await proxy.page("/stats?filter=total_.*_draining"), /: [1-9]/),
+  );
+  await timeOut();
+});
+
+test("state and calls outlive a reload, and a bad reload changes nothing", async (t) => {
+  const policies = (slots) => ({
+    tripped: { circuitBreaker: { slidingWindowSize: slots, waitDurationInOpenState: "1h" } },
+    slots: { bulkhead: { maxConcurrentCalls: slots } },
+    retried: { retry: { maxAttempts: 1 + slots, waitDuration: 50 } },
+  });
+  const proxy = await startReloadable(t, policies(1), "600");
 
   await proxy.call("tripped", [500]);
   const [running, retrying] = [proxy.call("slots", ["hang"]), proxy.call("retried", ["hang", 503, 200])];
   await Promise.all([running.arrived(), retrying.arrived()]);
 
-  publish(proxy.bootstrapFor(writeConfig(policies(2))));
-  await updates("success", 2);
+  await proxy.reload(proxy.bootstrapFor(writeConfig(policies(2))), "success");
   const [second] = await eventually(async () => {
     const call = proxy.call("slots", ["hang"]);
     await Promise.race([call.then(() => assert.fail("the old limit still applies")), call.arrived()]);
@@ -56,8 +79,7 @@ test("state and calls outlive a reload, and a bad reload changes nothing", async
 
   const bad = proxy.bootstrapFor(writeConfig(policies(3)));
   pluginOf(bad.static_resources.listeners[0]).configuration.value = "policies: { slots: { bulkhed: {} } }";
-  publish(bad);
-  await updates("rejected", 1);
+  await proxy.reload(bad, "rejected");
   assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
   await proxy.untilFree("slots", 2);
 });

@@ -198,6 +198,12 @@ test("a backend's headers neither cause nor suppress a retry", async () => {
   assert.equal((await proxy.call("plain", [{ status: 503, headers }, 200])).status, 200);
 });
 
+test("messages with as many headers as Envoy takes still cross the hop", async () => {
+  const many = (count) => Object.fromEntries(times(count, (index) => [`x-${index}`, "1"]));
+  const replies = [503, 200].map((status) => ({ status, headers: many(96) }));
+  assert.equal((await proxy.call("plain", replies, { headers: many(94) })).status, 200);
+});
+
 test("the backend learns the client's address, which the client cannot forge", async () => {
   for (const name of ["plain", "direct"]) {
     const headers = { "x-forwarded-for": "203.0.113.9", "x-envoy-external-address": "203.0.113.9" };

@@ -43,7 +43,10 @@ async function startNginx() {
      http { ${paths.join(" ")} access_log off; keepalive_requests 1000000000; server { listen ${address}; return 200 "ok"; } }`,
   );
   // To nginx itself, the variable NGINX is a list of sockets.
-  const nginx = spawn(process.env.NGINX, ["-p", scratch, "-c", config, "-e", "stderr"], { stdio: "inherit", env: {} });
+  const nginx = spawn(process.env.NGINX, ["-p", scratch, "-c", config, "-e", "stderr"], {
+    stdio: "inherit",
+    env: {},
+  });
   process.once("exit", () => nginx.kill("SIGKILL"));
   nginx.unref();
   await eventually(() => fetch(`http://${address}`));
@@ -101,13 +104,14 @@ async function microsPerRequest(envoy, name) {
   return (cpuMicros(envoy) - before) / Number(stdout.match(/(\d+) requests in/)[1]);
 }
 
+// Each stands next to the one that it is compared with.
 const variants = {
-  plain: [bare, "breaker"],
   authz: [authz, "breaker"],
   breaker: [direct, "breaker"],
+  plain: [bare, "breaker"],
   limits: [direct, "limits"],
-  hop: [bare, "standard"],
   standard: [hopping, "standard"],
+  hop: [bare, "standard"],
   everything: [hopping, "everything"],
 };
 const rounds = times(ROUNDS, () => ({}));

@@ -93,7 +93,10 @@ pub fn ring_due() {
 }
 
 pub fn add_root(id: u32) {
-    TIMERS.with_borrow_mut(|timers| timers.roots.push(id));
+    TIMERS.with_borrow_mut(|timers| {
+        timers.roots.push(id);
+        timers.set_tick();
+    });
 }
 
 pub fn remove_root(id: u32) {

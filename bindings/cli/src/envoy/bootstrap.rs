@@ -16,6 +16,9 @@ use super::route::Route;
 const FILTER: &str = "tripline";
 /// Names both the internal listener and the cluster that leads to it.
 const HOP: &str = "tripline_hop";
+/// Above Envoy's limits at either end, so that the headers added on the way break no message that it took.
+const HOP_HEADERS: u32 = 200;
+const HOP_HEADERS_KB: u32 = 96;
 const PROTOCOL_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 
 pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> Value {
@@ -46,8 +49,13 @@ pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> Value {
     if !hopping.is_empty() {
         let table = hopping.iter().map(|route| to_backend(route)).collect();
         let filter = wasm_filter(&args.wasm, hop::ROOT_ID, &hopping);
-        let chains =
-            filter_chains(json!({ "stat_prefix": HOP, "generate_request_id": false }), table, filter);
+        let manager = json!({
+            "stat_prefix": HOP,
+            "generate_request_id": false,
+            "max_request_headers_kb": HOP_HEADERS_KB,
+            "common_http_protocol_options": { "max_headers_count": HOP_HEADERS },
+        });
+        let chains = filter_chains(manager, table, filter);
         listeners.push(json!({ "name": HOP, "internal_listener": {}, "filter_chains": chains }));
         clusters.push(hop_cluster());
         let internal_listener = "envoy.extensions.bootstrap.internal_listener.v3.InternalListener";
@@ -174,7 +182,11 @@ fn cluster(name: &str, address: Value, is_http2: bool, most_calls: u32) -> Value
 
 /// It stays on HTTP/1: on a shared HTTP/2 connection, clients that abort make other requests fail.
 fn hop_cluster() -> Value {
-    cluster(HOP, json!({ "envoy_internal_address": { "server_listener_name": HOP } }), false, u32::MAX)
+    let mut cluster =
+        cluster(HOP, json!({ "envoy_internal_address": { "server_listener_name": HOP } }), false, u32::MAX);
+    cluster["typed_extension_protocol_options"][PROTOCOL_OPTIONS]["common_http_protocol_options"] =
+        json!({ "max_headers_count": HOP_HEADERS, "max_response_headers_kb": HOP_HEADERS_KB });
+    cluster
 }
 
 fn backend_cluster(route: &Route<'_>) -> Value {
