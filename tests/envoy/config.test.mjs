@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { after, test } from "node:test";
-import { parse } from "yaml";
+import { load } from "js-yaml";
 import { generate, launch } from "../../examples/envoy/envoy.mjs";
 import { managerOf, pluginOf, routesOf, send, startProxy, startUpstream, writeConfig } from "./harness.mjs";
 
@@ -125,7 +125,7 @@ test("only a route that retries gets the hop, and the longest prefix comes first
 test("the manual's fragments make a working config", async (t) => {
   const manual = readFileSync(new URL("../../docs/envoy.md", import.meta.url), "utf8");
   const blocks = [...manual.matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) =>
-    parse(text.replace("/etc/envoy/tripline.wasm", process.env.TRIPLINE_FILTER)),
+    load(text.replace("/etc/envoy/tripline.wasm", process.env.TRIPLINE_FILTER)),
   );
   const [plain, front, hop, stats] = blocks;
   const upstream = await startUpstream();

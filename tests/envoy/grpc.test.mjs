@@ -105,7 +105,8 @@ test("the rate limit is RESOURCE_EXHAUSTED", async () => {
 
 test("a timeout is DEADLINE_EXCEEDED, but an answered stream is neither cut nor slow", async () => {
   assert.equal((await call("timed", [withMessage(0, 1_500)])).status, "0");
-  await proxy.untilJudged("timed", "ignored", 1);
+  await proxy.untilJudged("timed", "successful", 1);
+  assert.equal(await proxy.stat("resilience4j_circuitbreaker_slow_calls", { name: "timed" }), 0);
   assert.equal((await call("timed", [() => {}])).status, "4");
 });
 

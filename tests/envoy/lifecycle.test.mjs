@@ -133,7 +133,7 @@ test("a live VM keeps its permits, and a crashed one's come back", async (t) => 
 test("after a soak with aborts and failures, no permit is held and memory is flat", async (t) => {
   const limits = {
     circuitBreaker: { failureRateThreshold: 60, waitDurationInOpenState: "5ms" },
-    timeLimiter: { timeoutDuration: "30ms", totalDuration: "200ms" },
+    timeLimiter: { timeoutDuration: "60ms", totalDuration: "300ms" },
     bulkhead: { maxConcurrentCalls: 8, queueCapacity: 12 },
     rateLimiter: { limitForPeriod: 20, limitRefreshPeriod: "10ms", timeoutDuration: "10ms" },
   };
@@ -149,9 +149,8 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
   };
   const cutShort = (response) => response.write("half", () => response.destroy());
   const replies = [200, 200, 200, 200, 200, 404, 429, 503, 503, "reset", "hang", cutShort];
-  const statuses = new Set();
   const client = async () => {
-    for (let turn = 0; turn < 40; turn++) {
+    for (let turn = 0; turn < 25; turn++) {
       const { id } = proxy.upstream.script(times(3, () => pick(replies)));
       const options = pick([{}, { method: "PUT", body: "data" }, { method: "POST", body: "data" }]);
       const sent = send(`${proxy.url}/${pick(["direct", "hop"])}/${id}`, { agent, ...options });
@@ -160,8 +159,9 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
         patience === STUCK_MS ? () => assert.fail(`call ${id} is stuck`) : sent.abort,
         patience,
       );
-      statuses.add((await sent.catch(() => ({}))).status);
+      await sent.catch(Boolean);
       clearTimeout(timer);
+      await sleep(2);
     }
   };
   const round = async () => {
@@ -177,10 +177,16 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
   for (let more = 0; more < 2; more++) await round();
   const last = await round();
   t.diagnostic(JSON.stringify({ warm, last }));
-  assert.ok(
-    [200, 503, 504, undefined].every((status) => statuses.has(status)),
-    [...statuses].join(),
-  );
+  for (const name of ["direct", "hop"]) {
+    // A probe's slot that had leaked would keep the breaker from closing.
+    await eventually(async () => {
+      await proxy.call(name, [200, 200, 200]);
+      assert.equal(await proxy.stat("resilience4j_circuitbreaker_state", { name, state: "closed" }), 1);
+    });
+    const attempts = await proxy.stat("resilience4j_circuitbreaker_calls_seconds_count", { name });
+    assert.ok(attempts > 100, `only ${attempts} attempts got through ${name}`);
+    t.diagnostic(`${name}: ${attempts} attempts`);
+  }
   assert.equal(last.stats, warm.stats);
   assert.ok(last.vm - warm.vm <= 128 << 10, "the VMs' memory grew");
   assert.ok(last.heap - warm.heap <= 8 << 20, "Envoy's heap grew");

@@ -148,7 +148,10 @@ test("clients that upload slowly cannot open the breaker", async () => {
   slow.outgoing.end();
   leaving.abort();
   assert.equal((await stalled).code, "TIMEOUT");
-  await proxy.untilJudged("uploads", "ignored", 3);
+  await Promise.all([
+    slow,
+    proxy.untilStat("resilience4j_circuitbreaker_calls_seconds_count", { name: "uploads" }, 3),
+  ]);
   await proxy.untilState("uploads", "CLOSED");
 
   assert.equal((await proxy.call("uploads", ["hang"], { method: "PUT", body: "a" })).code, "TIMEOUT");

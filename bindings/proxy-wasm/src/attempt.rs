@@ -1,9 +1,9 @@
 //! Reads what happened to an attempt out of Envoy's headers and properties.
 
 use proxy_wasm::types::MapType::{self, HttpRequestHeaders, HttpResponseHeaders};
-use tripline::cell::hop;
+use tripline::cell::{Trial, hop};
 use tripline::http::{Hints, Request, Resend, is_grpc, status_of_grpc_header};
-use tripline::{Kind, Nanos, Outcome, Settings, Verdict};
+use tripline::{Call, Kind, Nanos, Outcome, Settings, Step, Verdict};
 
 use crate::host;
 
@@ -48,23 +48,24 @@ pub struct Sent {
 }
 
 impl Sent {
-    /// Whether the attempt has run long without the upstream being to blame: most of the time went on the
-    /// client's upload, or on a stream that was already answered. Else slow clients could open the breaker.
-    pub fn is_excused(&self, upload: &Upload, kind: Kind, settings: &Settings, now: Nanos) -> bool {
-        let elapsed = now - self.at;
+    /// Reports the outcome, without blaming the upstream for the time of the client's upload or of a stream
+    /// that was already answered. Else slow clients could open the breaker.
+    pub fn finish(
+        &self,
+        call: &mut Call,
+        mut outcome: Outcome<'_>,
+        upload: &Upload,
+        trial: &mut Trial<'_>,
+    ) -> Step {
+        let now = trial.now;
         let waited = self.answered_at.unwrap_or(now) - upload.ended_at.unwrap_or(now).max(self.at);
-        let is_slow =
-            settings.circuit_breaker.as_ref().is_some_and(|it| elapsed > it.slow_call_duration_threshold);
-        (kind == Kind::Deadline || is_slow) && waited.times(2) < elapsed
-    }
-}
-
-/// The same outcome as neither a success nor a failure, unless it shows a fault that is not one of time.
-pub fn excuse(outcome: Outcome<'static>) -> Outcome<'static> {
-    match (outcome.kind, outcome.status) {
-        (Kind::Cancelled, _) => Outcome::judged(Verdict::Ignored),
-        (Kind::Deadline, _) | (_, Some(..500)) => Outcome { verdict: Some(Verdict::Ignored), ..outcome },
-        _ => outcome,
+        let excused = now - self.at - waited;
+        if outcome.kind != Kind::Deadline {
+            call.excuse(excused);
+        } else if excused > waited {
+            outcome.verdict = Some(Verdict::Ignored);
+        }
+        call.finish(trial.policy, self.number, &outcome, now)
     }
 }
 

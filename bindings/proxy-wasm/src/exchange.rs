@@ -195,10 +195,8 @@ impl Exchange {
         let input = if matches!(outcome.status, Some(..400)) { Input::Success } else { Input::Other };
 
         let (call, step, reply_to, slot) = self.gate.update(input, &cause, |trial| {
-            let is_excused = sent.is_excused(&state.upload, outcome.kind, &self.gate.settings, trial.now);
-            let outcome = if is_excused { attempt::excuse(outcome) } else { outcome };
             let mut call = call.clone();
-            let step = call.finish(trial.policy, sent.number, &outcome, trial.now);
+            let step = sent.finish(&mut call, outcome, &state.upload, trial);
             let reply_to = match step {
                 Step::End(Ending::Failed(failure)) if self.replaces(response, &failure) => {
                     self.count_fallback(step, trial);

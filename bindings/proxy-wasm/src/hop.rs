@@ -26,9 +26,11 @@ struct Parked {
     call: Call,
 }
 
+type Table = BTreeMap<Vec<u8>, (Rc<Parked>, Timer)>;
+
 thread_local! {
     // Both ends of a hop run on one thread. The table is the VM's, so that a call survives a reload.
-    static PARKED: RefCell<BTreeMap<Vec<u8>, (Rc<Parked>, Timer)>> = RefCell::default();
+    static PARKED: RefCell<Table> = RefCell::default();
 }
 
 /// Whether this config of the filter says that it is behind the hop. Elsewhere a link would be the client's.
