@@ -1,10 +1,9 @@
 // Times one client's variants, a request at a time, and prints them as JSON. The first is the bare client.
 
 import { Policy } from "tripline";
-import { median } from "./table.mjs";
 
-const WARM_UP_MS = 2000;
-const MEASURE_MS = 5000;
+const WARM_UP_MS = 1500;
+const MEASURE_MS = 7000;
 const SLICE_MS = 4;
 const [client, url] = process.argv.slice(2);
 const STANDARD = { preset: "standard" };
@@ -33,6 +32,9 @@ async function undiciVariants() {
   const through = (dispatcher) => () => dispatcher.request({ origin, path, method: "GET" });
   return {
     "bare undici": through(agent),
+    "an interceptor that only passes on": through(
+      agent.compose((dispatch) => (options, handler) => dispatch(options, handler)),
+    ),
     "undici's retry interceptor": through(agent.compose(interceptors.retry())),
     "tripline's interceptor, standard": through(agent.compose(interceptor(STANDARD))),
   };
@@ -61,9 +63,13 @@ async function roundsFor(millis) {
 
 await roundsFor(WARM_UP_MS);
 const rounds = await roundsFor(MEASURE_MS);
+// The lower quartile: a large response brings a collection every few requests, which makes a median jump.
+const times = variants.map(
+  (_, index) => rounds.map((round) => round[index]).sort((a, b) => a - b)[rounds.length >> 2],
+);
 const rows = variants.map(([name], index) => ({
   name,
-  micros: median(rounds.map((round) => round[index])),
-  percent: median(rounds.map((round) => (round[index] / round[0] - 1) * 100)),
+  micros: times[index],
+  percent: (times[index] / times[0] - 1) * 100,
 }));
 process.stdout.write(JSON.stringify(rows), () => process.exit());

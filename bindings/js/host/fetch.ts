@@ -9,6 +9,8 @@ import { followWhileAlive } from "./signals.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
 
 const CALL_OPTIONS = ["signal", "fallback", "idempotent", "totalDuration", "classify", "context", "read"];
+/** What Node's `stream.isErrored` reads. The standard gives no way to ask a stream that is locked. */
+const IS_ERRORED = Symbol.for("nodejs.stream.errored");
 
 function isStream(body: unknown): boolean {
   return typeof body === "object" && body !== null && (Symbol.asyncIterator in body || "getReader" in body);
@@ -60,6 +62,8 @@ export class FetchWork {
   readonly #init: RequestInit;
   readonly #read: ((response: Response) => unknown) | undefined;
   readonly #clonesRequest: boolean;
+  /** A streamed body. If it breaks, as when a gateway's client goes away, that is no fault of the upstream. */
+  readonly #upload: object | null = null;
 
   constructor(input: RequestInfo | URL, options: FetchOptions<unknown, unknown>) {
     const init = copyOfInit(options);
@@ -77,6 +81,7 @@ export class FetchWork {
     if (!isReplayable) {
       // Once the stream is used up, it is too late to tell whether the request was malformed.
       this.#input = new Request(input, { ...init, signal: null });
+      this.#upload = this.#input.body;
       init.body = undefined;
     }
     this.#request = request;
@@ -94,8 +99,9 @@ export class FetchWork {
 
   async send(attempt: Attempt): Promise<unknown> {
     // fetch is slower with a signal, so it gets one only if something could abort it.
-    const init: RequestInit = { ...this.#init, signal: attempt.canBeAborted ? attempt.signal : null };
+    const init = { ...this.#init };
     const request = this.#request;
+    if (attempt.canBeAborted || request) init.signal = attempt.canBeAborted ? attempt.signal : null;
     const follows = (init.redirect ?? request?.redirect ?? "follow") === "follow";
     const followsByHand = follows && this.needsProof && this.#canFollowByHand();
     if (followsByHand) init.redirect = "manual";
@@ -135,6 +141,7 @@ export class FetchWork {
 
   /** fetch rejects a bad URL or header as it does a network error. Only the first also stops `new Request`. */
   #isMalformed(error: unknown): boolean {
+    if (this.#upload && Reflect.get(this.#upload, IS_ERRORED)) return true;
     if ((error as Error | undefined)?.name !== "TypeError") return false;
     try {
       const { url } = this.facts.isReplayable

@@ -59,7 +59,10 @@ export function headerOf(headers: HeadersLike | undefined, name: string): string
 export function discard(result: unknown): void {
   try {
     const response = isResponse(result) ? result : (result as ClientError | undefined)?.response;
-    if (isResponse(response)) response.body?.cancel?.().catch(() => {});
+    if (!isResponse(response)) return;
+    response.body?.cancel?.().catch(() => {});
+    // axios keeps a streamed body here.
+    (response as { data?: { destroy?(): void } }).data?.destroy?.();
   } catch {
     // Whatever this is, it holds no body of ours to free.
   }

@@ -14,7 +14,17 @@ class Followers extends Set<Follower> {
 
 const followersOf = new WeakMap<AbortSignal, Followers>();
 
-export function follow(signal: AbortSignal, follower: Follower): void {
+/** A host's own signal for one call. It takes its follower directly, which costs far less than a listener. */
+export interface DirectSignal extends Pick<AbortSignal, "aborted" | "reason"> {
+  readonly isDirect: true;
+  addEventListener(type: "abort", follower: Follower): void;
+}
+
+export function follow(signal: AbortSignal | DirectSignal, follower: Follower): void {
+  if ("isDirect" in signal) {
+    signal.addEventListener("abort", follower);
+    return;
+  }
   let followers = followersOf.get(signal);
   if (followers === undefined) {
     followers = new Followers();

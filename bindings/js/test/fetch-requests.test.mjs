@@ -2,10 +2,10 @@
 
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { Readable } from "node:stream";
+import { PassThrough, Readable } from "node:stream";
 import { test } from "node:test";
 import { manualPolicy, rejectionOf } from "./manual.mjs";
-import { RETRY, upstream, windowOf } from "./support.mjs";
+import { RETRY, reset, upstream, windowOf } from "./support.mjs";
 
 const streamOf = (text) => new Blob([text]).stream();
 const bodiesOf = (requests) => requests.map(({ body }) => body);
@@ -110,6 +110,23 @@ test("a malformed request is neither retried nor the upstream's fault", async (t
     assert.deepEqual([error.name, windowOf(policy)], ["TypeError", [0, 0]], JSON.stringify(args));
   }
   assert.equal(requests.length, 0);
+});
+
+test("an upload that breaks is a failure only if the upstream broke it", async (t) => {
+  const { url, server } = await upstream(t, 200);
+  for (const wrap of [(source) => source, (source) => Readable.toWeb(source)]) {
+    for (const [cut, window] of [
+      [(source) => source.destroy(new Error("the client left")), [0, 0]],
+      [(_, response) => reset(response), [1, 1]],
+    ]) {
+      const { policy } = manualPolicy(RETRY);
+      const source = new PassThrough();
+      source.write("start");
+      server.once("request", (_, response) => cut(source, response));
+      await assert.rejects(policy.fetch(url, { method: "PUT", body: wrap(source), duplex: "half" }));
+      assert.deepEqual(windowOf(policy), window);
+    }
+  }
 });
 
 test("a redirect that the caller forbade is not retried", async (t) => {

@@ -156,15 +156,19 @@ test("the attempt ends at the headers, and the body outlives its timeout", async
 });
 
 test("with read, the timeout, the bulkhead and the retries cover the body", async (t) => {
-  const { url } = await upstream(t, brokenBody, [503, {}, "<html>"], endless(200), [200, {}, "[1]"]);
+  const { url, requests } = await upstream(t, brokenBody, [503, {}, "<html>"], endless(200), [
+    200,
+    {},
+    "[1]",
+  ]);
   const { policy, clock } = manualPolicy({
     ...TIMED,
     retry: { maxAttempts: 4, waitDuration: 0 },
     bulkhead: {},
   });
-  let reads = 0;
-  const call = policy.fetch(url, { read: (response) => ++reads && response.json() });
-  await until(() => reads === 3);
+  const reads = [];
+  const call = policy.fetch(url, { read: (response) => reads.push(requests.length) && response.json() });
+  await until(() => reads.includes(3));
   assert.equal(policy.snapshot().concurrentCalls, 1);
   await clock.advance(1000);
   assert.deepEqual([await call, windowOf(policy)], [[1], [4, 3]]);

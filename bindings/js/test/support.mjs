@@ -1,9 +1,12 @@
-// Real servers on loopback for the HTTP tests, and one scenario table for every client.
+// For the HTTP tests: real servers on loopback, the rules that every client obeys, and the samples of the docs.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
+import { mkdir, mkdtemp, readFile, rm, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
+import { connect, createServer as createTcpServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { pathToFileURL } from "node:url";
 
 export async function until(holds, what = String(holds)) {
   for (const deadline = Date.now() + 30_000; !holds(); await sleep(2)) {
@@ -55,13 +58,14 @@ export const reset = (response) => response.socket.destroy();
 export const endless = (status) => (response) => response.writeHead(status).write("start");
 export const brokenBody = (response) => response.writeHead(200).write("start", () => reset(response));
 
-/** The URL of a server that has just closed. */
+/** A URL where nobody listens. The port is a connection's own end, so no other server can be given it. */
 export async function refusedUrl() {
-  const server = createServer().listen(0, "127.0.0.1");
+  const server = createTcpServer((socket) => socket.unref()).listen(0, "127.0.0.1");
   await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return `http://127.0.0.1:${port}`;
+  const socket = connect({ host: "127.0.0.1", port: server.address().port, localAddress: "127.0.0.1" });
+  await Promise.all([once(socket, "connect"), once(server, "connection")]);
+  server.close();
+  return `http://127.0.0.1:${socket.unref().localPort}`;
 }
 
 export const RETRY = { retry: { maxAttempts: 3, waitDuration: 0 }, circuitBreaker: {} };
@@ -81,3 +85,12 @@ export const STATUS_RULES = [
   ...[500, 502, 503, 504].map((status) => [status, 3, [3, 3]]),
   ...[501, 505].map((status) => [status, 1, [1, 1]]),
 ];
+
+/** Imports the first sample under a heading of a page. It lies in the checkout meanwhile, to find its imports. */
+export async function sample(heading, page = "docs/clients.md") {
+  const section = (await readFile(page, "utf8")).split(`# ${heading}\n`)[1];
+  await mkdir("target", { recursive: true });
+  const folder = await mkdtemp("target/sample-");
+  await writeFile(`${folder}/sample.mjs`, /^```js\n(.*?)^```/ms.exec(section)[1]);
+  return import(pathToFileURL(`${folder}/sample.mjs`)).finally(() => rm(folder, { recursive: true }));
+}

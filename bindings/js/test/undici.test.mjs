@@ -348,3 +348,20 @@ test("an upgrade is retried until it is granted, and then belongs to the caller"
   );
   await assert.rejects(undici.upgrade(url, { dispatcher, protocol: "echo" }), /bad upgrade/);
 });
+
+test("headers that an interceptor further in has changed arrive changed", async (t) => {
+  const { url } = await upstream(t, [200, { "set-cookie": ["a=1", "b=2"] }]);
+  class Stamp extends undici.DecoratorHandler {
+    onResponseStart(controller, status, headers, message) {
+      return super.onResponseStart(controller, status, { ...headers, stamp: "inner" }, message);
+    }
+  }
+  const inner = (dispatch) => (options, handler) => dispatch(options, new Stamp(handler));
+  const { headers, body } = await undici.request(url, {
+    dispatcher: agentWith(t, inner, interceptor()).dispatcher,
+  });
+  assert.deepEqual(
+    [headers.stamp, headers["set-cookie"], await body.text()],
+    ["inner", ["a=1", "b=2"], "reply 1"],
+  );
+});

@@ -4,6 +4,7 @@ import { type Policy, parseRetryAfter, ResilienceError } from "tripline";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
 import { isRedirect } from "../redirect.js";
+import type { DirectSignal, Follower } from "../signals.js";
 import { type Head, Leg, type Receiver, type ResponseHeaders } from "./leg.js";
 import { isOneShot, readHeaders, Upload } from "./request.js";
 
@@ -24,8 +25,9 @@ function toRaw(headers: ResponseHeaders): Buffer[] {
   return raw;
 }
 
-/** It is the handler's controller too, so that a call can be aborted while it queues or backs off. */
-export class Exchange implements Controller, Receiver {
+/** It is the handler's controller and the call's signal, so that it can be aborted while it queues or backs off. */
+export class Exchange implements Controller, Receiver, DirectSignal {
+  readonly isDirect = true;
   readonly handler: Handler;
   upload: Upload | undefined;
   aborted = false;
@@ -34,7 +36,7 @@ export class Exchange implements Controller, Receiver {
   rawHeaders: Controller["rawHeaders"] = null;
   rawTrailers: Controller["rawTrailers"] = null;
   readonly #dispatch: Dispatcher["dispatch"];
-  readonly #cancellation = new AbortController();
+  #call: Follower | undefined;
   readonly #request: Request;
   #attempts = 0;
   #chosen: Leg | undefined;
@@ -64,15 +66,17 @@ export class Exchange implements Controller, Receiver {
       isReplayable: this.upload?.isReplayable ?? !isOneShot(body),
     };
     const startedAt = policy.handle.clock.now();
-    policy.send(this, facts, { signal: this.#cancellation.signal, idempotent: idempotent ?? undefined }).then(
-      (head) => this.#choose(head as Head, policy, startedAt),
-      (error) => {
-        this.upload?.release();
-        // The error of `failAfterMaxAttempts` still holds its response.
-        if (error instanceof ResilienceError && !this.aborted) void error.response?.body?.cancel();
-        this.onResponseError(this, error);
-      },
-    );
+    policy
+      .send(this, facts, { signal: this as unknown as AbortSignal, idempotent: idempotent ?? undefined })
+      .then(
+        (head) => this.#choose(head as Head, policy, startedAt),
+        (error) => {
+          this.upload?.release();
+          // The error of `failAfterMaxAttempts` still holds its response.
+          if (error instanceof ResilienceError && !this.aborted) void error.response?.body?.cancel();
+          this.onResponseError(this, error);
+        },
+      );
   }
 
   send(attempt: Attempt): Promise<Head> {
@@ -86,12 +90,16 @@ export class Exchange implements Controller, Receiver {
     return leg.head;
   }
 
+  addEventListener(_: "abort", call: Follower): void {
+    this.#call = call;
+  }
+
   abort(reason: Error = new DOMException("The operation was aborted.", "AbortError")): void {
     if (this.#isOver) return;
     this.aborted = true;
     this.reason = reason;
     this.#cancelTimer?.();
-    this.#cancellation.abort(reason);
+    this.#call?.abort(reason);
     this.#chosen?.abort(reason);
     this.onResponseError(this, reason);
   }
@@ -193,9 +201,14 @@ export class Exchange implements Controller, Receiver {
 
   /** undici 7 hands an older handler a repeated header as one list, and Node 20's fetch would join the cookies. */
   #startResponse(status: number, { headers, statusMessage = "" }: Leg): void {
-    const { handler } = this;
-    if (handler.onHeaders === undefined) handler.onResponseStart?.(this, status, headers, statusMessage);
-    else if (handler.onHeaders(status, toRaw(headers), () => this.resume(), statusMessage) === false)
-      this.pause();
+    const { handler, rawHeaders } = this;
+    if (handler.onHeaders === undefined) {
+      handler.onResponseStart?.(this, status, headers, statusMessage);
+      return;
+    }
+    // The socket's own bytes will do, unless an interceptor further in may have changed the headers.
+    const isUntouched = Array.isArray(rawHeaders) && this.#dispatch.name === "bound dispatch";
+    const raw = isUntouched ? (rawHeaders as Buffer[]) : toRaw(headers);
+    if (handler.onHeaders(status, raw, () => this.resume(), statusMessage) === false) this.pause();
   }
 }

@@ -1,0 +1,24 @@
+// The HTTP suites again on Node 24, whose fetch is another, and with undici 8, which needs it.
+
+import assert from "node:assert/strict";
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { test } from "node:test";
+import { emptyFolder, provided, run } from "../runtimes/harness.mjs";
+
+async function passesOnNode24(suite, env) {
+  const file = `bindings/js/test/${suite}.test.mjs`;
+  const { stdout } = await run([provided("NODE24"), "--expose-gc", "--test-reporter=tap", file], { env });
+  assert.match(stdout, /^# pass [1-9]/m);
+}
+
+for (const suite of ["fetch", "fetch-requests", "undici", "clients", "servers"]) {
+  test(`${suite} on Node 24`, () => passesOnNode24(suite));
+}
+
+test("the interceptor with undici 8", async () => {
+  const cwd = await emptyFolder();
+  await writeFile(join(cwd, "package.json"), "{}");
+  await run(["npm", "install", "--prefer-offline", "--no-audit", "undici@8"], { cwd });
+  await passesOnNode24("undici", { UNDICI: join(cwd, "node_modules/undici/index.js") });
+});
