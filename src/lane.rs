@@ -16,10 +16,13 @@ use crate::{
 };
 
 /// What a host may do without asking, until it next gives the policy an input.
+///
+/// A call [begins](Terms::begin) on the lane's [terms](Self::terms) with a [`Pass`]. If the terms
+/// [absorb](Terms::absorbs) its success, the host only counts it in a [`Usage`], which it gives to
+/// [`Policy::absorb_usage`] before any other input. Otherwise the pass [becomes a call](Pass::into_call).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lane {
-    /// Names the breaker's current stay in its state.
-    pub generation: u32,
+    generation: u32,
     /// The lane is closed from this time on.
     pub until: Nanos,
     /// With a bulkhead, the slots that are free. A call takes one, and an absorbed success returns it.
@@ -28,27 +31,14 @@ pub struct Lane {
     pub permits: Option<u64>,
 }
 
-/// What happened in a [`Lane`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Batch {
+/// What happened in a [`Lane`], or at a [`Barrier`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
     /// The calls that began. Only a retry budget reads it.
     pub calls: u64,
     /// The rate limiter's permits that they took.
     pub permits: u64,
     /// The slots that were taken, less those that were returned.
-    pub slots: i64,
-    /// The successes that were absorbed.
-    pub successes: Histogram,
-}
-
-/// A [`Batch`] without the durations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    /// See [`Batch::calls`].
-    pub calls: u64,
-    /// See [`Batch::permits`].
-    pub permits: u64,
-    /// See [`Batch::slots`].
     pub slots: i64,
     /// The successes that were absorbed.
     pub successes: u64,
@@ -60,7 +50,7 @@ pub struct Usage {
 /// a lock. A limit that is absent is [`Nanos::NEVER`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
-    /// See [`Lane::generation`].
+    /// Names the breaker's current stay in its state.
     pub generation: u32,
     /// See [`Lane::until`].
     pub until: Nanos,
@@ -111,11 +101,7 @@ impl Terms {
     /// success. The host then returns the slot, and the call is over.
     #[inline]
     pub fn absorbs(&self, pass: &Pass, now: Nanos) -> Option<Nanos> {
-        self.absorbs_held(pass.held, now)
-    }
-
-    #[inline]
-    fn absorbs_held(&self, held: Held, now: Nanos) -> Option<Nanos> {
+        let held = pass.held;
         let duration = now - held.started;
         let is_on_terms = now < self.until
             && held.ticket.generation == self.generation
@@ -206,39 +192,6 @@ impl Lane {
             counts_calls: has_budget || self.permits.is_some(),
         }
     }
-
-    /// Begins a call and its first attempt, or gives `None` if the policy must be asked.
-    ///
-    /// The host goes on only if it can take the call's slot and permits from what the lane has left.
-    #[inline]
-    pub fn begin(&self, settings: &Settings, options: CallOptions, now: Nanos) -> Option<(Call, Attempt)> {
-        let pass = self.terms(settings).begin(&options, now)?;
-        Some((pass.into_call(settings, options), pass.attempt()))
-    }
-
-    /// Gives the duration to count in [`Batch::successes`] if the policy need not hear of this outcome now.
-    ///
-    /// Once it has counted that and returned the slot, the host calls [`Call::absorbed`]. Otherwise it
-    /// goes on with [`Call::finish`].
-    #[inline]
-    pub fn absorbs(
-        &self,
-        settings: &Settings,
-        call: &Call,
-        outcome: &Outcome<'_>,
-        now: Nanos,
-    ) -> Option<Nanos> {
-        let held = call.only_attempt()?.held;
-        self.terms(settings).absorbs_held(held, now).filter(|_| outcome.is_routine(|| settings))
-    }
-}
-
-impl Call {
-    /// Ends a call whose success a [`Lane`] absorbed. It was served.
-    #[inline]
-    pub fn absorbed(&mut self) {
-        self.close();
-    }
 }
 
 impl Policy {
@@ -283,18 +236,8 @@ impl Policy {
         Some(Barrier { until: opens_at.min(period_end), opens_at })
     }
 
-    /// Takes what happened in the lane of `generation`. It takes no time, so that the batch lands in the
+    /// Takes what happened on the terms of `generation`. It takes no time, so that the usage lands in the
     /// second and the period in which the lane was open.
-    pub fn absorb(&mut self, generation: u32, batch: &Batch) {
-        let &Batch { calls, permits, slots, ref successes } = batch;
-        self.absorb_usage(
-            generation,
-            Usage { calls, permits, slots, successes: successes.count(), refusals: 0 },
-        );
-        self.absorb_durations(successes);
-    }
-
-    /// The half of [`absorb`](Self::absorb) that decisions rest on.
     pub fn absorb_usage(&mut self, generation: u32, usage: Usage) {
         let clamp = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
         self.parts.breaker.record_successes(generation, clamp(usage.successes));
@@ -310,7 +253,7 @@ impl Policy {
         self.counters.add(Counter::FailedWithoutRetry, usage.refusals);
     }
 
-    /// The half of [`absorb`](Self::absorb) that only metrics show, and that can wait for their reader.
+    /// Takes the durations of absorbed successes. Only metrics show them, so they can wait for their reader.
     pub fn absorb_durations(&mut self, successes: &Histogram) {
         self.counters.add(Counter::SuccessfulMicros, successes.total_micros);
         self.counters.durations.merge(successes);

@@ -50,7 +50,7 @@ pub use clock::{Clock, ManualClock};
 pub use counters::{Counter, Counters, Histogram};
 pub use event::{Event, Level, LogLine, Topic};
 pub use failure::{ErrorCode, Failure, Reason, Refusal};
-pub use lane::{Barrier, Batch, Lane, Pass, Terms, Usage};
+pub use lane::{Barrier, Lane, Pass, Terms, Usage};
 pub use outcome::{Kind, Outcome, Verdict};
 pub use permit::{Ask, Permit};
 pub use policy::Policy;

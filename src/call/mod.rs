@@ -248,14 +248,8 @@ impl Call {
         first.take_if(|running| is_it(running)).or_else(|| second.take_if(|running| is_it(running)))
     }
 
-    /// The attempt of a call that has made no other.
     #[inline]
-    pub(crate) fn only_attempt(&self) -> Option<&Running> {
-        self.running[0].as_ref().filter(|running| self.attempts == 1 && running.held.started == self.started)
-    }
-
-    #[inline]
-    pub(crate) fn close(&mut self) {
+    fn close(&mut self) {
         (self.phase, self.wake_at) = (Phase::Over, Nanos::NEVER);
         (self.running[0], self.running[1]) = (None, None);
     }

@@ -38,11 +38,13 @@ fn a_lane_ends_with_the_windows_second_or_the_limiters_period() {
 #[test]
 fn a_lane_absorbs_only_fast_successes_that_nobody_listens_for() {
     let mut host = unobserved(json!({ "circuitBreaker": { "slowCallDurationThreshold": 100 } }));
-    let (open, settings) = (lane(&mut host).unwrap(), host.policy.settings());
-    let (call, _) = open.begin(settings, CallOptions::default(), Nanos::ZERO).unwrap();
-    assert_eq!(open.absorbs(settings, &call, &Outcome::response(200), ms(100)), Some(ms(100)));
-    assert_eq!(open.absorbs(settings, &call, &OK, ms(101)), None);
-    assert_eq!(open.absorbs(settings, &call, &Outcome::response(429), ms(1)), None);
+    let (open, settings) = (lane(&mut host).unwrap(), &**host.policy.settings());
+    let terms = open.terms(settings);
+    let pass = terms.begin(&CallOptions::default(), Nanos::ZERO).unwrap();
+    assert_eq!(terms.absorbs(&pass, ms(100)), Some(ms(100)));
+    assert_eq!(terms.absorbs(&pass, ms(101)), None);
+    assert!(Outcome::response(200).is_routine(|| settings));
+    assert!(!Outcome::response(429).is_routine(|| settings));
 
     host.policy.subscribe([Topic::Success]);
     assert_eq!(lane(&mut host), None);

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use proptest::sample::Index;
 use tripline::{
-    Ask, Attempt, Batch, Call, CallOptions, Cancellation, Counters, Ending, Event, Kind, Lane, Lingering,
-    Nanos, Outcome, Permit, Place, Policy, Queue, Refusal, Settings, Snapshot, State, Step, Topic,
-    ValidSettings,
+    Ask, Call, CallOptions, Cancellation, Counters, Ending, Event, Histogram, Kind, Lane, Lingering, Nanos,
+    Outcome, Pass, Permit, Place, Policy, Queue, Refusal, Settings, Snapshot, State, Step, Terms, Topic,
+    Usage, ValidSettings,
 };
 
 use super::inputs::Input;
@@ -33,8 +33,24 @@ struct Holding {
     since: Nanos,
 }
 
+struct OpenLane {
+    lane: Lane,
+    terms: Terms,
+    usage: Usage,
+    durations: Histogram,
+}
+
+impl OpenLane {
+    fn hand_over(&self, policy: &mut Policy) {
+        policy.absorb_usage(self.terms.generation, self.usage);
+        policy.absorb_durations(&self.durations);
+    }
+}
+
 struct Flight {
     call: Call,
+    /// Until the policy hears of the call.
+    pass: Option<Pass>,
     began: Nanos,
     not_before: Nanos,
     place: Option<Place>,
@@ -60,7 +76,7 @@ pub struct World {
     /// The most that any settings of this run have allowed.
     most_probes: u32,
     uses_lanes: bool,
-    lane: Option<(Lane, Batch)>,
+    lane: Option<OpenLane>,
     pub absorbed: usize,
     pub seen: Vec<Seen>,
 }
@@ -163,30 +179,37 @@ impl World {
     fn begin(&mut self, options: CallOptions) {
         let (id, now, began) = (self.calls_begun, self.now, self.latest.max(self.now));
         self.calls_begun += 1;
-        let flight = |call| Flight { call, began, not_before: began, place: None, running: BTreeMap::new() };
-        if let Some((call, attempt)) = self.begin_in_lane(options) {
-            self.flights.insert(id, flight(call));
+        let flight = |call, pass| Flight {
+            call,
+            pass,
+            began,
+            not_before: began,
+            place: None,
+            running: BTreeMap::new(),
+        };
+        if let Some(pass) = self.begin_in_lane(options) {
+            self.flights.insert(id, flight(pass.into_call(self.policy.settings(), options), Some(pass)));
             self.latest = now;
-            return self.follow(id, Step::Start(attempt), false);
+            return self.follow(id, Step::Start(pass.attempt()), false);
         }
         self.touch(|world| {
             let mut call = Call::new(&mut world.policy, options, now);
             let step = call.poll(&mut world.policy, now);
-            world.flights.insert(id, flight(call));
+            world.flights.insert(id, flight(call, None));
             world.follow(id, step, false);
         });
     }
 
-    fn begin_in_lane(&mut self, options: CallOptions) -> Option<(Call, Attempt)> {
-        let (lane, batch) = self.lane.as_mut()?;
+    fn begin_in_lane(&mut self, options: CallOptions) -> Option<Pass> {
+        let OpenLane { lane, terms, usage, .. } = self.lane.as_mut()?;
         let permits = lane.permits.map_or(0, |_| u64::from(options.permits));
-        let has_room = lane.slots.is_none_or(|free| batch.slots < free.into())
-            && lane.permits.is_none_or(|left| batch.permits < left && batch.permits + permits <= left);
-        let begun = lane.begin(self.policy.settings(), options, self.now).filter(|_| has_room)?;
-        batch.calls += 1;
-        batch.permits += permits;
-        batch.slots += i64::from(lane.slots.is_some());
-        Some(begun)
+        let has_room = lane.slots.is_none_or(|free| usage.slots < free.into())
+            && lane.permits.is_none_or(|left| usage.permits < left && usage.permits + permits <= left);
+        let pass = terms.begin(&options, self.now).filter(|_| has_room)?;
+        usage.calls += 1;
+        usage.permits += permits;
+        usage.slots += i64::from(terms.has_slots);
+        Some(pass)
     }
 
     fn finish(&mut self, id: usize, attempt: u32, outcome: &Outcome) {
@@ -195,15 +218,17 @@ impl World {
         if let Some(wait) = outcome.hints.retry_after {
             flight.not_before = flight.not_before.max(self.latest.max(now) + wait);
         }
-        if let Some((lane, batch)) = &mut self.lane
-            && let Some(duration) = lane.absorbs(self.policy.settings(), &flight.call, outcome, now)
+        if let Some(OpenLane { terms, usage, durations, .. }) = &mut self.lane
+            && outcome.is_routine(|| &**self.policy.settings())
+            && let Some(duration) = flight.pass.and_then(|pass| terms.absorbs(&pass, now))
         {
-            batch.successes.observe(duration);
-            batch.slots -= i64::from(lane.slots.is_some());
-            flight.call.absorbed();
+            durations.observe(duration);
+            usage.successes += 1;
+            usage.slots -= i64::from(terms.has_slots);
             self.absorbed += 1;
             self.latest = now;
-            return self.follow(id, Step::End(Ending::Served), false);
+            self.flights.remove(&id);
+            return self.seen.push(Seen::Step(id, Step::End(Ending::Served), Nanos::NEVER));
         }
         self.drive(id, |call, policy| call.finish(policy, attempt, outcome, now));
     }
@@ -236,6 +261,7 @@ impl World {
     }
 
     fn drive(&mut self, id: usize, input: impl FnOnce(&mut Call, &mut Policy) -> Step) {
+        self.flights.get_mut(&id).unwrap().pass = None;
         self.touch(|world| {
             let step = input(&mut world.flights.get_mut(&id).unwrap().call, &mut world.policy);
             world.follow(id, step, false);
@@ -244,8 +270,8 @@ impl World {
 
     /// Does what a host owes the policy around every input.
     fn touch(&mut self, input: impl FnOnce(&mut Self)) {
-        if let Some((lane, batch)) = self.lane.take() {
-            self.policy.absorb(lane.generation, &batch);
+        if let Some(lane) = self.lane.take() {
+            lane.hand_over(&mut self.policy);
         }
         self.latest = self.latest.max(self.now);
         input(self);
@@ -262,7 +288,12 @@ impl World {
         }
         assert_eq!(self.queue.front(), self.arrivals.first());
         if self.uses_lanes {
-            self.lane = self.policy.lane(self.now).map(|lane| (lane, Batch::default()));
+            self.lane = self.policy.lane(self.now).map(|lane| OpenLane {
+                lane,
+                terms: lane.terms(self.policy.settings()),
+                usage: Usage::default(),
+                durations: Histogram::default(),
+            });
         } else {
             self.policy.state(self.now);
         }
@@ -360,8 +391,8 @@ impl World {
     /// Readings are taken from a copy, so that taking them cannot bring the policy up to date.
     fn copy(&self) -> Policy {
         let mut policy = self.policy.clone();
-        if let Some((lane, batch)) = &self.lane {
-            policy.absorb(lane.generation, batch);
+        if let Some(lane) = &self.lane {
+            lane.hand_over(&mut policy);
         }
         policy
     }
