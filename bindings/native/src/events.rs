@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use tripline::{Event, Level, Topic};
 
 use crate::Policy;
@@ -22,7 +23,7 @@ pub(crate) struct Listeners {
 
 /// Events on their way out, with those who listened when they happened.
 #[derive(Default)]
-pub(crate) struct News(Vec<(Event, Vec<Listener>)>);
+pub(crate) struct News(SmallVec<[(Event, Vec<Listener>); 1]>);
 
 impl Listeners {
     pub fn subscribe(&self, core: &mut tripline::Policy) {
@@ -57,12 +58,14 @@ fn log(event: &Event, policy: &str, cause: &dyn Display) {
     if !Topic::LOGGED.contains(&topic) {
         return;
     }
-    let Some(line) = event.log_line(policy, &cause.to_string()) else { return };
-    let (event, text) = (topic.as_str(), line.text);
-    match line.level {
-        Level::Info => tracing::info!(target: "tripline", policy, event, "{text}"),
-        Level::Warn => tracing::warn!(target: "tripline", policy, event, "{text}"),
-        Level::Error => tracing::error!(target: "tripline", policy, event, "{text}"),
+    // The cause is written out only for a line that somebody reads.
+    let Some(bare) = event.log_line(policy, "") else { return };
+    let text = || event.log_line(policy, &cause.to_string()).map_or(bare.text, |line| line.text);
+    let event = topic.as_str();
+    match bare.level {
+        Level::Info => tracing::info!(target: "tripline", policy, event, "{}", text()),
+        Level::Warn => tracing::warn!(target: "tripline", policy, event, "{}", text()),
+        Level::Error => tracing::error!(target: "tripline", policy, event, "{}", text()),
     }
 }
 
@@ -79,6 +82,14 @@ impl Policy {
             locked.listeners.subscribe(&mut locked.core);
             id
         })
+    }
+
+    /// A future may borrow from its caller, so it cannot be left to run on.
+    #[cfg(feature = "tokio")]
+    #[cold]
+    pub(crate) fn warn_of_dropped_future(&self) {
+        let advice = "a future that timed out is dropped despite cancelRunningFuture: false; spawn work that must go on";
+        tracing::warn!(target: "tripline", policy = self.name(), "{}: {advice}", tripline::OneLine(self.name()));
     }
 
     /// Removes a listener.

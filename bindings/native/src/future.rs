@@ -133,7 +133,10 @@ pub(crate) async fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
     loop {
         match step {
             Step::Start(attempt) => attempts.start(attempt.number, work(Attempt { policy, attempt })),
-            Step::TimedOut { attempt, lingering, .. } => {
+            Step::TimedOut { attempt, lingering, abort } => {
+                if !abort {
+                    policy.warn_of_dropped_future();
+                }
                 attempts.stop(attempt);
                 step = flight.poll(flight.now, lingering, &last);
                 continue;

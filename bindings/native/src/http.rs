@@ -84,8 +84,13 @@ pub(crate) fn of_response(policy: &Policy, status: u16, headers: &HeaderMap) -> 
 }
 
 pub(crate) fn of_error<E: StdError + 'static>(error: &E, redirects: Redirects) -> Outcome<'static> {
+    Outcome { error_name: name_of::<E>(), ..of_chain(error, redirects) }
+}
+
+/// What the first link of an error's chain that says anything says.
+pub(crate) fn of_chain(error: &(dyn StdError + 'static), redirects: Redirects) -> Outcome<'static> {
     let unsent = if redirects == Redirects::Never { Kind::Unsent } else { Kind::Transport };
-    let known = successors(Some(error as &dyn StdError), |&error| error.source()).find_map(|error| {
+    let known = successors(Some(error), |&error| error.source()).find_map(|error| {
         #[cfg(feature = "reqwest")]
         if let Some(outcome) = crate::reqwest::of_error(error, unsent) {
             return Some(outcome);
@@ -93,9 +98,13 @@ pub(crate) fn of_error<E: StdError + 'static>(error: &E, redirects: Redirects) -
         match error.downcast_ref().map(io::Error::kind) {
             Some(ErrorKind::ConnectionRefused) => Some(Outcome::of(unsent)),
             Some(ErrorKind::TimedOut) => Some(Outcome::of(Kind::Timeout)),
-            // hyper's connector has no public type for an unknown host.
-            _ => of_nested(error).or_else(|| (error.to_string() == "dns error").then(|| Outcome::of(unsent))),
+            _ => of_nested(error).or_else(|| is_unknown_host(error).then(|| Outcome::of(unsent))),
         }
     });
-    Outcome { error_name: name_of::<E>(), ..known.unwrap_or(Outcome::of(Kind::Transport)) }
+    known.unwrap_or(Outcome::of(Kind::Transport))
+}
+
+/// hyper's connector has no public type for this. Its words alone prove nothing: an upstream could say them.
+fn is_unknown_host(error: &dyn StdError) -> bool {
+    error.source().is_some_and(|source| source.is::<io::Error>()) && error.to_string() == "dns error"
 }

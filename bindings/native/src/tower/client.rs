@@ -1,19 +1,28 @@
 //! The layer for clients.
 
+use std::convert::identity;
 use std::error::Error as StdError;
+use std::fmt::Display;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
+use tripline::Outcome;
 
 use super::{Cloned, Replay, ResponseBody, ResponseFuture, Side, Streamed, exchange};
+use crate::http::{Redirects, of_chain, of_error};
 use crate::{Error, Policy};
+
+/// tower's `BoxError`, in a form that is a `std::error::Error` itself. It can be downcast in the same way.
+pub type AnyError = Arc<dyn StdError + Send + Sync>;
 
 /// Sends a client's requests under a policy. The caller gets the last response, whatever its status.
 ///
 /// A request that could not connect is sent again whatever its method, so a layer that follows redirects
-/// belongs outside this one. The inner error must be a `std::error::Error`: map a `BoxError` to an `Arc`.
+/// belongs outside this one. Around a service that fails with tower's `BoxError`, add
+/// [`boxed_errors`](Self::boxed_errors).
 ///
 /// ```
 /// use http_body_util::Full;
@@ -26,7 +35,7 @@ use crate::{Error, Policy};
 /// # Ok::<(), tripline_native::SettingsError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct ClientLayer<R = Cloned> {
+pub struct ClientLayer<R = Cloned, const BOXED: bool = false> {
     policy: Policy,
     replay: R,
 }
@@ -51,30 +60,54 @@ impl<R> ClientLayer<R> {
     pub fn with_replay(policy: Policy, replay: R) -> Self {
         Self { policy, replay }
     }
+
+    /// Takes a service that fails with a `BoxError`, as do tower's `Buffer`, `Balance` and `Timeout`. The
+    /// layer's error is then an `Error<AnyError>`.
+    pub fn boxed_errors(self) -> ClientLayer<R, true> {
+        ClientLayer { policy: self.policy, replay: self.replay }
+    }
 }
 
-impl<S, R: Clone> Layer<S> for ClientLayer<R> {
-    type Service = ClientService<S, R>;
+impl<S, R: Clone, const BOXED: bool> Layer<S> for ClientLayer<R, BOXED> {
+    type Service = ClientService<S, R, BOXED>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        ClientService { layer: Self { policy: self.policy.clone(), replay: self.replay.clone() }, inner }
+        ClientService { layer: self.clone(), inner }
     }
 }
 
 /// A client inside a [`ClientLayer`].
 #[derive(Clone, Debug)]
-pub struct ClientService<S, R = Cloned> {
-    layer: ClientLayer<R>,
+pub struct ClientService<S, R = Cloned, const BOXED: bool = false> {
+    layer: ClientLayer<R, BOXED>,
     inner: S,
 }
 
-impl<S, R, B, C> Service<Request<B>> for ClientService<S, R>
+impl<S, R, const BOXED: bool> ClientService<S, R, BOXED> {
+    fn send<B: Send + 'static, C: 'static, E: Display + Send + 'static>(
+        &self,
+        request: Request<B>,
+        wrap: fn(S::Error) -> E,
+        of_error: fn(&E) -> Outcome<'static>,
+    ) -> ResponseFuture<C, Error<E>>
+    where
+        S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
+        R: Replay<B> + 'static,
+    {
+        let (policy, inner) = (self.layer.policy.clone(), self.inner.clone());
+        Box::pin(async move {
+            exchange::<R, _, _, _, _>(&policy, inner, request, Side::Client, wrap, of_error)
+                .await
+                .into_result()
+        })
+    }
+}
+
+impl<S, R, B: Send + 'static, C: 'static> Service<Request<B>> for ClientService<S, R>
 where
     S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
     S::Error: StdError + Send + 'static,
     R: Replay<B> + 'static,
-    B: Send + 'static,
-    C: 'static,
 {
     type Response = Response<ResponseBody<C>>;
     type Error = Error<S::Error>;
@@ -85,9 +118,25 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (policy, inner) = (self.layer.policy.clone(), self.inner.clone());
-        Box::pin(
-            async move { exchange::<R, _, _, _>(&policy, inner, request, Side::Client).await.into_result() },
-        )
+        self.send(request, identity, |error| of_error(error, Redirects::Never))
+    }
+}
+
+impl<S, R, B: Send + 'static, C: 'static> Service<Request<B>> for ClientService<S, R, true>
+where
+    S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
+    S::Error: Into<Box<dyn StdError + Send + Sync>>,
+    R: Replay<B> + 'static,
+{
+    type Response = Response<ResponseBody<C>>;
+    type Error = Error<AnyError>;
+    type Future = ResponseFuture<C, Self::Error>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.send(request, |error| AnyError::from(error.into()), |error| of_chain(&**error, Redirects::Never))
     }
 }

@@ -1,32 +1,32 @@
 //! A policy as a tower layer: around a hyper or tonic client, or inside an axum or tonic server.
 //!
-//! The services are always ready. Each attempt waits for a clone of the inner service, within its time
-//! limit, so a permit is taken only by a request that exists. A response is judged when its headers arrive,
-//! and a gRPC response at its status.
+//! The services are always ready, so a permit is taken only by a request that exists. Each attempt waits for
+//! a clone of the inner service to be ready, and that wait counts towards its time limit: to queue requests,
+//! use the policy's bulkhead. A response is judged when its headers arrive, and a gRPC response at its status.
 
 mod body;
 mod client;
 mod server;
 
-use std::error::Error as StdError;
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::pin::Pin;
 
 pub use body::ResponseBody;
-pub use client::{ClientLayer, ClientService};
+pub use client::{AnyError, ClientLayer, ClientService};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body::Body;
 pub use server::{ServerLayer, ServerService};
 use tower_service::Service;
-use tripline::CallOptions;
 use tripline::http::{Resend, status_of_grpc_header};
+use tripline::{CallOptions, Outcome};
 
 use crate::Policy;
 use crate::ending::Ended;
 use crate::flight::Unjudged;
 use crate::future::drive;
-use crate::http::{Redirects, of_error, of_request, of_response};
+use crate::http::{of_request, of_response};
 
 /// The future of both services.
 pub type ResponseFuture<B, E> = Pin<Box<dyn Future<Output = Result<Response<ResponseBody<B>>, E>> + Send>>;
@@ -64,22 +64,22 @@ enum Side {
     Server,
 }
 
-/// Sends `request` to `inner` under the policy.
-async fn exchange<R: Replay<B>, S, B, C>(
+/// Sends `request` to `inner` under the policy. An error of `inner` is passed through `wrap`, then `of_error`.
+async fn exchange<R: Replay<B>, S, B, C, E: Display>(
     policy: &Policy,
     inner: S,
     request: Request<B>,
     side: Side,
-) -> Ended<Response<ResponseBody<C>>, S::Error>
+    wrap: fn(S::Error) -> E,
+    of_error: fn(&E) -> Outcome<'static>,
+) -> Ended<Response<ResponseBody<C>>, E>
 where
-    S: Service<Request<B>, Response = Response<C>, Error: StdError + 'static> + Clone,
+    S: Service<Request<B>, Response = Response<C>> + Clone,
 {
     let is_grpc_call = is_grpc(request.headers());
     let resend = resend::<R, B>(policy, &request, side);
     // A hedge could not be called off by a response whose status is yet to come.
     let resend = if is_grpc_call { resend.min(Resend::Always) } else { resend };
-    // Behind a server's layer, a handler may have done anything before it failed to connect.
-    let redirects = if side == Side::Client { Redirects::Never } else { Redirects::Possible };
 
     let mut original = Some(request.into_parts());
     let send = move |_| {
@@ -88,16 +88,16 @@ where
         let (head, body) = copy.or_else(|| original.take()).expect("a body is replayable or sent once");
         let mut inner = inner.clone();
         async move {
-            poll_fn(|cx| inner.poll_ready(cx)).await?;
+            poll_fn(|cx| inner.poll_ready(cx)).await.map_err(wrap)?;
             let response = inner.call(Request::from_parts(head, body));
-            Ok(response.await?.map(ResponseBody::new))
+            Ok(response.await.map_err(wrap)?.map(ResponseBody::new))
         }
     };
     let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
     drive(policy, options, send, |result, flight, attempt| {
         let response = match result {
             Ok(response) => response,
-            Err(error) => return Some(of_error(error, redirects)),
+            Err(error) => return Some(of_error(error)),
         };
         let headers = response.headers();
         if !(is_grpc_call && response.status() == StatusCode::OK && is_grpc(headers)) {

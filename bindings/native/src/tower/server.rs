@@ -1,15 +1,17 @@
 //! The layer for servers.
 
-use std::error::Error as StdError;
+use std::convert::identity;
+use std::fmt::Display;
 use std::task::{Context, Poll};
 
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
 use tower_layer::Layer;
 use tower_service::Service;
-use tripline::Failure;
 use tripline::http::Reply;
+use tripline::{Failure, Kind, Outcome};
 
 use super::{Replay, ResponseBody, ResponseFuture, Side, Streamed, exchange, is_grpc};
+use crate::classify::{name_of, of_nested};
 use crate::ending::Ended;
 use crate::{Details, Policy};
 
@@ -57,7 +59,7 @@ pub struct ServerService<S> {
 impl<S, B, C> Service<Request<B>> for ServerService<S>
 where
     S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
-    S::Error: StdError + Send + 'static,
+    S::Error: Display + Send + 'static,
     Streamed: Replay<B>,
     B: Send + 'static,
     C: 'static,
@@ -74,7 +76,9 @@ where
         let (policy, inner) = (self.policy.clone(), self.inner.clone());
         Box::pin(async move {
             let is_grpc_call = is_grpc(request.headers());
-            match exchange::<Streamed, _, _, _>(&policy, inner, request, Side::Server).await {
+            match exchange::<Streamed, _, _, _, _>(&policy, inner, request, Side::Server, identity, of_error)
+                .await
+            {
                 Ended::Served(result) => result,
                 Ended::Failed { details: Details { failure, .. }, value } => {
                     Ok(answer(&policy, &failure, value, is_grpc_call))
@@ -82,6 +86,11 @@ where
             }
         })
     }
+}
+
+/// Whatever the error says, the handler may have done anything before it.
+fn of_error<E: Display>(error: &E) -> Outcome<'static> {
+    Outcome { error_name: name_of::<E>(), ..of_nested(error).unwrap_or(Outcome::of(Kind::Transport)) }
 }
 
 fn answer<C>(

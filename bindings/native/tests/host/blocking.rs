@@ -169,6 +169,14 @@ fn a_nested_refusal_is_neither_retried_nor_a_failure_even_in_a_box() {
 }
 
 #[test]
+fn the_words_of_a_refusal_do_not_pass_for_one() {
+    let (outer, _) = manual(json!({ "retry": {}, "circuitBreaker": {} }));
+    let inner = policy(json!({ "bulkhead": { "maxConcurrentCalls": 0 } }));
+    let _ = outer.execute_blocking(|_| inner.execute_blocking(|_| OK).map_err(|error| error.to_string()));
+    assert_eq!(outer.snapshot().failed_calls, 3);
+}
+
+#[test]
 fn a_nested_policy_that_gave_up_is_not_retried() {
     let ((outer, _), (inner, _)) = (manual(json!({ "retry": {} })), manual(json!({ "retry": {} })));
     let mut attempts = 0;

@@ -9,7 +9,7 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Metadata, Subscriber};
 use tripline_native::{Event, State, Topic};
 
-use crate::{DOWN, OK, manual};
+use crate::{DOWN, OK, Reply, manual, ms, poll_once};
 
 /// Keeps the events of one thread. It is global, because tracing caches who listens across threads.
 struct Log(std::thread::ThreadId, Arc<Mutex<Vec<String>>>);
@@ -51,6 +51,13 @@ fn events_go_to_tracing_with_their_cause_on_one_line() {
         r#"ERROR test: gave up after 2 attempts (no\nroute) "test" "failure""#,
     ];
     assert_eq!(*lines.lock().unwrap(), expected);
+
+    let (policy, clock) = manual(json!({ "timeLimiter": { "cancelRunningFuture": false } }));
+    let mut call = Box::pin(policy.execute(|_| std::future::pending::<Reply>()));
+    assert!(poll_once(call.as_mut()).is_pending());
+    clock.advance(ms(1_000));
+    assert!(poll_once(call.as_mut()).is_ready());
+    assert!(lines.lock().unwrap().last().unwrap().contains("dropped despite cancelRunningFuture"));
 }
 
 #[test]

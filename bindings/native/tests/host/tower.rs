@@ -7,17 +7,18 @@ use axum::Router;
 use axum::body::Body;
 use axum::routing::{any, get};
 use bytes::Bytes;
-use http::{Request, StatusCode};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value as Json, json};
-use tower::{Layer, Service, ServiceExt};
-use tripline_native::tower::{ClientLayer, ServerLayer};
+use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
+use tripline_native::tower::{AnyError, ClientLayer, ServerLayer};
 use tripline_native::{Counter, Error, Policy, State};
 
 use crate::upstream::{Upstream, refusing};
-use crate::{held, policy, poll_once};
+use crate::{held, ms, policy, poll_once};
 
 fn request<B>(method: &str, url: &str, body: B) -> Request<B> {
     Request::builder().method(method).uri(url).body(body).unwrap()
@@ -74,6 +75,47 @@ async fn of_ten_ready_clones_one_gets_the_last_slot_and_dropping_it_returns_that
     assert_eq!(calls.len(), 1);
     drop(calls);
     assert_eq!(held(&policy), (0, 0));
+}
+
+/// `Buffer` and `ConcurrencyLimit` panic if they are called before they are ready.
+#[tokio::test]
+async fn a_client_wraps_towers_own_layers_and_sees_through_their_boxed_errors() {
+    let ((dead, _port), upstream) = (refusing(), Upstream::start(json!([503, 200])).await);
+    let client = ServiceBuilder::new()
+        .timeout(ms(60_000))
+        .layer(ClientLayer::new(retrying()).boxed_errors())
+        .concurrency_limit(1)
+        .buffer(1)
+        .service(Client::builder(TokioExecutor::new()).build_http());
+    let response = client.clone().oneshot(request("GET", &upstream.url, String::new())).await;
+    assert_eq!(response.unwrap().status(), 200);
+
+    let error = client.oneshot(request("POST", &dead, String::new())).await.unwrap_err();
+    let details = error.downcast_ref::<Error<AnyError>>().unwrap().details().unwrap();
+    assert_eq!((details.attempts(), details.may_have_executed()), (3, false));
+    assert!(details.cause().unwrap().is::<hyper_util::client::legacy::Error>());
+}
+
+#[tokio::test]
+async fn only_the_resolver_can_say_that_a_host_is_unknown() {
+    let resolver = service_fn(async |_| Err::<std::iter::Empty<_>, _>(std::io::Error::other("no such host")));
+    let hyper = Client::builder(TokioExecutor::new()).build(HttpConnector::new_with_resolver(resolver));
+    let post = || request("POST", "http://flights.invalid/", String::new());
+    let error = ClientLayer::new(retrying()).layer(hyper).oneshot(post()).await.unwrap_err();
+    assert_eq!(error.details().unwrap().attempts(), 3);
+
+    let echo = service_fn(async |_| Err::<Response<()>, BoxError>("dns error".into()));
+    let error = ClientLayer::new(retrying()).boxed_errors().layer(echo).oneshot(post()).await.unwrap_err();
+    assert_eq!(error.details().unwrap().attempts(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_answers_for_a_service_that_fails_with_a_boxed_error() {
+    let service = ServiceBuilder::new()
+        .layer(ServerLayer::new(retrying()))
+        .timeout(ms(10))
+        .service(Router::new().fallback(pending::<()>));
+    assert_eq!(service.oneshot(request("GET", "/", Body::empty())).await.unwrap().status(), 503);
 }
 
 fn server(policy: &Policy) -> Router {
