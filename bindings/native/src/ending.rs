@@ -81,12 +81,13 @@ impl<E: Display> Last<E> {
     }
 
     /// Ends a call that has no result in hand, and so cannot have been served.
-    #[cold]
+    #[inline]
     pub fn end<T>(&mut self, policy: &Policy, ending: Ending) -> Ended<T, E> {
         let Ending::Failed(failure) = ending else { unreachable!("{ending:?} without a result") };
         self.fail(policy, failure, None)
     }
 
+    #[inline]
     fn fail<T>(&mut self, policy: &Policy, failure: Failure, value: Option<T>) -> Ended<T, E> {
         let policy = policy.shared.name.clone();
         let details = Details { policy, failure, status: self.status, cause: self.error.take() };

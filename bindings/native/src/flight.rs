@@ -40,32 +40,27 @@ impl<'a> Flight<'a> {
     /// Gives the first step.
     #[inline]
     pub fn begin(&mut self) -> Step {
-        self.begin_in_lane().unwrap_or_else(|| self.begin_off_lane())
+        self.begin_unasked().unwrap_or_else(|| self.begin_under_lock())
     }
 
+    /// Begins in the lane, or is refused at the barrier.
     #[inline]
-    fn begin_in_lane(&mut self) -> Option<Step> {
-        let pass = self.shared.stripes.begin(&self.options, self.now)?;
-        self.progress = Progress::Lane(pass);
-        Some(Step::Start(pass.attempt()))
+    fn begin_unasked(&mut self) -> Option<Step> {
+        let stripes = &self.shared.stripes;
+        if let Some(pass) = stripes.begin(&self.options, self.now) {
+            self.progress = Progress::Lane(pass);
+            return Some(Step::Start(pass.attempt()));
+        }
+        stripes.refuse(&self.options, self.now).map(|failure| Step::End(Ending::Failed(failure)))
     }
 
     #[cold]
-    fn begin_off_lane(&mut self) -> Step {
-        self.refuse_at_barrier().unwrap_or_else(|| self.begin_under_lock())
-    }
-
-    fn refuse_at_barrier(&self) -> Option<Step> {
-        self.shared.stripes.refuse(&self.options, self.now).map(|failure| Step::End(Ending::Failed(failure)))
-    }
-
     fn begin_under_lock(&mut self) -> Step {
         let mut guard = self.shared.lock();
         guard.has_calls = true;
         // The lane may have been shut only for another thread's question. Shutting it again would send
         // the next thread here too, for ever.
-        let step = self.begin_in_lane().or_else(|| self.refuse_at_barrier());
-        step.unwrap_or_else(|| self.ask(guard, &"", Asking::poll))
+        self.begin_unasked().unwrap_or_else(|| self.ask(guard, &"", Asking::poll))
     }
 
     /// Ends the call with a success, if the lane can count it.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use arc_swap::{ArcSwap, Guard};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 use tripline::{Nanos, Queue, Settings, ValidSettings};
 
@@ -26,6 +27,8 @@ pub(crate) struct Shared {
     locked: Mutex<Locked>,
 }
 
+/// It is aligned so that a thread which spins on the lock takes no cache line from the holder.
+#[repr(align(128))]
 pub(crate) struct Locked {
     pub core: tripline::Policy,
     pub queue: Queue<Arc<Waiter>>,
@@ -99,11 +102,11 @@ impl Shared {
 
     fn follow_up(&self, mut guard: MutexGuard<'_, Locked>, now: Nanos, cause: &dyn Display) {
         let Locked { core, queue, listeners, has_calls, ledger } = &mut *guard;
-        let mut served = Vec::new();
+        let mut served = SmallVec::<[Waker; 1]>::new();
         while let Some((waiter, slot)) = queue.serve(core, now) {
             served.extend(waiter.deliver(slot));
         }
-        if *has_calls {
+        if *has_calls && queue.is_empty() {
             self.stripes.open(ledger, core, now);
         }
         let news = listeners.collect(core);

@@ -149,6 +149,7 @@ impl Stripes {
     }
 
     /// Refuses a call for an open breaker, or gives `None` if the core must be asked.
+    #[inline]
     pub fn refuse(&self, options: &CallOptions, now: Nanos) -> Option<Failure> {
         self.update(self.own(), |word, Notice { barrier, .. }| {
             Some((STARTS.take(word, true)?, barrier.refuses(options, now)?))
