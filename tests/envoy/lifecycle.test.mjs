@@ -7,7 +7,16 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import binaryen from "binaryen";
-import { eventually, pluginOf, scratch, send, startProxy, times, writeConfig } from "./harness.mjs";
+import {
+  eventually,
+  managerOf,
+  pluginOf,
+  scratch,
+  send,
+  startProxy,
+  times,
+  writeConfig,
+} from "./harness.mjs";
 
 /** Envoy with its listeners in a file that it watches. `reload` waits until the update has had this result. */
 async function startReloadable(t, policies, drainSeconds) {
@@ -126,8 +135,8 @@ test("a live VM keeps its permits, and a crashed one's come back", async (t) => 
   holder.abort();
   await eventually(async () => {
     for (let call = 0; call < 8; call++) assert.equal((await proxy.call("slot", [200])).status, 200);
+    assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
   });
-  assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
 });
 
 test("after a soak with aborts and failures, no permit is held and memory is flat", async (t) => {
@@ -137,7 +146,15 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
     bulkhead: { maxConcurrentCalls: 8, queueCapacity: 12 },
     rateLimiter: { limitForPeriod: 20, limitRefreshPeriod: "10ms", timeoutDuration: "10ms" },
   };
-  const proxy = await startProxy({ direct: limits, hop: { ...limits, retry: { waitDuration: "3ms" } } });
+  const proxy = await startProxy(
+    { direct: limits, hop: { ...limits, retry: { waitDuration: "3ms" } } },
+    {
+      // Else Envoy waits a second before it passes on that a response was cut short.
+      edit({ static_resources: { listeners } }) {
+        for (const listener of listeners) managerOf(listener).delayed_close_timeout = "0.01s";
+      },
+    },
+  );
   const agent = new Agent({ keepAlive: true });
   t.after(proxy.finish);
 
@@ -150,7 +167,7 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
   const cutShort = (response) => response.write("half", () => response.destroy());
   const replies = [200, 200, 200, 200, 200, 404, 429, 503, 503, "reset", "hang", cutShort];
   const client = async () => {
-    for (let turn = 0; turn < 25; turn++) {
+    for (let turn = 0; turn < 60; turn++) {
       const { id } = proxy.upstream.script(times(3, () => pick(replies)));
       const options = pick([{}, { method: "PUT", body: "data" }, { method: "POST", body: "data" }]);
       const sent = send(`${proxy.url}/${pick(["direct", "hop"])}/${id}`, { agent, ...options });

@@ -23,6 +23,7 @@ const proxy = await startProxy(
     keyed: { retry: { ...retry, trustIdempotencyKey: true } },
     covered: { retry, fallback },
     hedged: { retry, hedge: { delay: "1ms" } },
+    forced: { retry, circuitBreaker: { initialState: "FORCED_OPEN" } },
     direct: { circuitBreaker: {} },
   },
   { backends },
@@ -134,6 +135,22 @@ for (const headers of [{}, { "transfer-encoding": "chunked" }]) {
     await proxy.untilLogged(/covered: gave up after 1 attempt: the request's body cannot be replayed/);
   });
 }
+
+test("a body that is still on its way is replayed whole, and a refusal overtakes it", async () => {
+  const halting = {
+    method: "PUT",
+    headers: { "content-length": 4 },
+    body: (outgoing) => outgoing.write("ha"),
+  };
+  const call = proxy.call("plain", ["hang", 200], halting);
+  await call.arrived();
+  call.seen[0].response.writeHead(503).end();
+  await call.arrived(2);
+  call.outgoing.end("lf");
+  assert.equal(String((await call).seen[1].body), "half");
+
+  assert.equal((await proxy.call("forced", [], halting)).code, "CIRCUIT_BREAKER_OPEN");
+});
 
 test("the fallback stands in for a failure, and not for a 404", async () => {
   for (const reply of [503, "reset", (response) => response.writeHead(503).write("never ends")]) {
