@@ -1,6 +1,7 @@
 // Times one client's variants, a request at a time, and prints them as JSON. The first is the bare client.
 
 import { Policy } from "tripline";
+import { median } from "./table.mjs";
 
 const WARM_UP_MS = 1500;
 const MEASURE_MS = 7000;
@@ -43,6 +44,8 @@ async function undiciVariants() {
 const variants = Object.entries(client === "fetch" ? fetchVariants() : await undiciVariants());
 
 async function microsPerRequest(send) {
+  // Otherwise the buffers of one variant's large response are collected in the next one's time.
+  globalThis.gc?.({ type: "minor" });
   const started = performance.now();
   let requests = 0;
   for (; performance.now() - started < SLICE_MS; requests++) await drain((await send()).body);
@@ -63,13 +66,9 @@ async function roundsFor(millis) {
 
 await roundsFor(WARM_UP_MS);
 const rounds = await roundsFor(MEASURE_MS);
-// The lower quartile: a large response brings a collection every few requests, which makes a median jump.
-const times = variants.map(
-  (_, index) => rounds.map((round) => round[index]).sort((a, b) => a - b)[rounds.length >> 2],
-);
 const rows = variants.map(([name], index) => ({
   name,
-  micros: times[index],
-  percent: (times[index] / times[0] - 1) * 100,
+  micros: median(rounds.map((round) => round[index])),
+  percent: median(rounds.map((round) => (round[index] / round[0] - 1) * 100)),
 }));
 process.stdout.write(JSON.stringify(rows), () => process.exit());

@@ -17,7 +17,8 @@ try {
       ["100 B", 100],
       ["10 MB", 10_000_000],
     ]) {
-      const args = [path("http-client.mjs"), client, `http://127.0.0.1:${port}/${bytes}`];
+      const flags = bytes > 1e6 ? ["--expose-gc"] : [];
+      const args = [...flags, path("http-client.mjs"), client, `http://127.0.0.1:${port}/${bytes}`];
       for (const { name, micros, percent } of JSON.parse(execFileSync(process.execPath, args))) {
         const target = `${TARGET_PERCENT}%: ${percent <= TARGET_PERCENT ? "met" : "MISSED"}`;
         printRow(
