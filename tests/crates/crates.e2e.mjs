@@ -10,20 +10,18 @@ import { emptyFolder, run } from "../runtimes/harness.mjs";
 const url = pathToFileURL(".").href.replace(/\/$/, "");
 const commit = (await run(["git", "rev-parse", "HEAD"], { cwd: "." })).stdout.trim();
 
-// One folder for all three, kept between runs, so that a dependency is compiled once.
+// One folder for all of them, kept between runs, so that a dependency is compiled once.
 const env = {
   CARGO_TARGET_DIR: resolve(process.env.CARGO_TARGET_DIR ?? "target", "crates"),
   CARGO_PROFILE_DEV_DEBUG: "false",
 };
 const cargo = (args, cwd) => run(["cargo", ...args], { cwd, env, timeout: 840_000 });
 
-test("a new crate that depends on the git URL runs the README's example", async () => {
-  const example = (await readFile("README.md", "utf8")).match(/^```rust\r?\n(.*?)^```/ms);
-  assert.ok(example, "the README has no Rust example");
-
+/** Runs this program as a new crate that depends on the git URL, and gives what it prints. */
+async function runConsumer(program) {
   const crate = await emptyFolder();
   await mkdir(join(crate, "src"));
-  await writeFile(join(crate, "src/main.rs"), example[1]);
+  await writeFile(join(crate, "src/main.rs"), program);
   await writeFile(
     join(crate, "Cargo.toml"),
     `[package]
@@ -31,12 +29,21 @@ name = "consumer"
 edition = "2024"
 
 [dependencies]
-tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
+tokio = { version = "1", features = ["macros", "rt-multi-thread", "time"] }
 tripline-native = { git = "${url}", rev = "${commit}" }
 `,
   );
-  const { stdout } = await cargo(["run", "--quiet"], crate);
-  assert.match(stdout, /\S/);
+  return (await cargo(["run", "--quiet"], crate)).stdout;
+}
+
+test("a new crate that depends on the git URL runs the README's example", async () => {
+  const example = (await readFile("README.md", "utf8")).match(/^```rust\r?\n(.*?)^```/ms);
+  assert.ok(example, "the README has no Rust example");
+  assert.match(await runConsumer(example[1]), /\S/);
+});
+
+test("time limits hold on the clock that a service's build uses", async () => {
+  assert.match(await runConsumer(await readFile("tests/crates/real_time.rs", "utf8")), /all on time/);
 });
 
 test("cargo install from the git URL gives the command-line tool", async () => {
