@@ -12,7 +12,7 @@ use crate::permit::Held;
 use crate::settings::TimeLimiter;
 use crate::{
     Attempt, Call, CallOptions, Counter, ErrorCode, Failure, Histogram, Kind, Nanos, Outcome, Policy, Reason,
-    Settings, Topic,
+    Settings, Slot, State, Topic,
 };
 
 /// What a host may do without asking, until it next gives the policy an input.
@@ -194,7 +194,36 @@ impl Lane {
     }
 }
 
+impl Call {
+    /// As [`accept`](Self::accept), but without touching the policy, whose [`handover`](Policy::handover) is
+    /// `generation` now. It gives the slot back if the policy must be asked.
+    pub fn accept_unasked(
+        &mut self,
+        generation: u32,
+        settings: &Settings,
+        slot: Slot,
+        now: Nanos,
+    ) -> Result<Attempt, Slot> {
+        let ticket = Ticket { generation, round: 0 };
+        if self.queued_with() != Some(ticket) || now >= self.deadline() {
+            return Err(slot);
+        }
+        let hedge_delay = settings.hedge.as_ref().and_then(|hedge| hedge.delay);
+        Ok(self.start(settings, Held { ticket, has_slot: true, started: now }, hedge_delay))
+    }
+}
+
 impl Policy {
+    /// Until the policy's next input, a waiter that the breaker admitted in this generation may start as soon
+    /// as it has a slot: see [`Call::accept_unasked`].
+    pub fn handover(&self, now: Nanos) -> Option<u32> {
+        let Self { settings, parts, .. } = self;
+        // The clock alone can move a breaker out of these two.
+        let may_move = matches!(parts.breaker.state(), State::Open | State::HalfOpen);
+        let must_ask = may_move || settings.watches_latency() || parts.pacing.is_active(now);
+        (!must_ask).then(|| parts.breaker.ticket().generation)
+    }
+
     /// The lane that is open now, if any.
     pub fn lane(&mut self, now: Nanos) -> Option<Lane> {
         let now = self.catch_up(now);

@@ -248,6 +248,11 @@ impl Call {
         first.take_if(|running| is_it(running)).or_else(|| second.take_if(|running| is_it(running)))
     }
 
+    /// The breaker's leave, while the call waits for a slot.
+    pub(crate) fn queued_with(&self) -> Option<Ticket> {
+        if let Phase::Queued { ticket, .. } = self.phase { Some(ticket) } else { None }
+    }
+
     #[inline]
     fn close(&mut self) {
         (self.phase, self.wake_at) = (Phase::Over, Nanos::NEVER);

@@ -108,13 +108,11 @@ impl<'a, C> Call<'a, C> {
 #[cold]
 fn wait(policy: &Policy, flight: &mut Flight<'_>, cause: &dyn Display) -> Step {
     let (clock, wake_at) = (&policy.shared.clock, flight.wake_at());
-    let now = if let Some(waiter) = flight.waiter() {
+    if let Some(waiter) = flight.waiter() {
         waiter.block(clock.until(wake_at));
-        clock.now()
-    } else {
-        clock.skip_to(wake_at);
-        std::thread::sleep(clock.until(wake_at));
-        clock.after(wake_at)
-    };
-    flight.poll(now, None, cause)
+        return flight.leave_queue(clock.now(), cause);
+    }
+    clock.skip_to(wake_at);
+    std::thread::sleep(clock.until(wake_at));
+    flight.poll(clock.after(wake_at), None, cause)
 }

@@ -57,7 +57,9 @@ impl<'a> Flight<'a> {
     #[cold]
     fn begin_under_lock(&mut self) -> Step {
         let mut guard = self.shared.lock();
-        guard.has_calls = true;
+        if !guard.has_calls {
+            guard.has_calls = true;
+        }
         // The lane may have been shut only for another thread's question. Shutting it again would send
         // the next thread here too, for ever.
         self.begin_unasked().unwrap_or_else(|| self.ask(guard, &"", Asking::poll))
@@ -101,6 +103,25 @@ impl<'a> Flight<'a> {
         })
     }
 
+    /// As [`poll`](Self::poll), for a queued call that may have been given its slot.
+    pub fn leave_queue(&mut self, now: Nanos, cause: &dyn Display) -> Step {
+        self.now = now;
+        self.accept_unasked().unwrap_or_else(|| self.poll(now, None, cause))
+    }
+
+    fn accept_unasked(&mut self) -> Option<Step> {
+        let Self { shared, now, progress: Progress::Core(asking), .. } = self else { return None };
+        let Asking { call, queued } = &mut **asking;
+        let (_, waiter) = queued.as_ref()?;
+        // The handover is read after the slot: the failure that freed it may have opened the breaker.
+        let attempt = waiter.offer(|slot| match shared.handover() {
+            Some(generation) => call.accept_unasked(generation, &shared.settings(), slot, *now),
+            None => Err(slot),
+        })?;
+        *queued = None;
+        Some(Step::Start(attempt))
+    }
+
     #[inline]
     pub fn wake_at(&self) -> Nanos {
         match &self.progress {
@@ -124,18 +145,21 @@ impl<'a> Flight<'a> {
         input: impl FnOnce(&mut Asking, &mut Locked, Nanos) -> T,
     ) -> T {
         let Self { shared, options, now, .. } = *self;
-        shared.decide(guard, now, cause, |locked| {
+        let mut fresh = None;
+        let answer = shared.decide(guard, now, cause, |locked| {
             let call = match &mut self.progress {
                 Progress::Core(asking) => return input(asking, locked, now),
                 Progress::Lane(pass) => pass.into_call(locked.core.settings(), options),
                 Progress::Idle => Call::new(&mut locked.core, options, now),
             };
-            let mut asking = Asking { call, queued: None };
-            let answer = input(&mut asking, locked, now);
-            self.progress =
-                if asking.call.is_over() { Progress::Idle } else { Progress::Core(Box::new(asking)) };
-            answer
-        })
+            self.progress = Progress::Idle;
+            input(fresh.insert(Asking { call, queued: None }), locked, now)
+        });
+        // It is boxed only now, so that nobody waits for the allocator.
+        if let Some(asking) = fresh.filter(|asking| !asking.call.is_over()) {
+            self.progress = Progress::Core(Box::new(asking));
+        }
+        answer
     }
 
     #[cold]

@@ -171,7 +171,7 @@ pub(crate) async fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
                 }
             }
             Woken::Due => flight.poll(clock.after(flight.wake_at()), None, &last),
-            Woken::Served => flight.poll(clock.now(), None, &last),
+            Woken::Served => flight.leave_queue(clock.now(), &last),
         };
     }
 }

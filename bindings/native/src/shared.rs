@@ -14,6 +14,8 @@ use crate::Policy;
 use crate::clock::Clock;
 use crate::events::Listeners;
 use crate::stripes::{Ledger, Stripes};
+use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::waiter::Waiter;
 
@@ -24,8 +26,12 @@ pub(crate) struct Shared {
     pub name: SmolStr,
     /// The core's settings, for those who do not hold the lock.
     settings: ArcSwap<ValidSettings>,
+    /// The core's [`handover`](tripline::Policy::handover), likewise; [`NO_HANDOVER`] if it has none.
+    handover: AtomicU64,
     locked: Mutex<Locked>,
 }
+
+const NO_HANDOVER: u64 = u64::MAX;
 
 /// It is aligned so that a thread which spins on the lock takes no cache line from the holder.
 #[repr(align(128))]
@@ -61,12 +67,24 @@ impl Shared {
             clock,
             name,
             settings: ArcSwap::from_pointee(settings),
+            handover: AtomicU64::new(NO_HANDOVER),
             locked: Mutex::new(locked),
         }
     }
 
     pub fn settings(&self) -> Borrowed {
         Borrowed(self.settings.load())
+    }
+
+    pub fn handover(&self) -> Option<u32> {
+        self.handover.load(Acquire).try_into().ok()
+    }
+
+    fn post_handover(&self, handover: Option<u32>) {
+        let handover = handover.map_or(NO_HANDOVER, u64::from);
+        if self.handover.load(Relaxed) != handover {
+            self.handover.store(handover, Release);
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Locked> {
@@ -92,6 +110,7 @@ impl Shared {
     pub fn lend<T>(&self, locked: &mut Locked, act: impl FnOnce(&mut tripline::Policy) -> T) -> T {
         let Locked { core, ledger, .. } = locked;
         self.stripes.shut(ledger, core);
+        self.post_handover(None);
         core.absorb_durations(&self.stripes.take_durations(ledger));
         let answer = act(core);
         if !std::ptr::eq::<Settings>(&*self.settings(), &**core.settings()) {
@@ -102,6 +121,7 @@ impl Shared {
 
     fn follow_up(&self, mut guard: MutexGuard<'_, Locked>, now: Nanos, cause: &dyn Display) {
         let Locked { core, queue, listeners, has_calls, ledger } = &mut *guard;
+        self.post_handover(core.handover(now));
         let mut served = SmallVec::<[Waker; 1]>::new();
         while let Some((waiter, slot)) = queue.serve(core, now) {
             served.extend(waiter.deliver(slot));

@@ -206,9 +206,10 @@ impl Stripes {
 
     /// Shuts the lane, if it is open, and tells the core what happened in it.
     pub fn shut(&self, ledger: &mut Ledger, core: &mut tripline::Policy) {
-        if !std::mem::take(&mut ledger.is_open) {
+        if !ledger.is_open {
             return;
         }
+        ledger.is_open = false;
         let mut usage = Usage { calls: ledger.starts, slots: ledger.slots.cast_signed(), ..Usage::default() };
         for stripe in &self.stripes {
             let word = stripe.word.swap(SHUT, Acquire);

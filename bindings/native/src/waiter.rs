@@ -34,6 +34,12 @@ impl Waiter {
         mail.waker.take()
     }
 
+    /// Offers the slot, if it is here, to `accept`, and keeps it if that gives it back.
+    pub fn offer<T>(&self, accept: impl FnOnce(Slot) -> Result<T, Slot>) -> Option<T> {
+        let mut mail = lock(&self.0);
+        accept(mail.slot.take()?).map_err(|slot| mail.slot = Some(slot)).ok()
+    }
+
     pub fn take(&self) -> Option<Slot> {
         lock(&self.0).slot.take()
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use loom::cell::UnsafeCell;
 use loom::thread::spawn;
 use tripline_native::settings::{Bulkhead, CircuitBreaker, RateLimiter, TimeLimiter};
-use tripline_native::{Counter, ManualClock, Options, Policy, Settings, State};
+use tripline_native::{Counter, ManualClock, Options, Outcome, Policy, Settings, State};
 
 const OK: Result<(), &str> = Ok(());
 const DOWN: Result<(), &str> = Err("down");
@@ -116,6 +116,16 @@ fn a_slot_that_is_handed_to_a_future_as_it_is_dropped_goes_on_to_the_next() {
         assert!(first.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
         let (served, ()) = beside(&policy, |policy| (drop(permit), succeed(policy)).1, || drop(first));
         assert!(served);
+        assert_idle(&policy);
+    });
+}
+
+#[test]
+fn a_waiter_does_not_start_on_the_slot_of_the_failure_that_opened_the_breaker() {
+    check(one_slot(1).circuit_breaker(CircuitBreaker::new().consecutive_failures(1)), |policy| {
+        let permit = policy.acquire().unwrap();
+        let (served, _) = beside(&policy, succeed, || permit.record(&Outcome::response(503)));
+        assert!(!served);
         assert_idle(&policy);
     });
 }

@@ -282,7 +282,14 @@ impl World {
                 call.decline(&mut self.policy, slot);
                 self.cancel(id, Cancellation::Abandoned);
             } else {
-                let step = call.accept(&mut self.policy, slot, self.now);
+                let unasked = match self.policy.handover(self.latest).filter(|_| self.uses_lanes) {
+                    Some(generation) => {
+                        call.accept_unasked(generation, self.policy.settings(), slot, self.latest)
+                    }
+                    None => Err(slot),
+                };
+                let step =
+                    unasked.map_or_else(|slot| call.accept(&mut self.policy, slot, self.now), Step::Start);
                 self.follow(id, step, true);
             }
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, sleep, timeout};
-use tripline_native::{Counter, Error, ErrorCode, Policy, State};
+use tripline_native::{Counter, Error, ErrorCode, ManualClock, Policy, State};
 
 use crate::{DOWN, OK, Reply, held, ms, policy, poll_once, settings};
 
@@ -120,6 +120,29 @@ async fn a_queued_call_wakes_the_task_that_it_was_moved_to() {
     assert!(poll_once(call.as_mut()).is_pending());
     let start = Instant::now();
     assert_eq!((call.await, start.elapsed()), (Ok(()), ms(100)));
+}
+
+#[test]
+fn a_waiter_that_is_slow_to_notice_its_slot_heeds_what_has_happened_since() {
+    type Meanwhile = fn(&Policy, &ManualClock);
+    let cases: [(Meanwhile, _); 3] = [
+        (|_, clock| clock.advance(ms(4_000)), Ok(Some(ms(1_000)))),
+        (|_, clock| clock.advance(ms(9_000)), Err(ErrorCode::Timeout)),
+        (|policy, _| policy.transition_to(State::ForcedOpen).unwrap(), Err(ErrorCode::CircuitBreakerOpen)),
+    ];
+    for (meanwhile, expected) in cases {
+        let (policy, clock) = crate::manual(json!({
+            "bulkhead": { "maxConcurrentCalls": 1, "queueCapacity": 1 }, "circuitBreaker": {},
+            "timeLimiter": { "timeoutDuration": "1s", "totalDuration": "9s" },
+        }));
+        let permit = policy.acquire().unwrap();
+        let mut call = pin!(policy.execute(async |attempt| OK.map(|()| attempt.remaining())));
+        assert!(poll_once(call.as_mut()).is_pending());
+        drop(permit);
+        meanwhile(&policy, &clock);
+        assert_eq!(poll_once(call).map_err(|error| error.code()), expected.into());
+        assert_eq!(held(&policy), (0, 0));
+    }
 }
 
 #[tokio::test(start_paused = true)]
