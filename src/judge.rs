@@ -1,7 +1,7 @@
 //! What an outcome means under a policy's settings.
 
 use crate::settings::{CircuitBreaker, Exception, Retry, RetryAfterScope, Status};
-use crate::{Kind, Outcome, Settings, Verdict};
+use crate::{Kind, Nanos, Outcome, Settings, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Judgement {
@@ -115,6 +115,14 @@ impl Settings {
             retryable,
             unserved: verdict == Verdict::Failure || retryable || (is_fault && !is_excused),
         }
+    }
+
+    /// Whether a call that has run for `elapsed` sits out a server's wait that is not for a retry, such as
+    /// the one before a redirect is followed.
+    pub fn sits_out(&self, wait: Nanos, elapsed: Nanos) -> bool {
+        let longest = self.retry.as_ref().map_or(Retry::new().max_retry_after, |retry| retry.max_retry_after);
+        let total = self.time_limiter.as_ref().and_then(|limiter| limiter.total_duration);
+        wait <= longest && total.is_none_or(|total| elapsed + wait <= total)
     }
 
     /// Whether the headers of a response with this status can change a decision. Reading them has a cost.

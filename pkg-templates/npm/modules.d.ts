@@ -1,6 +1,7 @@
-declare module "tripline:engine-hex" {
-  const hex: string;
-  export default hex;
+declare module "tripline:packed-engine" {
+  export const text: string;
+  export const table: number[];
+  export const unpacker: number[];
 }
 
 declare module "*.wasm" {

@@ -14,12 +14,13 @@ import { dirname, resolve } from "node:path";
 import { transform } from "esbuild";
 import { rollup } from "rollup";
 import { minify } from "terser";
+import { packedEngine } from "./pack.mjs";
 
 const GENERATED = "bindings/js/generated";
 const SUBPATHS = "bindings/js/host/entries";
 const TEMPLATES = "pkg-templates/npm";
 const ENGINE = `${GENERATED}/engine_bg.wasm`;
-const ENGINE_HEX = "tripline:engine-hex";
+const PACKED_ENGINE = "tripline:packed-engine";
 const SCHEMA = "pkg-templates/tripline.schema.json";
 
 // wasm-bindgen's glue needs these as it loads, and Jest's jsdom environment hides them.
@@ -42,8 +43,8 @@ const typescript = {
 
 const inlineEngine = {
   name: "inline-engine",
-  resolveId: (id) => (id === ENGINE_HEX ? id : null),
-  load: (id) => (id === ENGINE_HEX ? `export default "${readFileSync(ENGINE, "hex")}";` : null),
+  resolveId: (id) => (id === PACKED_ENGINE ? id : null),
+  load: (id) => (id === PACKED_ENGINE ? packedEngine(readFileSync(ENGINE), `${TEMPLATES}/unpack.wat`) : null),
 };
 
 const refuseSecondEngine = {
@@ -117,7 +118,7 @@ function writeDeclarations() {
 rmSync("dist", { recursive: true, force: true });
 mkdirSync("dist");
 copyFileSync(ENGINE, "dist/engine.wasm");
-if (existsSync(SCHEMA)) copyFileSync(SCHEMA, "dist/schema.json");
+copyFileSync(SCHEMA, "dist/schema.json");
 await Promise.all([
   bundleMain("index", { file: "index.cjs", intro: TEXT_CODECS }),
   bundleMain("workerd"),

@@ -101,7 +101,8 @@ pub fn engine(effort: Effort) -> Result<()> {
         let engine = generated.join("engine_bg.wasm");
         command(format!("{NPM_BIN}/wasm-opt"))
             .arg(&engine)
-            .args(["-Os", "--converge", "--strip-producers", "-o"])
+            // Functions of one module resemble each other, and compress better side by side.
+            .args(["-Oz", "--reorder-functions-by-name", "--strip-producers", "-o"])
             .arg(&engine)
             .run()?;
         fs::write(optimised, "")?;

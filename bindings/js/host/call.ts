@@ -176,9 +176,9 @@ export class Call {
   #servesPlainly(attempt: Attempt, value: unknown): boolean {
     const handle = this.#handle;
     const classify = this.#options?.classify ?? handle.classify;
-    if (!attempt.isAwaited || attempt.response !== undefined || classify !== undefined || isResponse(value)) {
-      return false;
-    }
+    if (!attempt.isAwaited || classify !== undefined) return false;
+    const response = attempt.response ?? (isResponse(value) ? value : undefined);
+    if (response !== undefined && !engine.isRoutine(handle.id, response.status)) return false;
     attempt.isAwaited = false;
     const answer = engine.succeed(this.#id, attempt.number, handle.clock.now());
     this.#end(undefined, answer !== step.SERVED);

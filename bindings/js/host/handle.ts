@@ -113,6 +113,11 @@ export class Handle {
     };
   }
 
+  /** Whether a call that has run for `elapsedMs` sits out a wait that the server asks for. */
+  sitsOut(waitMs: number, elapsedMs: number): boolean {
+    return engine.sitsOut(this.liveId(), waitMs, elapsedMs);
+  }
+
   callBegan(): void {
     this.#callsInFlight++;
   }

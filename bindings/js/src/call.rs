@@ -155,7 +155,17 @@ pub fn begin(policy: u32, now: f64, resend: i32, total_duration: f64) -> u32 {
     with_engine(|engine| engine.begin(policy, options, nanos(now))).unwrap_or(step::CANCELLED)
 }
 
-/// The attempt gave a value that is no response, and no classifier had a say.
+/// Whether a response with this status is a success that tells the policy nothing more.
+#[wasm_bindgen(js_name = isRoutine)]
+pub fn is_routine(policy: u32, status: u16) -> bool {
+    with_engine(|engine| {
+        engine.policies.get(policy as usize).map(|owner| owner.settings()).is_some_and(|settings| {
+            !settings.wants_hints(status) && Outcome::response(status).is_routine(|| settings)
+        })
+    })
+}
+
+/// The attempt gave a plain value or a routine response, and no classifier had a say.
 #[wasm_bindgen]
 pub fn succeed(call: u32, attempt: u32, now: f64) -> u32 {
     let now = nanos(now);

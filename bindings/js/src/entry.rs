@@ -1,6 +1,6 @@
 //! A policy in the engine's table, with the lane that its routine calls take.
 
-use tripline::{CallOptions, Histogram, Nanos, Pass, Policy, Queue, Terms, Usage};
+use tripline::{CallOptions, Histogram, Nanos, Pass, Policy, Queue, Settings, Terms, Usage};
 
 pub(crate) struct PolicyEntry {
     policy: Policy,
@@ -36,6 +36,10 @@ impl PolicyEntry {
     pub fn policy(&mut self) -> &mut Policy {
         self.policy.absorb_durations(&std::mem::take(&mut self.durations));
         self.deciding().0
+    }
+
+    pub fn settings(&self) -> &Settings {
+        self.policy.settings()
     }
 
     /// Whether the host has events to deliver or waiters to look after.

@@ -105,6 +105,12 @@ pub fn next_delay(policy: u32, attempt: u32, retry_after: f64, previous: f64) ->
     optional_wait(with_decider(policy, |policy| policy.next_delay(attempt, retry_after, previous)).flatten())
 }
 
+/// Whether a call that has run for `elapsed` sits out a wait that the server asks for.
+#[wasm_bindgen(js_name = sitsOut)]
+pub fn sits_out(policy: u32, wait: f64, elapsed: f64) -> bool {
+    with_decider(policy, |policy| policy.settings().sits_out(nanos(wait), nanos(elapsed))) == Some(true)
+}
+
 /// A fallback is about to run for an error with the code of this index.
 #[wasm_bindgen(js_name = fallbackStarted)]
 pub fn fallback_started(policy: u32, code: usize) {

@@ -12,9 +12,6 @@ type Handler = Dispatcher.DispatchHandler;
 type Controller = Dispatcher.DispatchController;
 type Request = Dispatcher.DispatchOptions;
 
-/** The default of `retry.maxRetryAfter`, for a policy that has no `retry`. */
-const MAX_RETRY_AFTER_MS = 60_000;
-
 function toRaw(headers: ResponseHeaders): Buffer[] {
   const raw: Buffer[] = [];
   for (const name in headers) {
@@ -160,10 +157,8 @@ export class Exchange implements Controller, Receiver, DirectSignal {
     }
     const { name, handle } = policy;
     try {
-      const { retry, timeLimiter } = policy.settings;
-      const at = handle.clock.now() + wait;
-      const deadline = startedAt + (timeLimiter?.totalDuration ?? Number.POSITIVE_INFINITY);
-      if (wait > (retry?.maxRetryAfter ?? MAX_RETRY_AFTER_MS) || at > deadline) {
+      const now = handle.clock.now();
+      if (!handle.sitsOut(wait, now - startedAt)) {
         throw new ResilienceError(`${name}: a redirect asks for a wait of ${wait}ms, which is too long`, {
           code: "SERVICE_UNAVAILABLE",
           policy: name,
@@ -172,7 +167,7 @@ export class Exchange implements Controller, Receiver, DirectSignal {
           mayHaveExecuted: true,
         });
       }
-      this.#cancelTimer = handle.clock.setTimer(at, () => this.#deliver(head));
+      this.#cancelTimer = handle.clock.setTimer(now + wait, () => this.#deliver(head));
     } catch (error) {
       this.abort(error as Error);
     }
