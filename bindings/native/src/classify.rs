@@ -34,8 +34,8 @@ pub trait Classify<T, E> {
 /// The default classifier: `Ok` is a success, and `Err` a failure that may be retried.
 ///
 /// The error's name, which `ignoreExceptions` and its like select on, is that of its type. The error of a
-/// nested policy is recognised, even in a box or an `anyhow` chain: its refusal is no failure, and its
-/// giving up is not retried.
+/// nested policy is recognised, even in a box, an `anyhow` chain or an error whose message shows it: its
+/// refusal is no failure, and its giving up is not retried. A copy of its text is not mistaken for it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Standard;
 

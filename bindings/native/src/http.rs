@@ -6,7 +6,7 @@ use std::iter::successors;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderValue, Response};
-use tripline::http::Hints;
+use tripline::http::{Hints, status_of_grpc};
 use tripline::{Kind, Outcome};
 
 use crate::classify::{name_of, of_nested};
@@ -38,6 +38,29 @@ impl<B, E: StdError + 'static> Classify<Response<B>, E> for Http {
             Err(error) => of_error(error, Redirects::Possible),
         }
     }
+}
+
+/// The outcome of a gRPC call that failed with this code, for a classifier. It is judged as the HTTP status that
+/// stands for it, so that `NOT_FOUND` is neither retried nor held against the upstream.
+///
+/// ```
+/// use tonic::Status;
+/// use tripline_native::{Error, Policy, Preset, http::grpc_error};
+///
+/// # #[cfg(feature = "tokio")]
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// let policy = Policy::new("flights", Preset::Standard).unwrap();
+/// let by_code = |result: &Result<(), Status>| result.as_ref().err().map(|error| grpc_error(error.code() as u32));
+/// let call = policy.call().classify(by_code).execute(|attempt| async move {
+///     Err(if attempt.number() == 1 { Status::unavailable("restarting") } else { Status::not_found("LH 0") })
+/// });
+///
+/// assert!(matches!(call.await, Err(Error::Inner(error)) if error.message() == "LH 0"));
+/// assert_eq!(policy.snapshot().failed_calls, 1);
+/// # });
+/// ```
+pub fn grpc_error(code: u32) -> Outcome<'static> {
+    Outcome { status: Some(status_of_grpc(code)), ..Outcome::of(Kind::Error) }
 }
 
 /// A request's extension that says whether it may be sent again, whatever its method.

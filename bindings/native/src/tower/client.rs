@@ -49,18 +49,28 @@ impl ClientLayer {
 
 impl ClientLayer<Streamed> {
     /// The layer for a client whose request bodies cannot be cloned, such as tonic's `Channel`. A request
-    /// that has a body is sent once.
+    /// that has a body is sent once. The body must be `Default`: box one that is not.
+    ///
+    /// ```
+    /// use http_body_util::BodyExt;
+    /// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+    /// use tower::{Layer, ServiceExt};
+    /// use tripline_native::{Policy, tower::ClientLayer};
+    ///
+    /// async fn upload<B>(policy: Policy, request: http::Request<B>) -> bool
+    /// where
+    ///     B: http_body::Body<Data = bytes::Bytes, Error = std::io::Error> + Send + 'static,
+    /// {
+    ///     let client = ClientLayer::streamed(policy).layer(Client::builder(TokioExecutor::new()).build_http());
+    ///     client.oneshot(request.map(BodyExt::boxed_unsync)).await.is_ok()
+    /// }
+    /// ```
     pub fn streamed(policy: Policy) -> Self {
         Self { policy, replay: Streamed }
     }
 }
 
 impl<R> ClientLayer<R> {
-    /// The layer for a client whose request bodies `replay` knows how to copy.
-    pub fn with_replay(policy: Policy, replay: R) -> Self {
-        Self { policy, replay }
-    }
-
     /// Takes a service that fails with a `BoxError`, as do tower's `Buffer`, `Balance` and `Timeout`. The
     /// layer's error is then an `Error<AnyError>`.
     pub fn boxed_errors(self) -> ClientLayer<R, true> {
