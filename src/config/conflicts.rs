@@ -58,6 +58,14 @@ fn in_breaker(
         flag("slowCallDurationThreshold", &message);
     }
 
+    let thresholds = [
+        ("failureRateThreshold", breaker.failure_rate_threshold),
+        ("slowCallRateThreshold", breaker.slow_call_rate_threshold),
+    ];
+    for (key, _) in thresholds.into_iter().filter(|(_, percent)| *percent < 1.0) {
+        flag(key, "this is a percentage, and is below 1%; half is written as 50");
+    }
+
     let (size, minimum) = (breaker.sliding_window_size, breaker.minimum_number_of_calls);
     if breaker.sliding_window_type == WindowType::CountBased {
         if minimum > size && minimum != default.minimum_number_of_calls {

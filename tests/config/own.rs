@@ -150,6 +150,7 @@ fn settings_that_defeat_each_other_are_noticed() {
             json!({ "timeLimiter": { "timeoutDuration": "9s", "totalDuration": "2s" } }),
             "timeLimiter.timeoutDuration",
         ),
+        (json!({ "circuitBreaker": { "failureRateThreshold": 0.5 } }), "circuitBreaker.failureRateThreshold"),
         (json!({ "timeLimiter": { "timeoutDuration": 0 } }), "timeLimiter.timeoutDuration"),
         (
             json!({ "retry": { "waitDuration": "1s" }, "timeLimiter": { "totalDuration": "2s" } }),

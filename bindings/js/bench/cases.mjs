@@ -6,6 +6,7 @@ const FOREVER = 3_600_000;
 const THRESHOLD = 100;
 
 const load = {
+  floor: () => undefined,
   tripline: () => import("tripline"),
   cockatiel: () => import("cockatiel"),
   opossum: async () => (await import("opossum")).default,
@@ -54,6 +55,24 @@ function opossumBreaker(Opossum, work, parts) {
 
 /** By library: `(module, shape, work) => call`. `shape.parts` lists the parts, outermost first. */
 const builders = {
+  /** No policy: only what any wrapper needs to time a call and, with a timeout, to be able to end it. */
+  floor(_, shape, work) {
+    const now = () => {
+      const [seconds, nanos] = process.hrtime();
+      return seconds * 1e3 + nanos / 1e6;
+    };
+    const durations = new Float64Array(1);
+    const race = () => new Promise((resolve, reject) => work().then(resolve, reject));
+    const run = shape.parts.includes("timeout") ? race : work;
+    return () => {
+      const started = now();
+      return run().then((value) => {
+        durations[0] += now() - started;
+        return value;
+      });
+    };
+  },
+
   tripline({ Policy }, shape, work) {
     const all = triplineParts(shape);
     const policy = new Policy("bench", Object.assign({}, ...shape.parts.map((part) => all[part])));

@@ -65,6 +65,13 @@ for (const [name, shape, peers, target] of ROWS.filter(([name]) => isWanted(name
     target,
   );
 }
+for (const [name, parts] of [
+  ["floor: two clock readings and a `then`", breaker],
+  ["floor: the same in a promise that a timeout can end", three],
+].filter(([name]) => isWanted(name))) {
+  const [nanos] = interleaved(ROUNDS, [() => figureFrom("measure.mjs", "floor", JSON.stringify({ parts }))]);
+  printRow(name, `${nanos.toFixed(0)} ns`, "", "", "");
+}
 if (isWanted("import to first result")) {
   const measurements = ["tripline", "cockatiel"].map((library) => () => figureFrom("start.mjs", library));
   compare("import to first result", "ms", interleaved(21, measurements), ["cockatiel"], 1);

@@ -54,8 +54,6 @@ export class FetchWork {
   readonly facts: RequestFacts;
   /** The caller's signal, from the options or from the `Request`. */
   readonly signal: AbortSignal | null | undefined;
-  /** Whether a retry depends on proof that nothing was sent. */
-  needsProof = false;
   readonly #input: RequestInfo | URL;
   /** The caller's own. */
   readonly #request: Request | undefined;
@@ -103,7 +101,7 @@ export class FetchWork {
     const request = this.#request;
     if (attempt.canBeAborted || request) init.signal = attempt.canBeAborted ? attempt.signal : null;
     const follows = (init.redirect ?? request?.redirect ?? "follow") === "follow";
-    const followsByHand = follows && this.needsProof && this.#canFollowByHand();
+    const followsByHand = follows && this.#canFollowByHand();
     if (followsByHand) init.redirect = "manual";
     attempt.mayBeRedirected = follows && !followsByHand;
 
@@ -132,7 +130,7 @@ export class FetchWork {
   /** Browsers hide redirects, but they hide the reason why a connection failed too. */
   #canFollowByHand(): boolean {
     const checksDigest = this.#init.integrity ?? this.#request?.integrity;
-    return nodeProcess !== undefined && !requestsAreIsolated && !checksDigest;
+    return this.facts.isReplayable && nodeProcess !== undefined && !requestsAreIsolated && !checksDigest;
   }
 
   #freshInput(): RequestInfo | URL {

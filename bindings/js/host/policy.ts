@@ -26,7 +26,7 @@ import type {
   RequestFacts,
   Snapshot,
 } from "./types.js";
-import { flag, IF_UNSENT, loadEngine, optional, UNSET } from "./wasm.js";
+import { flag, loadEngine, optional, UNSET } from "./wasm.js";
 
 /**
  * The protection of one upstream. Outermost first: fallback, total deadline, retry, circuit breaker,
@@ -86,7 +86,6 @@ export class Policy {
       expectType("read", options.read, "function");
       const work = new FetchWork(input, options as FetchOptions<unknown, unknown>);
       const resend = this.#resend(options, work.facts);
-      work.needsProof = resend === IF_UNSENT;
       const { signal } = work;
       return this.#call(
         work,

@@ -1,7 +1,7 @@
 // Follows a request's first redirect as fetch would (Fetch, section 4.4).
 //
 // When a connection is refused, fetch does not say whether that was the first one or one after a redirect.
-// A POST may be sent again only in the first case, so for such a request the first hop is taken here.
+// Only the first case proves that nothing was sent, so the first hop is taken here.
 
 const REDIRECTS = [301, 302, 303, 307, 308];
 const BODY_HEADERS = [

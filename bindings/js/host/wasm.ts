@@ -32,9 +32,6 @@ export const TIMED = 16;
 export const ANSWER_MASK = 31;
 export const STEP_BITS = 5;
 
-/** The resend rule under which only a request that never left is sent again. */
-export const IF_UNSENT = 1;
-
 /** An optional argument or result that is absent. */
 export const UNSET = -1;
 

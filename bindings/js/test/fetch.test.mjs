@@ -60,9 +60,11 @@ test("a reset is retried, but not for a POST, which may have run", async (t) => 
   assert.deepEqual([requests.length, windowOf(policy)], [4, [4, 4]]);
 });
 
-test("a POST whose connection is refused is retried", async () => {
-  const call = manualPolicy(RETRY).policy.fetch(await refusedUrl(), { method: "POST", body: "pay" });
-  await assert.rejects(call, { code: "SERVICE_UNAVAILABLE", attempts: 3, mayHaveExecuted: false });
+test("a request whose connection is refused has not executed, so even a POST is retried", async () => {
+  for (const init of [{}, { method: "POST", body: "pay" }]) {
+    const call = manualPolicy(RETRY).policy.fetch(await refusedUrl(), init);
+    await assert.rejects(call, { code: "SERVICE_UNAVAILABLE", attempts: 3, mayHaveExecuted: false });
+  }
 });
 
 test("a POST that is redirected to a refused connection is not", async (t) => {
