@@ -1,0 +1,95 @@
+//! Two workers call through a cell, whose bytes are overwritten in between and given a checksum that fits.
+#![no_main]
+
+use std::sync::LazyLock;
+
+use libfuzzer_sys::arbitrary::Result;
+use libfuzzer_sys::fuzz_target;
+use tripline::cell::{self, Replica, Store};
+use tripline::{CallOptions, Nanos, Topic, ValidSettings};
+use tripline_fuzz::{Input, exercise, number, samples};
+
+static SETTINGS: LazyLock<[ValidSettings; 2]> = LazyLock::new(|| samples("instance"));
+
+#[derive(Default)]
+struct Cell {
+    bytes: Vec<u8>,
+    now: Nanos,
+}
+
+impl Store for Cell {
+    type Version = ();
+
+    fn load(&mut self) -> (Vec<u8>, ()) {
+        (self.bytes.clone(), ())
+    }
+
+    fn swap(&mut self, bytes: &[u8], (): ()) -> bool {
+        // This shows that `damage` gets past the checksum.
+        let (body, sum) = bytes.split_last_chunk().unwrap();
+        assert_eq!(checksum(body), *sum, "the cell's checksum has changed, and this target's must follow");
+        self.bytes = bytes.to_vec();
+        true
+    }
+
+    fn now(&mut self) -> Nanos {
+        self.now
+    }
+}
+
+fn checksum(body: &[u8]) -> [u8; 8] {
+    let (words, rest) = body.as_chunks();
+    let terms = words.iter().copied().map(u64::from_le_bytes).chain(rest.iter().copied().map(u64::from));
+    let step = |sum: u64, term: u64| (sum ^ term).wrapping_mul(0x100_0000_01b3).rotate_left(29);
+    terms.fold(0xcbf2_9ce4_8422_2325, step).to_le_bytes()
+}
+
+/// Puts other bytes in place of a few, or the largest number of a type in place of one byte.
+fn damage(bytes: &mut Vec<u8>, input: &mut Input<'_>) -> Result<()> {
+    const U32_MAX: &[u8] = b"\xff\xff\xff\xff\x0f";
+    const U64_MAX: &[u8] = b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";
+    let body_len = bytes.len().saturating_sub(8);
+    let start = input.int_in_range(0..=body_len)?;
+    let (removed, inserted) = match input.int_in_range(0..=3)? {
+        0 => (1, U32_MAX),
+        1 => (1, U64_MAX),
+        2 => (1, input.bytes(1)?),
+        _ => (input.int_in_range(0..=10)?, input.arbitrary()?),
+    };
+    bytes.truncate(body_len);
+    bytes.splice(start..body_len.min(start + removed), inserted.iter().copied());
+    bytes.extend(checksum(bytes));
+    Ok(())
+}
+
+fn run(input: &mut Input<'_>) -> Result<()> {
+    let mut cell = Cell::default();
+    let mut worker =
+        |seed| Ok(Replica::new(input.choose(&*SETTINGS)?.clone(), Topic::ALL, seed, Nanos::ZERO).unwrap());
+    let mut workers = [worker(1)?, worker(2)?];
+    while !input.is_empty() {
+        match input.int_in_range(0..=7)? {
+            0 | 1 => damage(&mut cell.bytes, input)?,
+            2 => cell.now += Nanos(number(input)?),
+            choice => {
+                let kind =
+                    *input.choose(&[cell::Input::Other, cell::Input::Admission, cell::Input::Success])?;
+                cell.now = workers[choice % 2].update(&mut cell, kind, |trial| {
+                    if choice > 3 {
+                        // Only the refitting and the count of calls matter here.
+                        trial.begin(CallOptions::default());
+                    }
+                    if choice == 7 {
+                        let _ = (trial.keep_slot(), trial.offer_slot());
+                    }
+                    exercise(trial.policy, input, &mut trial.now).map(|()| trial.now)
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fuzz_target!(|bytes: &[u8]| {
+    let _ = run(&mut Input::new(bytes));
+});
