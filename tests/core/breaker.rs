@@ -2,10 +2,11 @@
 
 use serde_json::{Value as Json, json};
 use tripline::{
-    Cancellation, Counter, ErrorCode, Event, Kind, Nanos, Outcome, Refusal, State, Step, TransitionError,
+    Ask, Cancellation, Counter, ErrorCode, Event, Kind, Nanos, Outcome, Policy, Refusal, State, Step,
+    TransitionError,
 };
 
-use crate::host::{FAILURE, Host, OK, failure, ms, overlay};
+use crate::host::{FAILURE, Host, OK, failure, ms, overlay, read};
 use crate::test;
 
 const CANCELLED: Outcome = Outcome::of(Kind::Cancelled);
@@ -330,4 +331,52 @@ fn an_impossible_manual_transition_is_an_error() {
     let mut host = Host::new(json!({}));
     assert_eq!(host.policy.transition_to(State::Open, host.now), Err(TransitionError::NoBreaker));
     assert_eq!(host.state(), State::Closed);
+}
+
+#[test]
+fn only_a_move_from_one_state_to_another_is_announced() {
+    let mut host = Host::new(json!({}));
+    host.reconfigure(settings(json!({})));
+    host.move_to(State::Closed);
+    assert_eq!(host.events(), []);
+    host.move_to(State::Open);
+    assert_eq!(host.events(), [Event::StateChange { from: State::Closed, to: State::Open }]);
+}
+
+#[test]
+fn a_slow_failure_is_one_that_is_both() {
+    let mut host = Host::new(json!({ "circuitBreaker": { "slowCallDurationThreshold": 100 } }));
+    let (slow_success, slow_failure) = (host.permit(), host.permit());
+    host.report(&[FAILURE]);
+    host.at(101).record(slow_success, OK);
+    host.record(slow_failure, FAILURE);
+    let seen = host.snapshot();
+    assert_eq!((seen.failed_calls, seen.slow_calls, seen.slow_failed_calls), (2, 2, 1));
+}
+
+#[test]
+fn a_time_windows_seconds_count_from_the_policys_creation() {
+    let settings = read(settings(json!({ "slidingWindowType": "TIME_BASED" }))).unwrap();
+    let mut host = Host { policy: Policy::new(settings, 7, ms(300)), now: ms(300) };
+    host.report(&[OK]);
+    assert_eq!(host.at(2_299).snapshot().buffered_calls, 1);
+    assert_eq!(host.at(2_300).snapshot().buffered_calls, 0);
+}
+
+#[test]
+fn an_idle_breaker_cycles_alike_whether_or_not_it_is_watched() {
+    let cycling = json!({
+        "waitDurationInOpenState": "1s",
+        "exponentialBackoffMultiplier": 2,
+        "exponentialMaxWaitDurationInOpenState": "8s",
+        "automaticTransitionFromOpenToHalfOpenEnabled": true,
+        "maxWaitDurationInHalfOpenState": "3s",
+    });
+    let mut watched = opened(cycling.clone());
+    for second in 0..100 {
+        let answer =
+            |host: &mut Host| host.at(second * 1_000).policy.clone().acquire(Ask::default(), host.now).err();
+        watched.at(second * 1_000).state();
+        assert_eq!(answer(&mut opened(cycling.clone())), answer(&mut watched), "after {second}s");
+    }
 }

@@ -220,3 +220,19 @@ fn a_fixed_fallback_is_marked_with_the_error_that_it_replaces() {
     assert_eq!(header(&reply, "content-type"), Some("application/json"));
     assert_eq!(header(&reply, Reply::ERROR_HEADER), Some("TIMEOUT"));
 }
+
+#[test]
+fn a_list_of_known_exceptions_excuses_other_errors_but_not_a_nested_policys_giving_up() {
+    let verdict = |names: Json, outcome| meaning(json!({ "recordExceptions": names }), json!({}), outcome).0;
+    assert_eq!(verdict(json!(["java.io.IOException"]), FAILURE), Success);
+    assert_eq!(verdict(json!(["java.io.IOException"]), Outcome::of(Kind::GaveUp)), Failure);
+    // Any error might be the one that a class unknown here stood for.
+    assert_eq!(verdict(json!(["java.io.IOException", "com.example.SoldOut"]), FAILURE), Failure);
+}
+
+#[test]
+fn a_classifiers_failure_is_retried_by_itself_only_if_it_looked_like_a_success() {
+    let is_retried = |outcome| by_default(Outcome { verdict: Some(Failure), ..outcome }).1;
+    assert!(is_retried(OK) && is_retried(Outcome::response(299)));
+    assert!(!is_retried(Outcome::response(300)) && !is_retried(Outcome::error("ZodError")));
+}

@@ -59,3 +59,33 @@ fn a_lane_is_closed_while_more_calls_run_than_a_lowered_limit_allows() {
     host.record(first, OK);
     assert_eq!(lane(&mut host).unwrap().slots, Some(0));
 }
+
+#[test]
+fn a_barrier_refuses_as_the_open_breaker_would_until_its_wait_is_over() {
+    let mut host = unobserved(json!({ "circuitBreaker": { "waitDurationInOpenState": 1_000 } }));
+    assert_eq!(host.policy.barrier(host.now), None);
+    let options = CallOptions::default();
+    for state in [State::ForcedOpen, State::Open] {
+        host.move_to(state);
+        let barrier = host.policy.barrier(host.now).unwrap();
+        assert_eq!(barrier.refuses(&options, host.now), Some(host.run(&[]).failure()));
+    }
+
+    let barrier = host.policy.barrier(host.now).unwrap();
+    assert_eq!(barrier.refuses(&options, ms(1_000)), Some(host.at(1_000).run(&[]).failure()));
+    let opens_at = ms(1_000) + Nanos(1);
+    assert_eq!((barrier.refuses(&options, opens_at), host.policy.barrier(opens_at)), (None, None));
+}
+
+#[test]
+fn a_barrier_leaves_a_call_without_time_and_a_listener_for_refusals_to_the_policy() {
+    let forced = json!({ "initialState": "FORCED_OPEN" });
+    let mut host = unobserved(json!({ "circuitBreaker": forced }));
+    let no_time = CallOptions { total_duration: Some(Nanos::ZERO), ..CallOptions::default() };
+    assert_eq!(host.policy.barrier(host.now).unwrap().refuses(&no_time, host.now), None);
+    host.policy.subscribe([Topic::Rejected]);
+    assert_eq!(host.policy.barrier(host.now), None);
+
+    let mut host = unobserved(json!({ "circuitBreaker": forced, "timeLimiter": { "totalDuration": 0 } }));
+    assert_eq!(host.policy.barrier(host.now), None);
+}

@@ -284,3 +284,19 @@ fn a_servers_wait_outlives_the_hedge_that_ran_beside_it() {
     assert_eq!(call.finish(&mut host.policy, 1, &told_to_wait(503, 5_000), host.now), Step::Wait);
     assert_eq!((host.at(300).finish(&mut call, FAILURE), call.wake_at()), (Step::Sleep, ms(5_100)));
 }
+
+#[test]
+fn a_failure_that_would_not_be_retried_stays_itself_at_the_deadline() {
+    let mut host = Host::new(json!({ "timeLimiter": { "totalDuration": 100 } }));
+    let (mut failing, mut hanging) = (host.running(), host.running());
+    assert_eq!(failure(host.at(100).finish(&mut failing, FAILURE)).code, ErrorCode::Unknown);
+    assert!(matches!(host.poll(&mut hanging), Step::TimedOut { .. }));
+    assert_eq!(failure(host.poll(&mut hanging)).reason, Reason::DeadlinePassed);
+}
+
+#[test]
+fn a_nominal_wait_grows_to_its_cap_without_its_jitter() {
+    let retry = json!({ "exponentialBackoffMultiplier": 2, "maxWaitDuration": 1_500, "jitter": "full" });
+    let backoff = Host::new(json!({ "retry": retry })).policy.settings().retry.as_ref().unwrap().backoff();
+    assert_eq!([1, 2, 3].map(|n| backoff.nominal(n)), [500, 1_000, 1_500].map(ms));
+}
