@@ -236,3 +236,13 @@ fn a_classifiers_failure_is_retried_by_itself_only_if_it_looked_like_a_success()
     assert!(is_retried(OK) && is_retried(Outcome::response(299)));
     assert!(!is_retried(Outcome::response(300)) && !is_retried(Outcome::error("ZodError")));
 }
+
+#[test]
+fn headers_below_400_are_wanted_only_for_pacing_or_a_status_that_is_retried() {
+    let wanted = |retry: Json| {
+        [200, 202, 400].map(|status| read(json!({ "retry": retry })).unwrap().wants_hints(status))
+    };
+    assert_eq!(wanted(json!({})), [false, false, true]);
+    assert_eq!(wanted(json!({ "retryStatuses": [202] })), [false, true, true]);
+    assert_eq!(wanted(json!({ "retryAfterScope": "policy" })), [true; 3]);
+}

@@ -1,7 +1,7 @@
 //! When a host may go around the policy. That it then decides the same is among the properties.
 
 use serde_json::{Value as Json, json};
-use tripline::{CallOptions, Lane, Nanos, Outcome, State, Topic};
+use tripline::{CallOptions, Lane, Nanos, Outcome, State, Topic, Usage};
 
 use crate::host::{FAILURE, Host, OK, ms};
 use crate::test;
@@ -88,4 +88,35 @@ fn a_barrier_leaves_a_call_without_time_and_a_listener_for_refusals_to_the_polic
 
     let mut host = unobserved(json!({ "circuitBreaker": forced, "timeLimiter": { "totalDuration": 0 } }));
     assert_eq!(host.policy.barrier(host.now), None);
+}
+
+#[test]
+fn a_breaker_that_never_opens_leaves_the_lane_open() {
+    for state in ["METRICS_ONLY", "DISABLED"] {
+        let mut host = unobserved(json!({ "circuitBreaker": { "initialState": state } }));
+        host.report(&[FAILURE]);
+        assert!(lane(&mut host).is_some(), "{state}");
+    }
+}
+
+#[test]
+fn a_pass_wakes_for_its_timeout_and_is_not_absorbed_once_the_lane_has_ended() {
+    let mut host = unobserved(json!({ "timeLimiter": { "timeoutDuration": 2_000 }, "rateLimiter": {} }));
+    let terms = lane(&mut host).unwrap().terms(host.policy.settings());
+    let pass = terms.begin(&CallOptions::default(), ms(300)).unwrap();
+    assert_eq!(pass.wake_at(), ms(2_300));
+    let no_time = CallOptions { total_duration: Some(Nanos::ZERO), ..CallOptions::default() };
+    assert!(terms.begin(&no_time, ms(300)).is_none());
+    assert_eq!((terms.absorbs(&pass, ms(999)), terms.absorbs(&pass, ms(1_000))), (Some(ms(699)), None));
+}
+
+#[test]
+fn successes_in_bulk_push_a_failure_out_of_the_window() {
+    let mut host = unobserved(json!({ "circuitBreaker": { "slidingWindowSize": 4 } }));
+    host.report(&[OK, FAILURE, OK, OK]);
+    let generation = lane(&mut host).unwrap().terms(host.policy.settings()).generation;
+    for failures_left in [1, 0] {
+        host.policy.absorb_usage(generation, Usage { successes: 1, ..Usage::default() });
+        assert_eq!(host.snapshot().failed_calls, failures_left);
+    }
 }

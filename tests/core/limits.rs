@@ -1,7 +1,9 @@
 //! The bulkhead with its queue, and the rate limiter.
 
 use serde_json::json;
-use tripline::{Ask, Attempt, CallOptions, Ending, ErrorCode, Lingering, Nanos, Outcome, Refusal, Step};
+use tripline::{
+    Ask, Attempt, CallOptions, Ending, ErrorCode, Lingering, Nanos, Outcome, Permit, Refusal, Step,
+};
 
 use crate::host::{FAILURE, Host, OK, failure, ms};
 use crate::test;
@@ -152,10 +154,10 @@ fn more_permits_than_can_ever_be_had_get_no_time_to_come_back() {
 #[test]
 fn a_turn_past_the_deadline_is_refused_now_and_books_nothing() {
     let mut host = Host::new(json!({ "rateLimiter": { "limitForPeriod": 1 } }));
-    host.report(&[OK]);
-    let hurried = CallOptions { total_duration: Some(ms(1_000)), ..CallOptions::default() };
+    host.at(400).report(&[OK]);
+    let hurried = CallOptions { total_duration: Some(ms(600)), ..CallOptions::default() };
     assert_eq!(host.run_with(hurried, &[OK]).failure().code, ErrorCode::RateLimited);
-    assert_eq!((host.now, host.snapshot().available_permissions), (Nanos::ZERO, Some(0)));
+    assert_eq!((host.now, host.snapshot().available_permissions), (ms(400), Some(0)));
 }
 
 #[test]
@@ -177,4 +179,37 @@ fn a_reload_does_not_refill_the_rate_limiter() {
     host.report(&[OK, OK]);
     host.reconfigure(json!({ "rateLimiter": { "limitForPeriod": 3 } }));
     assert_eq!(host.snapshot().available_permissions, Some(1));
+}
+
+#[test]
+fn a_caller_who_would_wait_is_told_when_the_wait_will_be_short_enough() {
+    let mut host = Host::new(json!({ "rateLimiter": { "limitForPeriod": 1, "timeoutDuration": 900 } }));
+    let mut reserve = |millis| host.policy.acquire(Ask { permits: 1, reserve: true }, ms(millis));
+    assert!(reserve(250).is_ok() && reserve(250).is_ok());
+    assert_eq!(reserve(250).unwrap_err().retry_after, Some(ms(850)));
+    assert_eq!(reserve(1_100).unwrap().starts_at(), ms(2_000));
+}
+
+#[test]
+fn work_that_the_callers_own_deadline_ends_keeps_its_slot() {
+    let mut host = Host::new(json!({ "bulkhead": { "maxConcurrentCalls": 1 } }));
+    let mut call = host.running();
+    let Some(Step::TimedOut { lingering: Some(lingering), .. }) = call.expire(&mut host.policy, ms(5)) else {
+        panic!("no timeout")
+    };
+    assert_eq!(call.expire(&mut host.policy, ms(5)), None);
+    host.cancel(&mut call);
+    assert!(host.acquire().is_err());
+    host.policy.release(lingering);
+    assert!(host.acquire().is_ok());
+}
+
+#[test]
+fn a_permit_that_was_kept_as_numbers_settles_as_itself() {
+    let mut host =
+        Host::new(json!({ "bulkhead": {}, "circuitBreaker": { "slowCallDurationThreshold": 100 } }));
+    let raw = host.at(1_000).permit().into_raw();
+    host.record(Permit::from_raw(raw), FAILURE);
+    let seen = host.snapshot();
+    assert_eq!((seen.failed_calls, seen.slow_calls, seen.concurrent_calls), (1, 0, 0));
 }

@@ -128,3 +128,20 @@ fn a_snapshot_shows_the_parts_that_are_there() {
     let shown = ["state", "failureRate", "bufferedCalls", "availableConcurrentCalls", "availablePermissions"];
     assert_eq!(json!(shown.map(|key| &tree[key])), json!(["CLOSED", 25, 4, 24, null]));
 }
+
+#[test]
+fn a_recorded_permit_is_timed_unless_cancelled_and_may_have_run_unless_unsent() {
+    let mut host = Host::new(json!({}));
+    host.report(&[Outcome::of(Kind::Cancelled), Outcome::of(Kind::Unsent), FAILURE]);
+    assert_eq!(host.policy.counters().durations.count(), 2);
+    let may_have_run = |event| matches!(event, Event::Failure { failure, .. } if failure.may_have_executed);
+    assert_eq!(host.events().into_iter().map(may_have_run).collect::<Vec<_>>(), [false, true]);
+}
+
+#[test]
+fn a_deadline_that_the_host_reports_is_timed_from_its_attempts_start() {
+    let mut host = Host::new(json!({}));
+    let mut call = host.at(1_000).running();
+    let _ = host.at(1_300).finish(&mut call, Outcome::of(Kind::Deadline));
+    assert_eq!(host.events()[0], Event::Timeout { attempt: 1, after: ms(300) });
+}

@@ -300,3 +300,17 @@ fn a_nominal_wait_grows_to_its_cap_without_its_jitter() {
     let backoff = Host::new(json!({ "retry": retry })).policy.settings().retry.as_ref().unwrap().backoff();
     assert_eq!([1, 2, 3].map(|n| backoff.nominal(n)), [500, 1_000, 1_500].map(ms));
 }
+
+#[test]
+fn the_response_that_opened_the_breaker_is_still_handed_over() {
+    let mut host = Host::new(json!({ "retry": {}, "circuitBreaker": { "consecutiveFailures": 1 } }));
+    let failure = host.run(&[Outcome::response(503)]).failure();
+    assert_eq!((failure.code, failure.keeps_result), (ErrorCode::CircuitBreakerOpen, true));
+}
+
+#[test]
+fn giving_up_is_counted_as_such_and_names_no_wait_that_nobody_asked_for() {
+    let mut host = Host::new(json!({ "retry": { "maxAttempts": 2, "waitDuration": 0 } }));
+    assert_eq!(host.run(&[FAILURE; 2]).failure().retry_after, None);
+    assert_eq!((host.count(Counter::FailedWithRetry), host.count(Counter::FailedWithoutRetry)), (1, 0));
+}
