@@ -1,6 +1,6 @@
 //! The tables of policies and calls.
 
-use std::cell::RefCell;
+use std::cell::UnsafeCell;
 
 use slab::Slab;
 use tripline::{Call, CallOptions, Event, Failure, Pass, Place, Policy, Slot, ValidSettings};
@@ -45,8 +45,10 @@ pub(crate) struct Engine {
 }
 
 thread_local! {
-    static ENGINE: RefCell<Engine> = const {
-        RefCell::new(Engine {
+    /// Not a `RefCell`: when JavaScript's stack runs out, wasm is left without unwinding, and a borrow that was
+    /// never given back would make every policy of the process panic from then on.
+    static ENGINE: UnsafeCell<Engine> = const {
+        UnsafeCell::new(Engine {
             policies: Slab::new(),
             calls: Vec::new(),
             idle_calls: Vec::new(),
@@ -57,9 +59,12 @@ thread_local! {
     };
 }
 
+/// `act` must not call into JavaScript, or come back here.
 #[inline(always)]
+#[allow(unsafe_code)]
 pub(crate) fn with_engine<T>(act: impl FnOnce(&mut Engine) -> T) -> T {
-    ENGINE.with_borrow_mut(act)
+    // SAFETY: the cell is this thread's own and is reached only here, and no `act` comes back here.
+    ENGINE.with(|engine| act(unsafe { &mut *engine.get() }))
 }
 
 /// Runs `act` on a policy. It must not call into JavaScript.

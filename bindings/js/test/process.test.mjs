@@ -101,3 +101,18 @@ test("memory stays flat over mixed calls on one long-lived signal, and over drop
   assert.deepEqual([concurrentCalls, queuedCalls], [0, 0]);
   assert.ok(growth < 2_000_000, `grew by ${growth} bytes`);
 });
+
+test("a stack overflow in the caller's code leaves the engine working", () => {
+  const script = `
+    const policy = new Policy("api", { circuitBreaker: {} });
+    // On the way back, the engine is asked with every amount of stack left.
+    const dive = (depth) => {
+      try { dive(depth + 1); } catch { deepest ||= depth; }
+      if (depth > deepest - 500) policy.snapshot();
+    };
+    let deepest = 0;
+    policy.snapshot();
+    dive(0);
+    console.log(await new Policy("other", { preset: "standard" }).execute(() => "alive"));`;
+  assert.equal(run(script), "alive");
+});
