@@ -63,6 +63,7 @@ function readEvent(topic: number, policy: string, source: EventSource | undefine
 }
 
 type Listener = (event: never) => unknown;
+type Taken = [topic: number, event: object, line: [keyof Logger, string] | null];
 
 /** The listeners and the logger of one policy. Nothing that they do changes a call's result. */
 export class Audience {
@@ -70,6 +71,8 @@ export class Audience {
   readonly #logger: Logger | undefined;
   /** By topic. A list is replaced and never changed, so a listener may unsubscribe while it runs. */
   readonly #listeners: (readonly { listener: Listener }[])[] = NAMES.map(() => []);
+  /** The events that are being delivered. Those that a listener causes join the end, so all hear them in order. */
+  #taken: Taken[] | undefined;
 
   constructor(policyName: string, logger: Logger | undefined) {
     this.#policyName = policyName;
@@ -101,14 +104,20 @@ export class Audience {
   deliver(policy: number, source: EventSource | undefined): void {
     let topic = engine.nextEvent(policy);
     if (topic < 0) return;
-    const taken: [topic: number, event: object, line: [keyof Logger, string] | null][] = [];
+    const taken = this.#taken ?? [];
     for (; topic >= 0; topic = engine.nextEvent(policy)) {
       const event = readEvent(topic, this.#policyName, source);
       taken.push([topic, event, this.#logger ? this.#logLine(source) : null]);
     }
-    for (const [topic, event, line] of taken) {
-      if (line !== null) this.#log(line[0], line[1]);
-      for (const { listener } of this.#listeners[topic]) this.#call(listener, event, topic);
+    if (taken === this.#taken) return;
+    this.#taken = taken;
+    try {
+      for (const [topic, event, line] of taken) {
+        if (line !== null) this.#log(line[0], line[1]);
+        for (const { listener } of this.#listeners[topic]) this.#call(listener, event, topic);
+      }
+    } finally {
+      this.#taken = undefined;
     }
   }
 

@@ -91,3 +91,12 @@ test("a timed transition is announced by whoever looks first", async () => {
   await clock.advance(60_000);
   assert.deepEqual([policy.state, policy.state, changes], ["HALF_OPEN", "HALF_OPEN", ["HALF_OPEN"]]);
 });
+
+test("every listener hears of changes in order, even of one that a listener makes", async () => {
+  const { policy } = manualPolicy({ circuitBreaker: { consecutiveFailures: 1 } });
+  const heard = [];
+  policy.on("stateChange", ({ to }) => to === "OPEN" && policy.reset());
+  policy.on("stateChange", ({ to }) => heard.push(to));
+  await rejectionOf(policy.execute(fail));
+  assert.deepEqual(heard, ["OPEN", "CLOSED"]);
+});
