@@ -26,6 +26,8 @@ export class Handle {
   readonly classify: Classifier | undefined;
   /** The policy's place in the engine. Another policy may get it once this one is freed. */
   id = FREED;
+  /** How often it was freed. What was granted before that means nothing to the policy that is revived. */
+  timesFreed = 0;
   audience: Audience | undefined = undefined;
   /** How to wake each queued call, by its id. */
   waiters: Map<number, () => void> | undefined = undefined;
@@ -105,10 +107,10 @@ export class Handle {
 
   /** Gives the function that frees the slot of work that timed out. Calling it again does nothing. */
   releaserOf(lingering: number): () => void {
-    const { id } = this;
+    const { timesFreed } = this;
     return () => {
-      if (id !== this.id) return;
-      engine.release(id, lingering);
+      if (timesFreed !== this.timesFreed) return;
+      engine.release(this.id, lingering);
       this.attend();
     };
   }
@@ -145,5 +147,6 @@ export class Handle {
     collected?.unregister(this);
     engine.destroy(this.id);
     this.id = FREED;
+    this.timesFreed++;
   }
 }

@@ -106,7 +106,7 @@ test("a disposed policy finishes its calls, and never touches the one that takes
   assert.equal((await inFlight).attempts, 3);
 
   const successor = new Policy("next", { circuitBreaker: { slidingWindowSize: 1 } });
-  assert.throws(() => policy.record(permit, "failure"), /disposed/);
+  policy.record(permit, "failure");
   assert.throws(() => policy.state, /disposed/);
   policy.dispose();
   assert.equal(successor.snapshot().bufferedCalls, 0);

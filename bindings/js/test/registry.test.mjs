@@ -234,3 +234,16 @@ test("watching follows a ConfigMap's symlink swaps", async (t) => {
     assert.equal(await next(), `reloaded; attempts ${attempts}`);
   }
 });
+
+test("a permit from before an eviction frees no slot of the policy that started afresh", () => {
+  const registry = new Registry(
+    { policies: { api: { bulkhead: { maxConcurrentCalls: 1 } } } },
+    { maxKeys: 1 },
+  );
+  const policy = registry.get("api", "first");
+  const stale = policy.acquire();
+  registry.get("api", "second");
+  assert.deepEqual(policy.acquire(), { permitted: true, waitMs: 0 });
+  policy.record(stale, "success");
+  assert.equal(policy.acquire().code, "BULKHEAD_FULL");
+});
