@@ -1,7 +1,7 @@
 // Turns the engine's account of a failed call into an error, and runs the fallback.
 
 import * as engine from "../generated/engine.js";
-import { ERROR_CODES, type FailureDetails, ResilienceError } from "./errors.js";
+import { ERROR_CODES, type FailureDetails, findResilienceError, ResilienceError } from "./errors.js";
 import type { EventSource } from "./events.js";
 import type { Handle } from "./handle.js";
 import { discard, isResponse } from "./outcome.js";
@@ -41,6 +41,14 @@ export function toError(failure: Failure, cause: unknown, response: Response | u
   return error;
 }
 
+/** What an attempt threw. A nested policy's error knows nothing of the attempts before, so it is told of them. */
+export function passOn(thrown: unknown, failure: Failure, earlierCause: unknown): unknown {
+  const nested = failure.attempts > 1 && failure.mayHaveExecuted ? findResilienceError(thrown) : undefined;
+  if (nested === undefined || nested.mayHaveExecuted) return thrown;
+  const { code, policy, message, retryAfterMs, cause = earlierCause } = nested;
+  return toError({ ...failure, code, policy, message, retryAfterMs }, cause, undefined);
+}
+
 /** Stands for a failing response as the cause of an error, since its body may be gone by then. */
 export function statusError(status: number): Error {
   return Object.assign(new Error(`HTTP ${status}`), { status });
@@ -54,6 +62,17 @@ export function timeoutReason(): Error {
   });
 }
 
+/** Whether what a fallback returned or threw is, or has as a field, the error, its response or the body. */
+function handsOn(given: unknown, error: unknown, response: Response): boolean {
+  if (typeof given !== "object" || given === null || ArrayBuffer.isView(given)) return false;
+  const fields = Object.getOwnPropertyNames(given).map(
+    (key) => Object.getOwnPropertyDescriptor(given, key)?.value,
+  );
+  return [given, ...fields].some(
+    (it) => it === error || it === response.body || (isResponse(it) && it.body === response.body),
+  );
+}
+
 export async function runFallback(
   handle: Handle,
   fallback: (error: unknown) => unknown,
@@ -62,19 +81,18 @@ export async function runFallback(
   response: Response | undefined,
 ): Promise<unknown> {
   let succeeded = false;
+  let given: unknown;
   engine.fallbackStarted(handle.id, ERROR_CODES.indexOf(failure.code));
   handle.attend(source);
   try {
-    const value = await fallback(source.error);
+    given = await fallback(source.error);
     succeeded = true;
-    // The fallback may pass the response on, whole or as a stream. Otherwise nobody will read it.
-    const body = isResponse(value) ? value.body : value;
-    if (response !== undefined && body !== response.body) discard(response);
-    return value;
+    return given;
   } catch (error) {
-    if (error !== source.error && (error as Error | undefined)?.cause !== source.error) discard(response);
+    given = error;
     throw error;
   } finally {
     engine.fallbackEnded(handle.id, succeeded);
+    if (response !== undefined && !handsOn(given, source.error, response)) discard(response);
   }
 }

@@ -3,6 +3,7 @@
 import * as engine from "../generated/engine.js";
 import { expectType, optionalMillis } from "./arguments.js";
 import type { Attempt } from "./attempt.js";
+import { drain, isWorthDraining } from "./drain.js";
 import { findInCauses, findResilienceError, invalid } from "./errors.js";
 import type { Classification, HeadersLike } from "./types.js";
 import { flag, UNSET } from "./wasm.js";
@@ -60,7 +61,8 @@ export function discard(result: unknown): void {
   try {
     const response = isResponse(result) ? result : (result as ClientError | undefined)?.response;
     if (!isResponse(response)) return;
-    response.body?.cancel?.().catch(() => {});
+    const { body, url, headers } = response;
+    (url && body?.getReader && isWorthDraining(headers) ? drain(body) : body?.cancel?.())?.catch(() => {});
     // axios keeps a streamed body here.
     (response as { data?: { destroy?(): void } }).data?.destroy?.();
   } catch {
@@ -119,6 +121,7 @@ function hidesRedirect({ code, request }: ClientError): boolean {
 /** Checks what a classifier said. The function that it gives adds that to the report. */
 export function checkedVerdict(classification: Classification): () => void {
   expectType("a classifier's result", classification, "object");
+  if ("then" in classification) throw new TypeError("a classifier must answer at once, but gave a promise");
   const { outcome, retry, retryAfterMs } = classification;
   const verdict = outcome === undefined ? UNSET : VERDICTS.indexOf(outcome);
   if (outcome !== undefined && verdict < 0)

@@ -86,12 +86,7 @@ export class Policy {
       expectType("read", options.read, "function");
       const work = new FetchWork(input, options as FetchOptions<unknown, unknown>);
       const resend = this.#resend(options, work.facts);
-      const { signal } = work;
-      return this.#call(
-        work,
-        signal === options.signal ? options : { ...options, signal },
-        resend,
-      ) as Promise<Value>;
+      return this.#call(work, options, resend, work.signal) as Promise<Value>;
     } catch (error) {
       return Promise.reject(error);
     }
@@ -118,10 +113,17 @@ export class Policy {
     );
   }
 
-  #call(work: Work, options: CallOptions<never, unknown>, resend: number): Promise<unknown> {
+  #call(
+    work: Work,
+    options: CallOptions<never, unknown>,
+    resend: number,
+    signal = options?.signal,
+  ): Promise<unknown> {
     checkCallOptions(options);
     const totalDuration = optionalDuration("totalDuration", options.totalDuration);
-    return new Call(this.handle, work, options).begin(resend, totalDuration);
+    // The caller may change its object for the next call while this one runs.
+    const { fallback, classify, context } = options;
+    return new Call(this.handle, work, { signal, fallback, classify, context }).begin(resend, totalDuration);
   }
 
   /**

@@ -223,6 +223,41 @@ test("a nested policy's refusal or giving up is not retried, but its timeout is"
   assert.deepEqual(await runsOfInner({ timeLimiter: {} }, hang), [3, "api", 4]);
 });
 
+test("a nested policy's refusal does not hide that an earlier attempt may have executed", async () => {
+  const { policy: outer } = manualPolicy({ retry: { waitDuration: 0 } });
+  const inner = new Policy("inner", { circuitBreaker: opensAtOnce });
+  const { code, policy, attempts, mayHaveExecuted, cause } = await rejectionOf(
+    outer.execute(() => inner.execute(fail)),
+  );
+  assert.deepEqual(
+    [code, policy, attempts, mayHaveExecuted, cause.message],
+    ["CIRCUIT_BREAKER_OPEN", "inner", 2, true, "down"],
+  );
+  await assert.rejects(
+    outer.execute(() => inner.execute(fail)),
+    { attempts: 0, mayHaveExecuted: false },
+  );
+});
+
+test("a call keeps its options as they were when it began", async () => {
+  const { policy } = manualPolicy({ retry: { waitDuration: 0 } });
+  const [options, contexts] = [{}, []];
+  policy.on("failure", ({ context }) => contexts.push(context));
+  const calls = [1, 2].map((n) =>
+    policy.execute(fail, Object.assign(options, { context: n, fallback: () => n })),
+  );
+  assert.deepEqual(await Promise.all(calls), [1, 2]);
+  assert.deepEqual(contexts, [1, 2]);
+});
+
+test("a classifier that gives a promise is an error", async () => {
+  const { policy } = manualPolicy({}, { classify: async () => ({ outcome: "failure" }) });
+  await assert.rejects(
+    policy.execute(() => 1),
+    /classifier must answer at once/,
+  );
+});
+
 test("a fallback is given the original error, and the failure still counts", async () => {
   const { policy } = manualPolicy({ circuitBreaker: opensAtOnce });
   const error = errorWith({ status: 500 });

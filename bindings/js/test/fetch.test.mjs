@@ -194,6 +194,22 @@ test("a fallback finds the last response, and does not run on a 404", async (t) 
   await until(() => requests[4].isClosed);
 });
 
+test("a fallback may hand the response on inside what it returns or throws", async (t) => {
+  const { url } = await upstream(t, [503, {}, "busy"]);
+  const { policy } = manualPolicy({});
+  const fallbacks = [
+    (error) => error,
+    ({ response }) => ({ response }),
+    ({ response }) => ({ status: 502, body: response.body }),
+    ({ response }) => Promise.reject(Object.assign(new Error("upstream"), { response })),
+    (cause) => Promise.reject(new Error("upstream", { cause })),
+  ];
+  for (const fallback of fallbacks) {
+    const given = await policy.fetch(url, { fallback }).catch((error) => error.cause ?? error);
+    assert.equal(await (given.response ?? new Response(given.body)).text(), "busy");
+  }
+});
+
 test("an open breaker sends nothing", async (t) => {
   const { url, requests } = await upstream(t, 500);
   const { policy } = manualPolicy({ circuitBreaker: { consecutiveFailures: 1 } });

@@ -3,6 +3,7 @@
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
+import { DRAIN_MS, isWorthDraining, MAX_DRAINED_BYTES } from "../drain.js";
 import { isCallersMistake } from "../mistakes.js";
 import type { Upload } from "./request.js";
 
@@ -52,6 +53,7 @@ export class Leg implements Handler {
   /** Absent once the response flows to the receiver. */
   #held: Buffer[] | undefined = [];
   #heldBytes = 0;
+  #drainTimer: NodeJS.Timeout | undefined;
   #ending: { trailers: ResponseHeaders } | { error: Error } | undefined;
 
   constructor(attempt: Attempt, receiver: Receiver) {
@@ -79,7 +81,11 @@ export class Leg implements Handler {
 
   /** As a `Response`'s body has. */
   cancel(): Promise<void> {
-    if (this.#ending === undefined) this.abort(new Error("the response was discarded"));
+    if (this.#ending !== undefined) return done;
+    const drop = (): void => this.abort(new Error("the response was discarded"));
+    const { headers } = new Head(0, this.headers, this);
+    if (this.socket || this.#heldBytes > MAX_DRAINED_BYTES || !isWorthDraining(headers)) drop();
+    else this.#drainTimer ??= setTimeout(drop, DRAIN_MS).unref();
     return done;
   }
 
@@ -130,16 +136,20 @@ export class Leg implements Handler {
     // The choice takes only a few microtasks, so a small response is spared the cost of pausing.
     this.#held.push(chunk);
     this.#heldBytes += chunk.length;
-    if (this.#heldBytes > MAX_HELD_BYTES) controller.pause();
+    if (this.#heldBytes <= MAX_HELD_BYTES) return;
+    if (this.#drainTimer === undefined) controller.pause();
+    else void this.cancel();
   }
 
   onResponseEnd(controller: Controller, trailers: ResponseHeaders): void {
     this.#ending ??= { trailers };
+    clearTimeout(this.#drainTimer);
     if (this.#held === undefined) this.#receiver.onResponseEnd(controller, trailers);
   }
 
   onResponseError(controller: Controller, error: Error): void {
     this.#ending ??= { error };
+    clearTimeout(this.#drainTimer);
     if (this.#held === undefined) this.#receiver.onResponseError(controller, error);
     if (this.headers !== undefined) return;
     this.#attempt.isMalformed = this.#receiver.upload?.hasFailed === true || isCallersMistake(error);
