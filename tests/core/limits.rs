@@ -5,7 +5,7 @@ use tripline::{
     Ask, Attempt, CallOptions, Ending, ErrorCode, Lingering, Nanos, Outcome, Permit, Refusal, Step,
 };
 
-use crate::host::{FAILURE, Host, OK, failure, ms};
+use crate::host::{FAILURE, Host, OK, failure, ms, told_to_wait};
 use crate::test;
 
 /// Starts a call, lets it time out, and gives the slot that its work keeps.
@@ -212,4 +212,14 @@ fn a_permit_that_was_kept_as_numbers_settles_as_itself() {
     host.record(Permit::from_raw(raw), FAILURE);
     let seen = host.snapshot();
     assert_eq!((seen.failed_calls, seen.slow_calls, seen.concurrent_calls), (1, 0, 0));
+}
+
+#[test]
+fn a_call_whose_turn_comes_during_a_servers_pause_sleeps_until_the_pause_ends() {
+    let mut host = Host::new(
+        json!({ "rateLimiter": { "limitForPeriod": 1 }, "retry": { "retryAfterScope": "policy" } }),
+    );
+    let (first, (mut call, _)) = (host.permit(), host.begin());
+    host.record(first, told_to_wait(429, 3_000));
+    assert_eq!((host.wake(&mut call), host.now, call.wake_at()), (Step::Sleep, ms(1_000), ms(3_000)));
 }
