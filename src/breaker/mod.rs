@@ -121,6 +121,11 @@ impl Breaker {
         }
     }
 
+    #[cfg(feature = "cell")]
+    pub fn has_window_within(&self, calls: u32, seconds: u32) -> bool {
+        self.window.is_within(calls, seconds)
+    }
+
     pub fn tally(&self) -> Tally {
         self.window.total
     }

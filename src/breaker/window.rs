@@ -119,6 +119,16 @@ impl Window {
         matches!(self.history, History::Seconds { .. })
     }
 
+    /// Whether it is within these sizes, with its position inside it. Its memory grows with both.
+    #[cfg(feature = "cell")]
+    pub fn is_within(&self, calls: u32, seconds: u32) -> bool {
+        match &self.history {
+            History::Calls(ring) => ring.next < ring.size && ring.size <= calls,
+            History::Seconds { size, .. } => *size <= seconds,
+            History::Probes => true,
+        }
+    }
+
     /// Whether the window holds enough calls to be judged.
     pub fn has_minimum(&self, settings: &CircuitBreaker) -> bool {
         let most = match &self.history {

@@ -38,11 +38,13 @@ impl Image {
         bytes
     }
 
-    /// The checksum vouches for what the parts take for granted, such as a position being inside its window.
+    /// The checksum finds accidents. The window is checked besides, since a wrong one could take a gigabyte.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (body, sum) = bytes.split_last_chunk()?;
         let [LAYOUT, state @ ..] = body else { return None };
-        (checksum(body) == u64::from_le_bytes(*sum)).then(|| postcard::from_bytes(state).ok())?
+        let image: Self =
+            (checksum(body) == u64::from_le_bytes(*sum)).then(|| postcard::from_bytes(state).ok())??;
+        image.parts.breaker.has_window_within(MAX_WINDOW_CALLS, MAX_WINDOW_SECONDS).then_some(image)
     }
 }
 
@@ -84,4 +86,42 @@ pub(super) fn room_for_leases(settings: &Settings) -> Result<usize, SettingsErro
         window_bytes = bytes as usize;
     }
     Ok((MAX_BYTES - FIXED_BYTES - window_bytes) / Lease::MAX_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::CircuitBreaker;
+    use crate::{Nanos, Policy};
+
+    fn encoded(kind: WindowType, size: u32) -> Vec<u8> {
+        let breaker = CircuitBreaker::new().sliding_window_type(kind).sliding_window_size(size);
+        let settings = Settings::new().circuit_breaker(breaker).validate().unwrap();
+        Image { fitted_to: 0, parts: Policy::new(settings, 7, Nanos::ZERO).parts, leases: Vec::new() }
+            .encode(0)
+    }
+
+    #[test]
+    fn a_window_too_large_for_a_cell_is_unreadable_whatever_its_checksum() {
+        for (kind, most) in
+            [(WindowType::CountBased, MAX_WINDOW_CALLS), (WindowType::TimeBased, MAX_WINDOW_SECONDS)]
+        {
+            assert!(Image::decode(&encoded(kind, most)).is_some());
+            assert!(Image::decode(&encoded(kind, most + 1)).is_none());
+        }
+    }
+
+    #[test]
+    fn a_position_outside_its_window_is_unreadable_whatever_its_checksum() {
+        const SIZE: u8 = 77;
+        let is_readable = |position| {
+            let mut bytes = encoded(WindowType::CountBased, SIZE.into());
+            bytes.truncate(bytes.len() - size_of::<u64>());
+            let after_size = bytes.iter().position(|byte| *byte == SIZE).unwrap() + 1;
+            bytes[after_size] = position;
+            bytes.extend(checksum(&bytes).to_le_bytes());
+            Image::decode(&bytes).is_some()
+        };
+        assert!(is_readable(SIZE - 1) && !is_readable(SIZE));
+    }
 }

@@ -67,7 +67,7 @@ pub struct Replica {
 /// The latest state, on which to try an input.
 #[derive(Debug)]
 pub struct Trial<'a> {
-    /// The policy. Whatever else the input changes, such as a [`Call`](crate::Call), must be a clone.
+    /// The policy. Whatever else the input changes, such as a [`Call`], must be a clone.
     pub policy: &'a mut Policy,
     /// The time of this try.
     pub now: Nanos,
