@@ -86,10 +86,17 @@ fn print_path(path: impl AsRef<Path>) {
 
 fn lint() -> Result<()> {
     cargo("fmt --all --check").run()?;
-    cargo("fmt --check --manifest-path bindings/native/bench/Cargo.toml").run()?;
     // tsc reads the generated engine's declarations.
     build::engine(Effort::Quick)?;
     command(format!("{NPM_BIN}/biome")).args(["check", "--error-on-warnings"]).run()?;
     command(format!("{NPM_BIN}/tsc")).run()?;
-    cargo("clippy --workspace --all-targets --all-features -- -D warnings").run()
+    cargo("clippy --workspace --all-targets --all-features -- -D warnings").run()?;
+    // These are workspaces of their own, which keeps their dependencies out of the project's lock file.
+    for folder in ["bindings/native/bench", "fuzz"] {
+        cargo(&format!("fmt --check --manifest-path {folder}/Cargo.toml")).run()?;
+        cargo(&format!("clippy --manifest-path {folder}/Cargo.toml --all-targets -- -D warnings"))
+            .env("CARGO_TARGET_DIR", shell::target("")?)
+            .run()?;
+    }
+    Ok(())
 }

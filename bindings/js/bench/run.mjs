@@ -40,7 +40,8 @@ const ROWS = [
   ["other: window of 10", { parts: three, window: 10 }, both],
   ["other: window of 100,000", { parts: three, window: 100_000 }, both],
   ["other: 10,000 policies in turn", { parts: three, policies: 10_000 }, both],
-  ["other: 100,000 in flight", { parts: three, inFlight: 100_000 }, both],
+  // cockatiel's own stack takes minutes over this one.
+  ["other: 100,000 in flight", { parts: three, inFlight: 100_000 }, ["opossum"]],
 ];
 
 const filters = process.argv.slice(2);

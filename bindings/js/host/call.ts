@@ -256,11 +256,26 @@ export class Call {
   }
 
   #wait(isQueued: boolean, now: number, result: Result | undefined): void {
-    this.#setTimer(engine.register(0), now, isQueued);
-    if (isQueued) this.#handle.awaitSlot(this.#id, () => this.#poll(false));
+    if (isQueued) this.#awaitSlot(engine.register(0), now);
+    else this.#setTimer(engine.register(0), now, false);
     this.#remember(result);
     this.#handle.attend(this);
     if (result !== undefined) discard(result.response ?? result.value);
+  }
+
+  /** The promise's reaction runs in this call's async context, not in that of the call which frees the slot. */
+  #awaitSlot(wakeAt: number, now: number): void {
+    const handle = this.#handle;
+    handle.waiters ??= new Map();
+    const { waiters } = handle;
+    const sharesTimer = !waiters.has(this.#id) && canShareTimer(handle.clock);
+    if (!sharesTimer) this.#setTimer(wakeAt, now, true);
+    // One request may not wake another, so there the timer finds the slot.
+    if (requestsAreIsolated) return;
+    new Promise<unknown>((resolve) => {
+      waiters.set(this.#id, resolve as () => void);
+      if (sharesTimer) this.#watch = watch(resolve, wakeAt, now);
+    }).then(() => this.#poll(false));
   }
 
   #remember(result: Result | undefined): void {

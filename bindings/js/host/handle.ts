@@ -3,7 +3,6 @@
 import * as engine from "../generated/engine.js";
 import type { Clock } from "./clock.js";
 import { Audience, type EventSource } from "./events.js";
-import { requestsAreIsolated } from "./runtime.js";
 import { systemClock } from "./system-clock.js";
 import type { Classifier, PolicyOptions } from "./types.js";
 
@@ -94,15 +93,6 @@ export class Handle {
       }
     }
     this.audience?.deliver(this.id, source);
-  }
-
-  /** Calls `resume` once the queued call has been served a slot. */
-  awaitSlot(call: number, resume: () => void): void {
-    this.waiters ??= new Map();
-    const { waiters } = this;
-    if (waiters.has(call)) return;
-    // The reaction runs in this call's async context, not in that of the call which frees the slot.
-    new Promise<void>((resolve) => waiters.set(call, requestsAreIsolated ? () => {} : resolve)).then(resume);
   }
 
   /** Gives the function that frees the slot of work that timed out. Calling it again does nothing. */

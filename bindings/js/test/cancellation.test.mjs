@@ -131,3 +131,15 @@ test("a short timeout is not held up by a longer one that shares the timer, nor 
   work.runs[0].resolve("in time");
   assert.equal(await long, "in time");
 });
+
+test("on the real clock a waiter gives up in its own context, and another outlasts the shared timer", async () => {
+  const [storage, bulkhead] = [new AsyncLocalStorage(), { maxConcurrentCalls: 1, queueCapacity: 2 }];
+  const policy = new Policy("api", { bulkhead });
+  const permit = policy.acquire();
+  const patient = policy.execute(() => "served");
+  const fallback = (error) => [error.code, storage.getStore()];
+  const hurried = storage.run("B", () => policy.execute(assert.fail, { totalDuration: 5, fallback }));
+  assert.deepEqual(await hurried, ["TIMEOUT", "B"]);
+  policy.record(permit, "success");
+  assert.equal(await patient, "served");
+});
