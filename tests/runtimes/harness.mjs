@@ -11,7 +11,7 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { promisify, stripVTControlCharacters } from "node:util";
 
-/** What consumer/shared/scenario.mjs returns without an upstream. */
+/** What consumer/common/scenario.mjs returns without an upstream. */
 export const OFFLINE_RESULT = {
   breaker: { codes: ["UNKNOWN", "UNKNOWN", "CIRCUIT_BREAKER_OPEN"], state: "OPEN" },
   retry: { attempts: 3 },

@@ -38,8 +38,8 @@ async function resultOf(...command) {
 await runIn(".", "npm", "install", "--include=dev", "--prefer-offline", "--ignore-scripts", tarball);
 const esbuild = require("esbuild");
 await esbuild.build({
-  entryPoints: [path("shared/*.mjs")],
-  outdir: path("shared"),
+  entryPoints: [path("common/*.mjs")],
+  outdir: path("common"),
   outExtension: { ".js": ".cjs" },
   format: "cjs",
 });

@@ -6,6 +6,7 @@ mod schema;
 mod simulate;
 mod source;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -31,11 +32,13 @@ fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::Schema => schema::run(),
     };
-    result.map_or_else(
-        |error| {
+    // A reader such as `head` has seen all that it wanted.
+    let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match result {
+        Err(error) if !error.downcast_ref().is_some_and(is_unread) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }

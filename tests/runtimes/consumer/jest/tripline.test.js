@@ -1,6 +1,6 @@
 const tripline = require("tripline");
-const { testFakeTimers } = require("../shared/fake-timers.cjs");
-const { runScenario } = require("../shared/scenario.cjs");
+const { testFakeTimers } = require("../common/fake-timers.cjs");
+const { runScenario } = require("../common/scenario.cjs");
 
 test("a breaker, a retry and a timeout", async () => {
   expect(await runScenario(tripline)).toEqual(JSON.parse(process.env.EXPECTED));

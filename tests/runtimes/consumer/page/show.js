@@ -1,4 +1,4 @@
-import { runScenario } from "../shared/scenario.mjs";
+import { runScenario } from "../common/scenario.mjs";
 
 export async function show(tripline) {
   const result = await runScenario(tripline, new URLSearchParams(location.search).get("upstream"));

@@ -1,6 +1,6 @@
 import { mock, test } from "node:test";
 import * as tripline from "tripline";
-import { testFakeTimers } from "../shared/fake-timers.mjs";
+import { testFakeTimers } from "../common/fake-timers.mjs";
 
 const settle = () => new Promise(setImmediate);
 

@@ -1,4 +1,4 @@
 import * as tripline from "tripline";
-import { runScenario } from "../shared/scenario.mjs";
+import { runScenario } from "../common/scenario.mjs";
 
 runScenario(tripline, process.env.UPSTREAM).then((result) => console.log(JSON.stringify(result)));

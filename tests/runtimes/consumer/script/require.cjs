@@ -1,4 +1,4 @@
 const tripline = require("tripline");
-const { runScenario } = require("../shared/scenario.cjs");
+const { runScenario } = require("../common/scenario.cjs");
 
 runScenario(tripline, process.env.UPSTREAM).then((result) => console.log(JSON.stringify(result)));

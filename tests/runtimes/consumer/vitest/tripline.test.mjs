@@ -1,7 +1,7 @@
 import * as tripline from "tripline";
 import { expect, test, vi } from "vitest";
-import { testFakeTimers } from "../shared/fake-timers.mjs";
-import { runScenario } from "../shared/scenario.mjs";
+import { testFakeTimers } from "../common/fake-timers.mjs";
+import { runScenario } from "../common/scenario.mjs";
 
 test("a breaker, a retry and a timeout", async () => {
   expect(await runScenario(tripline)).toEqual(JSON.parse(process.env.EXPECTED));

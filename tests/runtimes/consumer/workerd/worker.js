@@ -1,5 +1,5 @@
 import * as tripline from "tripline";
-import { runScenario } from "../shared/scenario.mjs";
+import { runScenario } from "../common/scenario.mjs";
 
 const { Policy, Registry, errorCode } = tripline;
 const UPSTREAM = "http://upstream";
