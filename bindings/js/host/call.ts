@@ -270,8 +270,11 @@ export class Call {
     const { waiters } = handle;
     const sharesTimer = !waiters.has(this.#id) && canShareTimer(handle.clock);
     if (!sharesTimer) this.#setTimer(wakeAt, now, true);
-    // One request may not wake another, so there the timer finds the slot.
-    if (requestsAreIsolated) return;
+    if (requestsAreIsolated) {
+      // One request may not wake another, so the slot is only set aside, and the timer finds it.
+      waiters.set(this.#id, () => {});
+      return;
+    }
     new Promise<unknown>((resolve) => {
       waiters.set(this.#id, resolve as () => void);
       if (sharesTimer) this.#watch = watch(resolve, wakeAt, now);
