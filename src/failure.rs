@@ -53,6 +53,8 @@ pub enum Reason {
     DeadlinePassed,
     /// The retry budget is spent.
     BudgetSpent,
+    /// A nested policy ended the last attempt, and its error knows nothing of those before.
+    Nested,
 }
 
 impl Reason {
@@ -65,6 +67,7 @@ impl Reason {
             Self::NoTimeLeft => "the next wait would end past the deadline",
             Self::DeadlinePassed => "the deadline passed",
             Self::BudgetSpent => "the retry budget is spent",
+            Self::Nested => "a nested policy ended the call",
         })
     }
 }
@@ -97,6 +100,16 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// The failure behind an error that a host made earlier, as far as the error shows it.
+    pub const fn of_error(
+        code: ErrorCode,
+        attempts: u32,
+        retry_after: Option<Nanos>,
+        may_have_executed: bool,
+    ) -> Self {
+        Self { code, reason: Reason::Refused, attempts, retry_after, may_have_executed, keeps_result: false }
+    }
+
     /// The message of the error, for the policy with this name.
     pub fn message(&self, policy: &str) -> String {
         format!("{}: {self}", OneLine(policy))

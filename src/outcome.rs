@@ -1,7 +1,7 @@
 //! What a host reports about an attempt.
 
-use crate::ErrorCode;
 use crate::http::Hints;
+use crate::{ErrorCode, Failure};
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +53,8 @@ pub struct Outcome<'a> {
     pub method: Option<&'a str>,
     /// Whether the error shows that the request had an `Idempotency-Key` header.
     pub has_idempotency_key: bool,
+    /// How a nested policy's call ended, if that is the work's error.
+    pub nested: Option<Failure>,
     /// The verdict of the user's classifier, which overrides the settings.
     pub verdict: Option<Verdict>,
     /// Whether the user's classifier wants a retry. The call must still be safe to send again.
@@ -69,6 +71,7 @@ impl<'a> Outcome<'a> {
             hints: Hints::NONE,
             method: None,
             has_idempotency_key: false,
+            nested: None,
             verdict: None,
             retry: None,
         }
@@ -96,15 +99,16 @@ impl<'a> Outcome<'a> {
         Self { verdict: Some(verdict), ..Self::of(kind) }
     }
 
-    /// The work failed with the error of a nested policy, which made `attempts` attempts.
-    pub const fn nested(code: ErrorCode, attempts: u32) -> Self {
-        Self::of(match code {
+    /// The work failed with the error of a nested policy.
+    pub const fn nested(failure: Failure) -> Self {
+        let kind = match failure.code {
             ErrorCode::CircuitBreakerOpen | ErrorCode::BulkheadFull | ErrorCode::RateLimited => Kind::Refused,
             // A policy that only limits time has not given up on anything.
-            ErrorCode::Timeout if attempts <= 1 => Kind::Timeout,
+            ErrorCode::Timeout if failure.attempts <= 1 => Kind::Timeout,
             ErrorCode::Timeout | ErrorCode::ServiceUnavailable => Kind::GaveUp,
             ErrorCode::Unknown => Kind::Error,
-        })
+        };
+        Self { nested: Some(failure), ..Self::of(kind) }
     }
 
     /// The work threw an error with this name, system code (such as `ECONNRESET`) and status.
@@ -128,6 +132,13 @@ impl<'a> Outcome<'a> {
             _ => Kind::Error,
         };
         Self { kind, status, ..Self::error(name) }
+    }
+
+    /// Whether the attempt may have reached the upstream.
+    #[inline]
+    pub(crate) fn may_have_executed(&self) -> bool {
+        !matches!(self.kind, Kind::Unsent | Kind::Refused)
+            || self.nested.is_some_and(|nested| nested.may_have_executed)
     }
 
     /// Whether this is a value with nothing attached that settings could select on.

@@ -75,7 +75,7 @@ impl Policy {
                     reason: Reason::NotRetryable,
                     attempts: 1,
                     retry_after: outcome.hints.retry_after,
-                    may_have_executed: outcome.kind != Kind::Unsent,
+                    may_have_executed: outcome.may_have_executed(),
                     keeps_result: true,
                 };
                 self.events.push(Event::Failure { failure, duration });

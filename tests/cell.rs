@@ -5,8 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tripline::cell::{self, HEARTBEAT, Input, MAX_BYTES, MAX_TRIES, Replica, Store, Trial};
 use tripline::{
-    Ask, Call, CallOptions, Cancellation, Counter, Nanos, Outcome, Policy, Snapshot, State, Step, Topic,
-    ValidSettings,
+    Ask, Call, CallOptions, Counter, Nanos, Outcome, Policy, Snapshot, State, Step, Topic, ValidSettings,
 };
 
 #[derive(Default)]
@@ -74,9 +73,7 @@ fn begin(worker: &mut Replica, memory: &mut Memory) -> (Call, Step) {
 }
 
 fn cancel(worker: &mut Replica, memory: &mut Memory, call: &Call) {
-    worker.update(memory, Input::Other, |trial| {
-        call.clone().cancel(trial.policy, Cancellation::Abandoned, trial.now)
-    });
+    worker.update(memory, Input::Other, |trial| call.clone().cancel(trial.policy, trial.now));
 }
 
 fn snapshot(worker: &mut Replica, memory: &mut Memory) -> Snapshot {

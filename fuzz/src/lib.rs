@@ -4,7 +4,7 @@ use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use tripline::config::{Config, Environment};
 use tripline::settings::{Allowed, Key};
 use tripline::{
-    Ask, Call, CallOptions, Cancellation, Kind, Nanos, Outcome, Policy, Settings, SettingsError, State, Step,
+    Ask, Call, CallOptions, Kind, Nanos, Outcome, Policy, Settings, SettingsError, State, Step,
     ValidSettings, Value,
 };
 
@@ -150,6 +150,6 @@ fn call(policy: &mut Policy, input: &mut Input<'_>, now: &mut Nanos) -> Result<(
             }
         };
     }
-    call.cancel(policy, Cancellation::Abandoned, *now);
+    call.cancel(policy, *now);
     Ok(())
 }

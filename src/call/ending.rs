@@ -1,12 +1,12 @@
 //! What follows an attempt: another one, or the end of the call.
 
-use super::{Call, Cancellation, Ending, Phase, Step};
+use super::{Call, Ending, Phase, Step};
 use crate::breaker::Breaker;
 use crate::{Counter, ErrorCode, Event, Failure, Kind, Nanos, Outcome, Policy, Reason, Refusal, Verdict};
 
 impl Call {
     /// Ends a call whose caller has left, and frees all that it holds. After the end it does nothing.
-    pub fn cancel(&mut self, policy: &mut Policy, why: Cancellation, now: Nanos) {
+    pub fn cancel(&mut self, policy: &mut Policy, now: Nanos) {
         policy.tick(now);
         match self.phase {
             Phase::Throttled(ticket) => policy.parts.breaker.release(ticket),
@@ -16,10 +16,7 @@ impl Call {
             }
             _ => {}
         }
-        self.stop_attempts(
-            policy,
-            if why == Cancellation::TimedOut { Kind::Deadline } else { Kind::Cancelled },
-        );
+        self.stop_attempts(policy);
         self.close();
     }
 
@@ -30,16 +27,16 @@ impl Call {
         self.take_running(|_| true).map(|running| self.time_out(policy, running))
     }
 
-    fn stop_attempts(&mut self, policy: &mut Policy, kind: Kind) {
+    fn stop_attempts(&mut self, policy: &mut Policy) {
         while let Some(running) = self.take_running(|_| true) {
-            policy.settle(running.held, &Outcome::of(kind));
+            policy.settle(running.held, &Outcome::of(Kind::Cancelled));
         }
     }
 
     #[inline]
     pub(super) fn serve(&mut self, policy: &mut Policy, outcome: &Outcome<'_>, verdict: Verdict) -> Step {
         if self.is_running() {
-            self.stop_attempts(policy, Kind::Cancelled);
+            self.stop_attempts(policy);
         }
         let duration = policy.now - self.started;
         if outcome.kind == Kind::Cancelled {
@@ -76,17 +73,7 @@ impl Call {
             .max((self.not_before > policy.now).then(|| self.not_before - policy.now));
         let delay = match self.plan_retry(policy, outcome, retryable, server_wait) {
             Ok(delay) => delay,
-            Err(reason) => {
-                let code = match (outcome.kind, reason) {
-                    (Kind::Deadline, _) => ErrorCode::Timeout,
-                    (_, Reason::NotRetryable) => ErrorCode::Unknown,
-                    (Kind::Timeout, _) | (_, Reason::DeadlinePassed) => ErrorCode::Timeout,
-                    _ => ErrorCode::ServiceUnavailable,
-                };
-                let keeps_result = code == ErrorCode::Unknown || hands_over(policy, outcome);
-                return self
-                    .fail(policy, Failure { keeps_result, ..self.failure(code, reason, server_wait) });
-            }
+            Err(reason) => return self.fail(policy, self.giving_up(policy, outcome, reason, server_wait)),
         };
 
         let wake_at = policy.now + delay;
@@ -103,6 +90,30 @@ impl Call {
         policy.counters.add(Counter::Retries, 1);
         policy.events.push(Event::Retry { attempt: self.attempts, delay });
         self.sleep(Phase::Sleeping, wake_at)
+    }
+
+    fn giving_up(
+        &self,
+        policy: &Policy,
+        outcome: &Outcome<'_>,
+        reason: Reason,
+        server_wait: Option<Nanos>,
+    ) -> Failure {
+        let code = match (outcome.kind, reason) {
+            (Kind::Deadline, _) => ErrorCode::Timeout,
+            (_, Reason::NotRetryable) => ErrorCode::Unknown,
+            (Kind::Timeout, _) | (_, Reason::DeadlinePassed) => ErrorCode::Timeout,
+            _ => ErrorCode::ServiceUnavailable,
+        };
+        let keeps_result = code == ErrorCode::Unknown || hands_over(policy, outcome);
+        let has_executed_before = self.attempts > 1 && self.may_have_executed;
+        match outcome.nested {
+            // Passed on as it is, that error would tell the caller that nothing was sent.
+            Some(nested) if keeps_result && has_executed_before && !nested.may_have_executed => {
+                self.failure(nested.code, Reason::Nested, nested.retry_after)
+            }
+            _ => Failure { keeps_result, ..self.failure(code, reason, server_wait) },
+        }
     }
 
     fn plan_retry(
@@ -146,7 +157,7 @@ impl Call {
     }
 
     fn fail(&mut self, policy: &mut Policy, failure: Failure) -> Step {
-        if failure.code.is_refusal() {
+        if failure.reason == Reason::Refused {
             policy.note_refusal(Refusal { code: failure.code, retry_after: failure.retry_after });
         } else {
             policy.events.push(Event::Failure { failure, duration: policy.now - self.started });

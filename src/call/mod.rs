@@ -4,7 +4,7 @@ mod admission;
 mod ending;
 mod step;
 
-pub use step::{Attempt, CallOptions, Cancellation, Ending, Step};
+pub use step::{Attempt, CallOptions, Ending, Step};
 
 use crate::breaker::Ticket;
 use crate::http::{Request, Resend};
@@ -185,7 +185,7 @@ impl Call {
             policy.events.push(Event::Timeout { attempt, after: now - running.held.started });
         }
         let judgement = policy.settle(running.held, outcome);
-        self.may_have_executed |= !matches!(outcome.kind, Kind::Unsent | Kind::Refused);
+        self.may_have_executed |= outcome.may_have_executed();
         if !judgement.unserved && outcome.kind != Kind::Deadline {
             return self.serve(policy, outcome, judgement.verdict);
         }

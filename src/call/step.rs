@@ -67,12 +67,3 @@ pub enum Ending {
     /// Give the caller its own reason for cancelling.
     Cancelled,
 }
-
-/// Why a caller stopped waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cancellation {
-    /// It lost interest, which says nothing about the upstream.
-    Abandoned,
-    /// A deadline of its own passed, which makes a running attempt a failure.
-    TimedOut,
-}

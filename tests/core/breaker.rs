@@ -2,8 +2,7 @@
 
 use serde_json::{Value as Json, json};
 use tripline::{
-    Ask, Cancellation, Counter, ErrorCode, Event, Kind, Nanos, Outcome, Policy, Refusal, State, Step,
-    TransitionError,
+    Ask, Counter, ErrorCode, Event, Kind, Nanos, Outcome, Policy, Refusal, State, Step, TransitionError,
 };
 
 use crate::host::{FAILURE, Host, OK, failure, ms, overlay, read};
@@ -195,7 +194,7 @@ fn a_deadline_that_ends_an_attempt_is_a_failure_be_it_ours_or_the_callers() {
         Host::new(overlay(settings(json!({})), json!({ "timeLimiter": { "totalDuration": "1s" } })));
     assert_eq!(host.run(&[]).failure().code, ErrorCode::Timeout);
     let mut call = host.running();
-    call.cancel(&mut host.policy, Cancellation::TimedOut, host.now);
+    assert!(matches!(call.expire(&mut host.policy, host.now), Some(Step::TimedOut { attempt: 1, .. })));
     assert_eq!((host.state(), host.count(Counter::TimedOutAttempts)), (State::Open, 2));
 }
 

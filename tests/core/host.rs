@@ -2,8 +2,8 @@
 
 use tripline::http::Hints;
 use tripline::{
-    Ask, Call, CallOptions, Cancellation, Counter, Ending, Event, Failure, Nanos, Outcome, Permit, Policy,
-    Queue, Refusal, SettingsError, Snapshot, State, Step, Topic, ValidSettings, Value,
+    Ask, Call, CallOptions, Counter, Ending, Event, Failure, Nanos, Outcome, Permit, Policy, Queue, Refusal,
+    SettingsError, Snapshot, State, Step, Topic, ValidSettings, Value,
 };
 
 pub const OK: Outcome = Outcome::success();
@@ -172,7 +172,7 @@ impl Host {
     }
 
     pub fn cancel(&mut self, call: &mut Call) {
-        call.cancel(&mut self.policy, Cancellation::Abandoned, self.now);
+        call.cancel(&mut self.policy, self.now);
     }
 
     /// Runs a call whose attempts give these outcomes at once. Any further attempt hangs.

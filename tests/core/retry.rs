@@ -145,6 +145,26 @@ fn a_refusal_is_not_retried_at_the_first_attempt_or_a_later_one() {
 }
 
 #[test]
+fn a_nested_refusal_does_not_hide_that_an_earlier_attempt_may_have_executed() {
+    let wait = Some(Nanos::from_secs(7));
+    let refused = |attempts| {
+        Outcome::nested(Failure::of_error(ErrorCode::CircuitBreakerOpen, attempts, wait, attempts > 0))
+    };
+    let mut host = Host::new(json!({ "retry": {} }));
+
+    let failure = host.run(&[Outcome::response(503), refused(0)]).failure();
+    assert_eq!(
+        failure,
+        Failure { reason: Reason::Nested, ..Failure::of_error(ErrorCode::CircuitBreakerOpen, 2, wait, true) }
+    );
+    assert_eq!(host.count(Counter::RefusedByBreaker), 0);
+
+    assert!(host.run(&[Outcome::of(Kind::Unsent), refused(0)]).failure().keeps_result);
+    assert!(host.run(&[Outcome::response(503), refused(1)]).failure().keeps_result);
+    assert!(host.run(&[refused(1)]).failure().may_have_executed);
+}
+
+#[test]
 fn a_nested_policys_refusal_or_giving_up_is_not_retried() {
     for (code, attempts, failed) in [
         (ErrorCode::CircuitBreakerOpen, 0, 0),
@@ -154,7 +174,8 @@ fn a_nested_policys_refusal_or_giving_up_is_not_retried() {
         (ErrorCode::Timeout, 3, 1),
     ] {
         let mut host = Host::new(json!({ "retry": {}, "circuitBreaker": {} }));
-        let failure = host.run(&[Outcome::nested(code, attempts)]).failure();
+        let failure =
+            host.run(&[Outcome::nested(Failure::of_error(code, attempts, None, attempts > 0))]).failure();
         assert_eq!((failure.attempts, failure.keeps_result), (1, true), "{code}");
         assert_eq!(
             (host.snapshot().buffered_calls, host.snapshot().failed_calls),

@@ -5,15 +5,7 @@
 
 import * as engine from "../generated/engine.js";
 import { Attempt } from "./attempt.js";
-import {
-  type Failure,
-  passOn,
-  readFailure,
-  runFallback,
-  statusError,
-  timeoutReason,
-  toError,
-} from "./failure.js";
+import { type Failure, readFailure, runFallback, statusError, timeoutReason, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
 import { HEARTBEAT_MS, QUEUE_POLL_MS, sweepOrphans, watchForOrphans } from "./orphans.js";
 import { discard, isResponse } from "./outcome.js";
@@ -307,12 +299,9 @@ export class Call {
 
   #fail(failure: Failure, result: Result | undefined): void {
     const fallback = this.#options?.fallback;
-    const earlierCause = this.#cause;
     this.#remember(result);
     this.error =
-      failure.keepsResult && result?.threw
-        ? passOn(result.value, failure, earlierCause)
-        : toError(failure, this.#cause, result?.response);
+      failure.keepsResult && result?.threw ? result.value : toError(failure, this.#cause, result?.response);
     this.#end(undefined);
     if (fallback !== undefined) {
       this.#resolve?.(runFallback(this.#handle, fallback, failure, this, result?.response));

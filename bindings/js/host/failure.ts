@@ -1,7 +1,7 @@
 // Turns the engine's account of a failed call into an error, and runs the fallback.
 
 import * as engine from "../generated/engine.js";
-import { ERROR_CODES, type FailureDetails, findResilienceError, ResilienceError } from "./errors.js";
+import { ERROR_CODES, type FailureDetails, ResilienceError } from "./errors.js";
 import type { EventSource } from "./events.js";
 import type { Handle } from "./handle.js";
 import { discard, isResponse } from "./outcome.js";
@@ -39,14 +39,6 @@ export function toError(failure: Failure, cause: unknown, response: Response | u
   if (skipsTrace) Error.stackTraceLimit = limit;
   if (response !== undefined) error.response = response;
   return error;
-}
-
-/** What an attempt threw. A nested policy's error knows nothing of the attempts before, so it is told of them. */
-export function passOn(thrown: unknown, failure: Failure, earlierCause: unknown): unknown {
-  const nested = failure.attempts > 1 && failure.mayHaveExecuted ? findResilienceError(thrown) : undefined;
-  if (nested === undefined || nested.mayHaveExecuted) return thrown;
-  const { code, policy, message, retryAfterMs, cause = earlierCause } = nested;
-  return toError({ ...failure, code, policy, message, retryAfterMs }, cause, undefined);
 }
 
 /** Stands for a failing response as the cause of an error, since its body may be gone by then. */

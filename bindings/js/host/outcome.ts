@@ -96,7 +96,8 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
   const nested = findResilienceError(thrown);
   if (nested !== undefined) {
     reportResponse(policy, undefined);
-    engine.reportNested(String(nested.code), nested.attempts);
+    const { code, attempts, retryAfterMs = UNSET, mayHaveExecuted } = nested;
+    engine.reportNested(String(code), attempts, retryAfterMs, mayHaveExecuted);
     return;
   }
   const error = Object(thrown) as ClientError;

@@ -2,12 +2,11 @@
 
 use tripline::http::{Reply, Request, Resend};
 use tripline::{
-    Attempt, Call, CallOptions, Cancellation, Ending, ErrorCode, Failure, Lingering, Nanos, Outcome, Policy,
-    Reason, Slot, Step, Value,
+    Attempt, Call, CallOptions, Ending, Failure, Lingering, Nanos, Outcome, Policy, Slot, Step, Value,
 };
 use wasm_bindgen::prelude::*;
 
-use crate::convert::{millis, nanos, optional_flag, optional_nanos, optional_wait, to_js};
+use crate::convert::{failure, millis, nanos, optional_flag, optional_nanos, optional_wait, to_js};
 use crate::engine::{CallEntry, Engine, Progress, Registers, with_decider, with_engine};
 
 /// The steps, as `host/wasm.ts` repeats them.
@@ -215,7 +214,7 @@ pub fn cancel(call: u32, now: f64) -> u32 {
         if let Some(slot) = slot {
             call.decline(policy, slot);
         }
-        call.cancel(policy, Cancellation::Abandoned, nanos(now));
+        call.cancel(policy, nanos(now));
         Step::End(Ending::Cancelled)
     })
 }
@@ -261,14 +260,7 @@ pub fn reply(
     retry_after: f64,
     may_have_executed: bool,
 ) -> JsValue {
-    let failure = Failure {
-        code: ErrorCode::from_word(code).unwrap_or_default(),
-        reason: Reason::Refused,
-        attempts,
-        retry_after: optional_nanos(retry_after),
-        may_have_executed,
-        keeps_result: false,
-    };
+    let failure = failure(code, attempts, retry_after, may_have_executed);
     let Reply { status, headers, body } = Reply::problem(policy_name, &failure);
     let headers = Value::Map(headers.into_iter().map(|(name, value)| (name, Value::Text(value))).collect());
     to_js(&Value::map([

@@ -1,6 +1,6 @@
 //! JavaScript's values in the core's terms, and back.
 
-use tripline::{Nanos, SettingsError, Value};
+use tripline::{ErrorCode, Failure, Nanos, SettingsError, Value};
 use wasm_bindgen::prelude::*;
 
 pub(crate) use crate::tree::{from_js, to_js};
@@ -44,6 +44,12 @@ pub(crate) fn optional_wait(wait: Option<Nanos>) -> f64 {
 #[inline]
 pub(crate) fn optional_flag(flag: i32) -> Option<bool> {
     (flag >= 0).then_some(flag > 0)
+}
+
+/// The failure that a `ResilienceError` with these fields stands for.
+pub(crate) fn failure(code: &str, attempts: u32, retry_after: f64, may_have_executed: bool) -> Failure {
+    let code = ErrorCode::from_word(code).unwrap_or_default();
+    Failure::of_error(code, attempts, optional_nanos(retry_after), may_have_executed)
 }
 
 /// What the host turns into a `SettingsError`.

@@ -1,10 +1,10 @@
 //! The facts of an attempt, as JavaScript reports them.
 
 use tripline::http::Hints;
-use tripline::{ErrorCode, Nanos, Outcome, Verdict};
+use tripline::{Nanos, Outcome, Verdict};
 use wasm_bindgen::prelude::*;
 
-use crate::convert::{optional_flag, optional_nanos, optional_wait};
+use crate::convert::{failure, optional_flag, optional_nanos, optional_wait};
 use crate::engine::{with_decider, with_engine};
 
 #[wasm_bindgen]
@@ -68,10 +68,8 @@ pub fn report_error(
 
 /// Adds to the report that the work threw another policy's error.
 #[wasm_bindgen(js_name = reportNested)]
-pub fn report_nested(code: &str, attempts: u32) {
-    amend(|report| {
-        report.outcome = Outcome::nested(ErrorCode::from_word(code).unwrap_or_default(), attempts)
-    });
+pub fn report_nested(code: &str, attempts: u32, retry_after: f64, may_have_executed: bool) {
+    amend(|report| report.outcome = Outcome::nested(failure(code, attempts, retry_after, may_have_executed)));
 }
 
 /// Adds a classifier's word to the report. `verdict` indexes success, failure, ignored; negative numbers are unset.

@@ -230,8 +230,8 @@ test("a nested policy's refusal does not hide that an earlier attempt may have e
     outer.execute(() => inner.execute(fail)),
   );
   assert.deepEqual(
-    [code, policy, attempts, mayHaveExecuted, cause.message],
-    ["CIRCUIT_BREAKER_OPEN", "inner", 2, true, "down"],
+    [code, policy, attempts, mayHaveExecuted, cause.policy],
+    ["CIRCUIT_BREAKER_OPEN", "api", 2, true, "inner"],
   );
   await assert.rejects(
     outer.execute(() => inner.execute(fail)),

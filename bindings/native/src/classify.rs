@@ -57,7 +57,7 @@ impl<T, E: Display, F: Fn(&Result<T, E>) -> Option<Outcome<'static>>> Classify<T
 }
 
 pub(crate) fn of_nested(error: &dyn Display) -> Option<Outcome<'static>> {
-    nested_in(error).map(|(code, attempts)| Outcome::nested(code, attempts))
+    nested_in(error).map(Outcome::nested)
 }
 
 /// The name of a type, without its path and its parameters.

@@ -141,7 +141,7 @@ impl<E: Display> Display for Error<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.split() {
             Ok(Details { policy, failure, .. }) => {
-                SHOWN.set(SHOWN.get().or(Some((failure.code, failure.attempts))));
+                SHOWN.set(SHOWN.get().or(Some(*failure)));
                 write!(f, "{}: {failure}", OneLine(policy))
             }
             Err(error) => error.fmt(f),
@@ -156,15 +156,15 @@ impl<E: std::error::Error + 'static> std::error::Error for Error<E> {
 }
 
 thread_local! {
-    /// The code and the attempts of the first policy's error that this thread showed since it was cleared.
-    static SHOWN: Cell<Option<(ErrorCode, u32)>> = const { Cell::new(None) };
+    /// The failure of the first policy's error that this thread showed since it was cleared.
+    static SHOWN: Cell<Option<Failure>> = const { Cell::new(None) };
 }
 
-/// The code and the attempts of a nested policy's error, if `error` is one or wraps one.
+/// The failure in a nested policy's error, if `error` is one or wraps one.
 ///
 /// [`Error`] is generic, so it cannot be found by downcasting. But a box, an `anyhow` chain and a
 /// transparent variant all pass on the request to be displayed, which it notices.
-pub(crate) fn nested_in(error: &dyn Display) -> Option<(ErrorCode, u32)> {
+pub(crate) fn nested_in(error: &dyn Display) -> Option<Failure> {
     struct Discard;
 
     impl Write for Discard {

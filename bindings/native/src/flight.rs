@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use tripline::{Call, CallOptions, Cancellation, Ending, Lingering, Nanos, Outcome, Pass, Place, Step};
+use tripline::{Call, CallOptions, Ending, Lingering, Nanos, Outcome, Pass, Place, Step};
 
 use crate::shared::{Locked, Shared};
 use crate::sync::MutexGuard;
@@ -205,7 +205,7 @@ impl Asking {
             queue.leave(place);
             waiter.take().into_iter().for_each(|slot| self.call.decline(core, slot));
         }
-        self.call.cancel(core, Cancellation::Abandoned, now);
+        self.call.cancel(core, now);
     }
 }
 

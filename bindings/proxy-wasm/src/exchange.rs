@@ -6,7 +6,7 @@ use std::rc::Rc;
 use proxy_wasm::types::{Action, MapType};
 use tripline::cell::{Input, Trial};
 use tripline::http::{Reply, Resend};
-use tripline::{Call, CallOptions, Cancellation, Ending, Failure, Kind, Nanos, Outcome, Place, Slot, Step};
+use tripline::{Call, CallOptions, Ending, Failure, Kind, Nanos, Outcome, Place, Slot, Step};
 
 use crate::attempt::{self, Report, Sent, Upload};
 use crate::gate::Gate;
@@ -226,9 +226,7 @@ impl Exchange {
     fn abandon(&self) {
         let mut state = self.state.borrow_mut();
         if let Some(call) = state.call.take() {
-            self.gate.update(Input::Other, "", |trial| {
-                call.clone().cancel(trial.policy, Cancellation::Abandoned, trial.now)
-            });
+            self.gate.update(Input::Other, "", |trial| call.clone().cancel(trial.policy, trial.now));
         }
         self.leave_queue(&mut state);
         (state.stage, state.timer) = (Stage::Passed, None);

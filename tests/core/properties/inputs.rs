@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value as Json, json};
 use tripline::http::Resend;
-use tripline::{Ask, CallOptions, Cancellation, Kind, Nanos, Outcome, State, ValidSettings, Verdict};
+use tripline::{Ask, CallOptions, Kind, Nanos, Outcome, State, ValidSettings, Verdict};
 
 use crate::host::{FAILURE, OK, ms, read, told_to_wait};
 
@@ -17,7 +17,9 @@ pub enum Input {
     /// Reports an attempt that is not running.
     FinishAgain(Index),
     Poll(Index),
-    Cancel(Index, Cancellation),
+    Cancel(Index),
+    /// The caller's own deadline passes.
+    Expire(Index),
     /// The next waiter leaves just as its slot arrives.
     DeclineNext,
     Acquire(Ask),
@@ -154,14 +156,14 @@ pub fn inputs() -> impl Strategy<Value = Vec<Input>> {
     ];
     let options = (option::weighted(0.7, resend), option::weighted(0.1, span()), permits())
         .prop_map(|(resend, total_duration, permits)| CallOptions { resend, total_duration, permits });
-    let why = select(vec![Cancellation::Abandoned, Cancellation::TimedOut]);
     let index = any::<Index>;
     let input = prop_oneof![
         24 => options.prop_map(Input::Begin),
         24 => (index(), outcome()).prop_map(|(which, outcome)| Input::Finish(which, outcome)),
         1 => index().prop_map(Input::FinishAgain),
         3 => index().prop_map(Input::Poll),
-        3 => (index(), why).prop_map(|(which, why)| Input::Cancel(which, why)),
+        2 => index().prop_map(Input::Cancel),
+        1 => index().prop_map(Input::Expire),
         1 => Just(Input::DeclineNext),
         4 => (permits(), any::<bool>()).prop_map(|(permits, reserve)| Input::Acquire(Ask { permits, reserve })),
         5 => (index(), outcome()).prop_map(|(which, outcome)| Input::Record(which, outcome)),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use proptest::sample::Index;
 use tripline::{
-    Ask, Call, CallOptions, Cancellation, Counters, Ending, Event, Histogram, Kind, Lane, Lingering, Nanos,
-    Outcome, Pass, Permit, Place, Policy, Queue, Refusal, Settings, Snapshot, State, Step, Terms, Topic,
-    Usage, ValidSettings,
+    Ask, Call, CallOptions, Counters, Ending, Event, Histogram, Kind, Lane, Lingering, Nanos, Outcome, Pass,
+    Permit, Place, Policy, Queue, Refusal, Settings, Snapshot, State, Step, Terms, Topic, Usage,
+    ValidSettings,
 };
 
 use super::inputs::Input;
@@ -135,12 +135,15 @@ impl World {
                     self.finish(id, attempt, outcome);
                 }
             }
-            Input::FinishAgain(which) | Input::Poll(which) | Input::Cancel(which, _) => {
+            Input::FinishAgain(which) | Input::Poll(which) | Input::Cancel(which) | Input::Expire(which) => {
                 let Some(id) = pick(which, self.flights.keys().copied()) else { return };
                 let flight = &self.flights[&id];
                 let ended = (0..=flight.call.attempts()).rfind(|number| !flight.running.contains_key(number));
                 match input {
-                    Input::Cancel(_, why) => self.touch(|world| world.cancel(id, *why)),
+                    Input::Cancel(_) => self.touch(|world| world.cancel(id)),
+                    Input::Expire(_) => self.drive(id, |call, policy| {
+                        call.expire(policy, now).unwrap_or_else(|| call.poll(policy, now))
+                    }),
                     Input::Poll(_) => self.drive(id, |call, policy| call.poll(policy, now)),
                     _ => self.drive(id, |call, policy| call.finish(policy, ended.unwrap(), &FAILURE, now)),
                 }
@@ -233,12 +236,12 @@ impl World {
         self.drive(id, |call, policy| call.finish(policy, attempt, outcome, now));
     }
 
-    fn cancel(&mut self, id: usize, why: Cancellation) {
+    fn cancel(&mut self, id: usize) {
         self.leave_queue(id);
         let mut call = self.flights.remove(&id).unwrap().call;
         // The second time must do nothing.
         for _ in 0..2 {
-            call.cancel(&mut self.policy, why, self.now);
+            call.cancel(&mut self.policy, self.now);
         }
     }
 
@@ -280,7 +283,7 @@ impl World {
             let call = &mut self.flights.get_mut(&id).unwrap().call;
             if std::mem::take(&mut self.declines_next) {
                 call.decline(&mut self.policy, slot);
-                self.cancel(id, Cancellation::Abandoned);
+                self.cancel(id);
             } else {
                 let unasked = match self.policy.handover(self.latest).filter(|_| self.uses_lanes) {
                     Some(generation) => {
@@ -432,7 +435,7 @@ impl World {
     pub fn wind_up(mut self) {
         self.touch(|world| {
             while let Some(id) = world.flights.keys().next().copied() {
-                world.cancel(id, Cancellation::Abandoned);
+                world.cancel(id);
             }
             for (permit, _) in std::mem::take(&mut world.permits) {
                 world.policy.record(permit, &Outcome::of(Kind::Cancelled), world.now);

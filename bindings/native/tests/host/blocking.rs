@@ -3,9 +3,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::thread;
+use std::time::Duration;
 
 use serde_json::json;
 use tripline::Clock;
+use tripline_native::settings::CircuitBreaker;
 use tripline_native::settings::Retry;
 use tripline_native::{
     Counter, Error, ErrorCode, Nanos, Outcome, Policy, Registry, Settings, State, Verdict,
@@ -174,6 +176,19 @@ fn the_words_of_a_refusal_do_not_pass_for_one() {
     let inner = policy(json!({ "bulkhead": { "maxConcurrentCalls": 0 } }));
     let _ = outer.execute_blocking(|_| inner.execute_blocking(|_| OK).map_err(|error| error.to_string()));
     assert_eq!(outer.snapshot().failed_calls, 3);
+}
+
+#[test]
+fn a_nested_refusal_does_not_hide_that_an_earlier_attempt_may_have_executed() {
+    let breaker = CircuitBreaker::new().consecutive_failures(1);
+    let inner = Policy::new("inner", Settings::new().circuit_breaker(breaker)).unwrap();
+    let outer =
+        Policy::new("outer", Settings::new().retry(Retry::new().wait_duration(Duration::ZERO))).unwrap();
+
+    let result = outer.execute_blocking(|_| inner.execute_blocking(|_| Err::<(), _>("down")));
+
+    let Err(Error::CircuitBreakerOpen(details)) = result else { panic!("{result:?}") };
+    assert_eq!((details.policy(), details.attempts(), details.may_have_executed()), ("outer", 2, true));
 }
 
 #[test]
