@@ -116,10 +116,7 @@ impl<'a> Outcome<'a> {
     /// `may_be_redirected` is whether the client could have followed a redirect first, in which case a
     /// refused connection does not prove that nothing was sent.
     pub fn thrown(name: &'a str, code: &str, status: Option<u16>, may_be_redirected: bool) -> Self {
-        // A lower number is an exit code, or a response whose body failed afterwards.
-        let status = status.filter(|status| (300..600).contains(status));
         let kind = match code {
-            _ if status.is_some() => Kind::Error,
             "ECONNREFUSED" | "ENOTFOUND" | "EAI_AGAIN" | "ConnectionRefused" if !may_be_redirected => {
                 Kind::Unsent
             }
@@ -131,7 +128,17 @@ impl<'a> Outcome<'a> {
             }
             _ => Kind::Error,
         };
-        Self { kind, status, ..Self::error(name) }
+        // Beside a code, a 2xx is a response whose body failed, and a 3xx one whose redirect did.
+        let stands_for_response = match status {
+            Some(200..300) => kind == Kind::Error && code.is_empty(),
+            Some(300..400) => kind == Kind::Error,
+            other => matches!(other, Some(400..600)),
+        };
+        match kind {
+            _ if stands_for_response => Self { status, ..Self::error(name) },
+            Kind::Unsent if status.is_some() => Self { kind: Kind::Transport, ..Self::error(name) },
+            _ => Self { kind, ..Self::error(name) },
+        }
     }
 
     /// Whether the attempt may have reached the upstream.

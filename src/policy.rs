@@ -82,6 +82,12 @@ impl Policy {
         &self.settings
     }
 
+    /// The latest time that the policy was told.
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
     /// Takes new settings and keeps the state: an open breaker stays open, a window is resized, and calls
     /// in flight settle rightly. A changed `initialState` is applied.
     pub fn reconfigure(&mut self, settings: ValidSettings, now: Nanos) {

@@ -92,6 +92,11 @@ impl Call {
         self.sleep(Phase::Sleeping, wake_at)
     }
 
+    /// The work of an attempt that timed out has ended, with an error that shows an unsafe method.
+    pub(super) fn call_off_retry(&mut self, policy: &mut Policy) -> Step {
+        self.fail(policy, self.failure(ErrorCode::Timeout, Reason::NotIdempotent, None))
+    }
+
     fn giving_up(
         &self,
         policy: &Policy,
@@ -130,7 +135,7 @@ impl Call {
         if !retryable {
             return Err(Reason::NotRetryable);
         }
-        policy.settings.may_resend(self.resend, outcome, self.may_have_executed)?;
+        self.resend.allows(self.may_have_executed)?;
         let delay = policy.schedule(self.rounds(), server_wait, self.last_delay)?;
         if policy.now + delay >= self.deadline {
             Err(Reason::NoTimeLeft)

@@ -174,12 +174,18 @@ impl Call {
         }
     }
 
-    /// Reports an attempt's outcome. One for an attempt that is not running is dropped, as by a poll.
+    /// Reports an attempt's outcome. Of an attempt that is no longer running, only the method that its error
+    /// shows still matters.
     #[inline]
     pub fn finish(&mut self, policy: &mut Policy, attempt: u32, outcome: &Outcome<'_>, now: Nanos) -> Step {
         let now = policy.tick(now);
+        let resend = self.resend;
+        if outcome.method.is_some() {
+            self.resend = policy.settings.resend_after(resend, outcome);
+        }
         let Some(running) = self.take_running(|running| running.number == attempt) else {
-            return self.poll(policy, now);
+            let is_retry_unsafe = self.resend < resend && matches!(self.phase, Phase::Sleeping);
+            return if is_retry_unsafe { self.call_off_retry(policy) } else { self.poll(policy, now) };
         };
         if outcome.kind == Kind::Deadline {
             policy.events.push(Event::Timeout { attempt, after: now - running.held.started });

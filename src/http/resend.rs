@@ -82,22 +82,24 @@ impl Settings {
         }
     }
 
-    pub(crate) fn may_resend(
-        &self,
-        resend: Resend,
-        outcome: &Outcome<'_>,
-        may_have_executed: bool,
-    ) -> Result<(), Reason> {
-        let resend = match (resend, outcome.method) {
-            (Resend::Assumed, Some(method)) if outcome.kind != Kind::Unsent => self.resend(&Request {
-                has_idempotency_key: outcome.has_idempotency_key,
-                ..Request::new(method)
-            }),
+    /// What is left of `resend` once an attempt's error has shown the request.
+    pub(crate) fn resend_after(&self, resend: Resend, outcome: &Outcome<'_>) -> Resend {
+        match (resend, outcome.method) {
+            (Resend::Assumed, Some(method)) if outcome.kind != Kind::Unsent => {
+                let request =
+                    Request { has_idempotency_key: outcome.has_idempotency_key, ..Request::new(method) };
+                self.resend(&request).min(resend)
+            }
             _ => resend,
-        };
-        match resend {
-            Resend::Never => Err(Reason::BodyNotReplayable),
-            Resend::IfUnsent if may_have_executed => Err(Reason::NotIdempotent),
+        }
+    }
+}
+
+impl Resend {
+    pub(crate) fn allows(self, may_have_executed: bool) -> Result<(), Reason> {
+        match self {
+            Self::Never => Err(Reason::BodyNotReplayable),
+            Self::IfUnsent if may_have_executed => Err(Reason::NotIdempotent),
             _ => Ok(()),
         }
     }

@@ -79,10 +79,13 @@ fn a_system_code_tells_whether_the_request_left() {
 }
 
 #[test]
-fn an_exit_code_or_a_body_that_failed_after_200_is_no_success() {
-    for status in [1, 200] {
-        assert_eq!(by_default(Outcome::thrown("Error", "", Some(status), false)), (Failure, true));
+fn an_exit_code_or_a_body_or_redirect_that_failed_is_no_success() {
+    for (status, code) in [(1, ""), (200, "ERR_BAD_RESPONSE"), (200, "ECONNRESET"), (307, "ECONNREFUSED")] {
+        let outcome = Outcome::thrown("Error", code, Some(status), false);
+        assert_eq!(by_default(outcome), (Failure, true), "{status} {code}");
+        assert_ne!(outcome.kind, Kind::Unsent);
     }
+    assert_eq!(by_default(Outcome::thrown("Error", "", Some(200), false)), (Success, false));
 }
 
 #[test]

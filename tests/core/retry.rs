@@ -145,6 +145,23 @@ fn a_refusal_is_not_retried_at_the_first_attempt_or_a_later_one() {
 }
 
 #[test]
+fn a_retry_is_called_off_when_the_attempt_that_timed_out_shows_an_unsafe_method() {
+    let step_after = |method| {
+        let mut host = Host::new(json!({ "retry": {}, "timeLimiter": {} }));
+        let mut call = host.running();
+        assert!(matches!(host.wake(&mut call), Step::TimedOut { .. }));
+        assert_eq!(host.poll(&mut call), Step::Sleep);
+        host.finish(&mut call, Outcome { method: Some(method), ..Outcome::error("CanceledError") })
+    };
+    assert_eq!(step_after("get"), Step::Sleep);
+    let Step::End(Ending::Failed(failure)) = step_after("post") else { panic!("it is sent again") };
+    assert_eq!(
+        (failure.code, failure.reason, failure.attempts),
+        (ErrorCode::Timeout, Reason::NotIdempotent, 1)
+    );
+}
+
+#[test]
 fn a_nested_refusal_does_not_hide_that_an_earlier_attempt_may_have_executed() {
     let wait = Some(Nanos::from_secs(7));
     let refused = |attempts| {

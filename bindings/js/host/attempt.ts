@@ -43,8 +43,7 @@ export class Attempt {
 
   constructor(number: number, remainingMs: number, canBeAborted: boolean) {
     this.number = number;
-    // To the microsecond, which hides the rounding of fractional clock readings.
-    this.remainingMs = Math.round(remainingMs * 1e3) / 1e3;
+    this.remainingMs = remainingMs;
     this.canBeAborted = canBeAborted;
   }
 

@@ -7,6 +7,7 @@ import * as engine from "../generated/engine.js";
 import { Attempt } from "./attempt.js";
 import { type Failure, readFailure, runFallback, statusError, timeoutReason, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
+import { stopWatchingForLoss, watchForLoss } from "./lost-calls.js";
 import { HEARTBEAT_MS, QUEUE_POLL_MS, sweepOrphans, watchForOrphans } from "./orphans.js";
 import { discard, isResponse } from "./outcome.js";
 import { type Result, report } from "./result.js";
@@ -39,6 +40,8 @@ export class Call {
   #hedged: Attempt | undefined;
   #timer: { at: number; cancel: () => void } | undefined;
   #watch: Watch | undefined;
+  #isQueued = false;
+  #isWatchedForLoss = false;
   /** Settles the caller's promise. A call that its first attempt serves never needs them. */
   #resolve: ((value: unknown) => void) | undefined;
   #reject: ((error: unknown) => void) | undefined;
@@ -93,7 +96,7 @@ export class Call {
   endIfOverdue(time: number): boolean {
     if (this.#id !== OVER && this.#timer !== undefined && this.#timer.at < time) {
       engine.cancel(this.#id, this.#timer.at);
-      this.#handle.waiters?.delete(this.#id);
+      this.#leaveQueue();
       this.#id = OVER;
       this.#handle.callEnded();
     }
@@ -102,6 +105,7 @@ export class Call {
 
   /** A first attempt that nothing can end early: the caller's promise follows from its own. */
   #runUninterrupted(): Promise<unknown> {
+    this.#isWatchedForLoss = watchForLoss(this, this.#handle, this.#id);
     return this.#run(this.#newAttempt(NEVER, false)).then(
       (value) => this.#firstEnded(false, value),
       (error) => this.#firstEnded(true, error),
@@ -111,7 +115,7 @@ export class Call {
   /** A first attempt with a timeout: the caller's promise follows from its race with the shared timer. */
   #runWatched(now: number): Promise<unknown> {
     const wakeAt = engine.register(0);
-    const attempt = this.#newAttempt(engine.register(1) - now, true);
+    const attempt = this.#newAttempt(engine.register(1), true);
     let running: Promise<unknown>;
     return new Promise((resolve, reject) => {
       this.#watch = watch(resolve, wakeAt, now);
@@ -196,7 +200,16 @@ export class Call {
     } else {
       discard(attempt.response ?? value);
       attempt.onLateEnd?.();
+      if (threw) this.#reportLate(attempt, value);
     }
+  }
+
+  /** The error of an attempt that timed out may show that it must not be run again. */
+  #reportLate(attempt: Attempt, error: unknown): void {
+    if (this.#id === OVER || this.#isQueued) return;
+    const now = this.#handle.clock.now();
+    report(this.#handle.id, attempt, true, error, undefined);
+    this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);
   }
 
   #poll(isDue: boolean): void {
@@ -210,7 +223,7 @@ export class Call {
   #take(answer: number, now: number, result: Result | undefined): void {
     const kind = answer & step.STEP_MASK;
     this.#stopTimer();
-    if (kind !== step.QUEUE) this.#handle.waiters?.delete(this.#id);
+    if (kind !== step.QUEUE) this.#leaveQueue();
     if (kind === step.START) {
       this.#start(answer, now);
     } else if (kind === step.TIMED_OUT) {
@@ -229,8 +242,8 @@ export class Call {
     const at = requestsAreIsolated
       ? Math.min(wakeAt, now + (isQueued ? QUEUE_POLL_MS : HEARTBEAT_MS))
       : wakeAt;
-    if (at !== NEVER)
-      this.#timer = { at, cancel: this.#handle.clock.setTimer(at, () => this.#poll(at === wakeAt)) };
+    if (at === NEVER) this.#isWatchedForLoss ||= watchForLoss(this, this.#handle, this.#id);
+    else this.#timer = { at, cancel: this.#handle.clock.setTimer(at, () => this.#poll(at === wakeAt)) };
   }
 
   #stopTimer(): void {
@@ -241,7 +254,7 @@ export class Call {
 
   #start(answer: number, now: number): void {
     const isTimed = (answer & step.TIMED) !== 0;
-    const attempt = this.#newAttempt(isTimed ? engine.register(1) - now : NEVER, true);
+    const attempt = this.#newAttempt(isTimed ? engine.register(1) : NEVER, true);
     this.#setTimer(isTimed ? engine.register(0) : NEVER, now, false);
     if (answer & step.ATTENTION) this.#handle.attend(this);
     if (attempt.isAwaited) this.#await(attempt, this.#run(attempt));
@@ -260,7 +273,8 @@ export class Call {
     const handle = this.#handle;
     handle.waiters ??= new Map();
     const { waiters } = handle;
-    const sharesTimer = !waiters.has(this.#id) && canShareTimer(handle.clock);
+    const sharesTimer = !this.#isQueued && canShareTimer(handle.clock);
+    this.#isQueued = true;
     if (!sharesTimer) this.#setTimer(wakeAt, now, true);
     if (requestsAreIsolated) {
       // One request may not wake another, so the slot is only set aside, and the timer finds it.
@@ -271,6 +285,11 @@ export class Call {
       waiters.set(this.#id, resolve as () => void);
       if (sharesTimer) this.#watch = watch(resolve, wakeAt, now);
     }).then(() => this.#poll(false));
+  }
+
+  #leaveQueue(): void {
+    if (this.#isQueued) this.#handle.waiters?.delete(this.#id);
+    this.#isQueued = false;
   }
 
   #remember(result: Result | undefined): void {
@@ -317,9 +336,10 @@ export class Call {
   #end(reason: unknown, needsAttention = true): void {
     const handle = this.#handle;
     const signal = this.#options?.signal;
-    handle.waiters?.delete(this.#id);
+    this.#leaveQueue();
     this.#id = OVER;
     this.#stopTimer();
+    if (this.#isWatchedForLoss) stopWatchingForLoss(this);
     if (signal) unfollow(signal, this);
     if (needsAttention) handle.attend(this);
     this.#hedged?.abandon(reason);

@@ -3,6 +3,7 @@
 import * as engine from "../generated/engine.js";
 import type { Clock } from "./clock.js";
 import { Audience, type EventSource } from "./events.js";
+import { openCalls } from "./lost-calls.js";
 import { systemClock } from "./system-clock.js";
 import type { Classifier, PolicyOptions } from "./types.js";
 
@@ -87,10 +88,7 @@ export class Handle {
     if (this.isFreed) return;
     const { waiters } = this;
     if (waiters !== undefined && waiters.size > 0) {
-      const now = this.clock.now();
-      for (let call = engine.serve(this.id, now); call >= 0; call = engine.serve(this.id, now)) {
-        waiters.get(call)?.();
-      }
+      for (let call = engine.serve(this.id); call >= 0; call = engine.serve(this.id)) waiters.get(call)?.();
     }
     this.audience?.deliver(this.id, source);
   }
@@ -111,10 +109,12 @@ export class Handle {
   }
 
   callBegan(): void {
+    openCalls.count++;
     this.#callsInFlight++;
   }
 
   callEnded(): void {
+    openCalls.count--;
     if (--this.#callsInFlight === 0 && this.#status !== "ready") this.#free();
   }
 

@@ -39,11 +39,13 @@ interface ClientError extends ResponseLike {
 /** By shape, because every fetch implementation and realm has its own class. */
 export function isResponse(value: unknown): value is Response {
   const response = value as Response | null;
-  return (
-    typeof response === "object" &&
-    typeof response?.status === "number" &&
-    typeof response.headers?.get === "function"
-  );
+  if (typeof response !== "object") return false;
+  try {
+    return typeof response?.status === "number" && typeof response.headers?.get === "function";
+  } catch {
+    // A value with a getter that throws, such as a lazy record, is still the caller's to have.
+    return false;
+  }
 }
 
 /** The value of the header with this lower-case name. */
@@ -101,7 +103,9 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
     return;
   }
   const error = Object(thrown) as ClientError;
-  const response = [attempt.response, error.response, error.$response, error].find(statusOf);
+  // An error in reading the body of a good response does not stand for that response.
+  const held = statusOf(attempt.response) >= 300 ? attempt.response : undefined;
+  const response = [held, error.response, error.$response, error].find(statusOf);
   const request = [error.config, error.options, error.request].find((it) => typeof it?.method === "string");
   const code = findInCauses(error, ({ code }: ClientError) => (typeof code === "string" ? code : undefined));
   // A subclass that sets no name of its own is still known by its class.

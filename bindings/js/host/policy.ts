@@ -28,6 +28,17 @@ import type {
 } from "./types.js";
 import { flag, loadEngine, optional, UNSET } from "./wasm.js";
 
+function rejectMisuse(policy: Policy | undefined, error: unknown): Promise<never> {
+  const isBound = policy?.handle !== undefined;
+  return Promise.reject(
+    isBound
+      ? error
+      : new TypeError(
+          "a method of a policy was passed on without it: bind it, or wrap it in an arrow function",
+        ),
+  );
+}
+
 /**
  * The protection of one upstream. Outermost first: fallback, total deadline, retry, circuit breaker,
  * rate limiter, bulkhead, attempt timeout.
@@ -72,7 +83,7 @@ export class Policy {
           : this.#call(work, options, options?.idempotent === undefined ? UNSET : this.#resend(options));
       return promise as Promise<Value | Fallback>;
     } catch (error) {
-      return Promise.reject(error);
+      return rejectMisuse(this, error);
     }
   }
 
@@ -88,7 +99,7 @@ export class Policy {
       const resend = this.#resend(options, work.facts);
       return this.#call(work, options, resend, work.signal) as Promise<Value>;
     } catch (error) {
-      return Promise.reject(error);
+      return rejectMisuse(this, error);
     }
   }
 

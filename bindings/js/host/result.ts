@@ -26,7 +26,7 @@ export function report(
     const said = attempt.isMalformed
       ? NOT_THE_UPSTREAM
       : classify?.(threw ? { error: value } : { value: value as never });
-    const addVerdict = said === undefined || said === null ? undefined : checkedVerdict(said);
+    const addVerdict = said ? checkedVerdict(said) : undefined;
     if (threw) reportError(policy, value, attempt);
     else reportResponse(policy, response);
     addVerdict?.();

@@ -39,6 +39,12 @@ class SystemClock implements Clock {
   }
 
   setTimer(at: number, fire: () => void): () => void {
+    const now = this.now();
+    // The shortest `setTimeout` takes a millisecond.
+    if (at <= now + EPSILON && nodeProcess !== undefined && globalThis.setImmediate) {
+      const [immediate, clear] = [globalThis.setImmediate(fire), globalThis.clearImmediate];
+      return () => clear(immediate);
+    }
     const clear = clearTimeout;
     let timer: ReturnType<typeof setTimeout>;
     const arm = (now: number): void => {
@@ -49,7 +55,7 @@ class SystemClock implements Clock {
         else arm(firedAt);
       }, delay);
     };
-    arm(this.now());
+    arm(now);
     return () => clear(timer);
   }
 

@@ -24,7 +24,7 @@ export interface Classification {
 export type Classifier<Value = unknown> = (result: {
   error?: unknown;
   value?: Value;
-}) => Classification | undefined;
+}) => Classification | undefined | false;
 
 export interface PolicyOptions {
   /** A `ManualClock` in tests. */

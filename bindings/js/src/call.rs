@@ -44,15 +44,17 @@ impl Registers {
     }
 
     #[inline(always)]
-    fn set_start(&mut self, attempt: Attempt, wake_at: Nanos) -> u32 {
+    fn set_start(&mut self, attempt: Attempt, wake_at: Nanos, now: Nanos) -> u32 {
         if wake_at == Nanos::NEVER {
             return step::START;
         }
-        (self.numbers[0], self.numbers[1]) = (millis(wake_at), millis(attempt.expires_at));
+        let remaining =
+            if attempt.expires_at == Nanos::NEVER { Nanos::NEVER } else { attempt.expires_at - now };
+        (self.numbers[0], self.numbers[1]) = (millis(wake_at), millis(remaining));
         step::START + step::TIMED
     }
 
-    fn set_step(&mut self, step: Step, wake_at: Nanos) -> u32 {
+    fn set_step(&mut self, step: Step, wake_at: Nanos, now: Nanos) -> u32 {
         let mut waiting = |code| {
             self.numbers[0] = millis(wake_at);
             code
@@ -61,7 +63,7 @@ impl Registers {
             Step::Wait => waiting(step::WAIT),
             Step::Sleep => waiting(step::SLEEP),
             Step::Queue => waiting(step::QUEUE),
-            Step::Start(attempt) => self.set_start(attempt, wake_at),
+            Step::Start(attempt) => self.set_start(attempt, wake_at, now),
             Step::TimedOut { attempt, abort, lingering } => {
                 let lingering = lingering.map_or(-1.0, |Lingering(id)| id.into());
                 self.numbers = [attempt.into(), f64::from(u8::from(abort)), lingering, 0.0, 0.0];
@@ -98,7 +100,7 @@ impl Engine {
         } else if let Some(place) = entry.place.take() {
             queue.leave(place);
         }
-        let code = self.registers.set_step(step, call.wake_at());
+        let code = self.registers.set_step(step, call.wake_at(), policy.now());
         if matches!(step, Step::End(_)) {
             entry.progress = Progress::Over;
             self.idle_calls.push(id);
@@ -119,7 +121,7 @@ impl Engine {
         entry.policy = policy;
         let step = if let Some(pass) = owner.pass(&options, now) {
             entry.progress = Progress::Routine(pass, options);
-            self.registers.set_start(pass.attempt(), pass.wake_at())
+            self.registers.set_start(pass.attempt(), pass.wake_at(), now)
         } else {
             entry.progress = Progress::Asking(Call::new(owner.deciding().0, options, now));
             self.drive(id, &mut |call, policy, _| call.poll(policy, now))
@@ -221,10 +223,11 @@ pub fn cancel(call: u32, now: f64) -> u32 {
 
 /// Sets a free slot aside for the first waiter, and gives the id of the call to wake; -1 if there is none.
 #[wasm_bindgen]
-pub fn serve(policy: u32, now: f64) -> i32 {
+pub fn serve(policy: u32) -> i32 {
     let served = with_engine(|engine| {
         let (policy, queue) = engine.policies.get_mut(policy as usize)?.deciding();
-        let (id, slot) = queue.serve(policy, nanos(now))?;
+        // The waiter reads the clock when it wakes.
+        let (id, slot) = queue.serve(policy, policy.now())?;
         engine.calls.get_mut(id as usize)?.slot = Some(slot);
         Some(id as i32)
     });

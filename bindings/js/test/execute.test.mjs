@@ -239,6 +239,29 @@ test("a nested policy's refusal does not hide that an earlier attempt may have e
   );
 });
 
+test("work that answers its timeout with an error that shows a POST is not run again", async () => {
+  const { clock, policy } = manualPolicy({ retry: {}, timeLimiter: {} });
+  const calls = ["post", "get"].map((method) =>
+    track(
+      policy.execute((context) => untilAborted(context).catch(() => Promise.reject({ config: { method } }))),
+    ),
+  );
+  await clock.advance(60_000);
+  assert.deepEqual(
+    calls.map(({ error }) => `${error.code} ${error.attempts}`),
+    ["TIMEOUT 1", "TIMEOUT 3"],
+  );
+});
+
+test("a classifier that gives false has no opinion", async () => {
+  const { policy } = manualPolicy(
+    {},
+    { classify: ({ error }) => error instanceof RangeError && { outcome: "ignored" } },
+  );
+  assert.equal(await policy.execute(() => 1), 1);
+  await assert.rejects(policy.execute(fail), /down/);
+});
+
 test("a call keeps its options as they were when it began", async () => {
   const { policy } = manualPolicy({ retry: { waitDuration: 0 } });
   const [options, contexts] = [{}, []];

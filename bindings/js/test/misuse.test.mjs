@@ -121,3 +121,16 @@ test("a preset's limits do not cut a written timeout or wait short, but written 
   assert.deepEqual(limits({ waitDuration: "10s" }, { timeoutDuration: "1m" }), [10_000, 60_000]);
   assert.deepEqual(limits({ maxWaitDuration: 100 }, { totalDuration: "1s" }), [100, 1000]);
 });
+
+test("a method that is passed on without its policy says so", async () => {
+  const { execute, fetch } = new Policy("api");
+  await assert.rejects(execute(fail), /bind it/);
+  await assert.rejects({ fetch }.fetch("http://127.0.0.1/"), /bind it/);
+});
+
+test("a value whose getter throws is served, and frees its slot", async () => {
+  const { policy } = manualPolicy({ bulkhead: { maxConcurrentCalls: 1 } });
+  const value = Object.defineProperty({}, "status", { get: () => assert.fail("not loaded") });
+  assert.ok((await policy.execute(() => value)) === value);
+  assert.equal(policy.snapshot().concurrentCalls, 0);
+});

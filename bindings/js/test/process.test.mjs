@@ -116,3 +116,17 @@ test("a stack overflow in the caller's code leaves the engine working", () => {
     console.log(await new Policy("other", { preset: "standard" }).execute(() => "alive"));`;
   assert.equal(run(script), "alive");
 });
+
+test("work that never settles is forgotten once it is collected", () => {
+  const script = `
+    const policy = new Policy("api", { bulkhead: { maxConcurrentCalls: 1e6 } });
+    for (let count = 0; count < 50000; count++) {
+      policy.execute(() => new Promise(() => {}), count % 2 ? { signal: new AbortController().signal } : undefined);
+    }
+    while (policy.snapshot().concurrentCalls > 5000) {
+      gc();
+      await new Promise(setImmediate);
+    }
+    console.log(await policy.execute(() => "alive"));`;
+  assert.equal(run(script), "alive");
+});
