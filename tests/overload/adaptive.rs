@@ -5,7 +5,7 @@ use tripline::{Nanos, Outcome};
 
 use crate::host::{Host, OK, ms};
 
-fn adaptive(initial: u32, min: u32, max: u32) -> Host {
+pub fn adaptive(initial: u32, min: u32, max: u32) -> Host {
     let adaptive = json!({ "minLimit": min, "maxLimit": max });
     Host::new(json!({ "bulkhead": { "maxConcurrentCalls": initial, "adaptive": adaptive } }))
 }

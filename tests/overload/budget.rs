@@ -42,3 +42,17 @@ fn calls_of_long_ago_earn_nothing() {
     assert_eq!(retries_of_a_failing_call(&mut host), 2);
     assert_eq!(host.at(3_600_000).run(&[FAILURE]).failure().reason, Reason::BudgetSpent);
 }
+
+#[test]
+fn what_calls_have_earned_halves_every_two_seconds() {
+    let retries_at = |millis| {
+        let budget = json!({ "minRetries": 0 });
+        let mut host =
+            Host::new(json!({ "retry": { "maxAttempts": 99, "waitDuration": 0, "budget": budget } }));
+        for _ in 0..200 {
+            host.at(100_000).run(&[OK]);
+        }
+        host.at(millis).run(&[FAILURE; 99]).starts.len() - 1
+    };
+    assert_eq!([101_999, 102_000, 104_000].map(retries_at), [40, 20, 10]);
+}

@@ -1,13 +1,25 @@
 use serde_json::json;
 use tripline::http::{Request, Resend};
-use tripline::{CallOptions, Counter, Ending, Nanos, Step};
+use tripline::{Call, CallOptions, Counter, Ending, Kind, Nanos, Outcome, Step};
 
 use crate::host::{Host, OK, ms};
 
+fn begin(host: &mut Host) -> Call {
+    host.begin_with(CallOptions { resend: Some(Resend::AndHedge), ..Default::default() }).0
+}
+
+/// Reports so many attempts, each of which ends in `outcome` after that long.
+fn teach(host: &mut Host, attempts: u32, millis: u64, outcome: Outcome) {
+    for _ in 0..attempts {
+        let permit = host.permit();
+        host.now += ms(millis);
+        host.record(permit, outcome);
+    }
+}
+
 /// Makes a call whose first attempt would take that long and whose hedge takes 10ms. Gives when it was hedged.
 fn call(host: &mut Host, millis: u64) -> Option<u64> {
-    let (began, options) = (host.now, CallOptions { resend: Some(Resend::AndHedge), ..Default::default() });
-    let (mut call, _) = host.begin_with(options);
+    let (began, mut call) = (host.now, begin(host));
     let is_hedged = call.wake_at() < began + ms(millis) && matches!(host.wake(&mut call), Step::Start(_));
     let hedged_after = is_hedged.then(|| (host.now - began).as_millis());
     host.now = began + ms(hedged_after.map_or(millis, |after| after + 10));
@@ -66,4 +78,41 @@ fn hedges_spend_the_retry_budget() {
     let mut host = Host::new(json!({ "hedge": { "delay": 5 }, "retry": { "budget": { "minRetries": 0 } } }));
     let hedges = (0..1_000).filter_map(|_| call(&mut host, 20)).count();
     assert!((190..=210).contains(&hedges), "{hedges}");
+}
+
+#[test]
+fn hedges_are_at_most_twice_the_share_that_the_percentile_implies_but_ten_are_allowed() {
+    for (percentile, attempts, allowed) in [(95, 1_000, 100), (80, 1_000, 400), (95, 20, 10)] {
+        let mut host = Host::new(json!({ "hedge": { "percentile": percentile } }));
+        teach(&mut host, attempts, 20, OK);
+        for _ in 0..500 {
+            let mut call = begin(&mut host);
+            let _ = host.wake(&mut call);
+        }
+        assert_eq!(host.count(Counter::Hedges), allowed, "{percentile}% of {attempts}");
+    }
+}
+
+#[test]
+fn a_percentile_learns_from_timeouts_and_late_cancellations_but_not_from_errors_or_early_ones() {
+    for (kind, millis, expected) in [
+        (Kind::Deadline, 800, 800),
+        (Kind::Cancelled, 800, 800),
+        (Kind::Cancelled, 1, 100),
+        (Kind::Error, 800, 100),
+        (Kind::Error, 1, 100),
+    ] {
+        let mut host = Host::new(json!({ "hedge": { "percentile": 50 } }));
+        teach(&mut host, 20, 100, OK);
+        teach(&mut host, 100, millis, Outcome::of(kind));
+        let after = call(&mut host, 10_000).unwrap();
+        assert!((expected..=expected * 5 / 4).contains(&after), "{after}ms for {kind:?} at {millis}ms");
+    }
+}
+
+#[test]
+fn attempts_that_take_an_hour_are_still_hedged() {
+    let mut host = Host::new(json!({ "hedge": { "percentile": 95 } }));
+    teach(&mut host, 20, 3_600_000, OK);
+    assert!(call(&mut host, 3_600_000) > Some(240_000));
 }

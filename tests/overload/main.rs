@@ -1,6 +1,7 @@
 //! The parts that keep a policy from making an overload worse, each on its own.
 
 mod adaptive;
+mod adaptive_steps;
 mod budget;
 mod hedge;
 #[allow(dead_code)]

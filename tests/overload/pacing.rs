@@ -67,8 +67,8 @@ fn a_call_whose_deadline_comes_first_is_refused_at_once() {
 fn after_the_reset_the_admitted_calls_double_with_each_round_trip() {
     let mut host = paced();
     answer(&mut host, told_to_wait(429, 990));
-    let rounds = [999, 1_000, 1_015, 1_030, 1_045, 1_060].map(|millis| admitted_at(&mut host, millis));
-    assert_eq!(rounds, [0, 1, 1, 2, 4, 8]);
+    let rounds = [999, 1_000, 1_014, 1_015, 1_030, 1_045, 1_060].map(|millis| admitted_at(&mut host, millis));
+    assert_eq!(rounds, [0, 1, 0, 1, 2, 4, 8]);
     assert_eq!(admitted_at(&mut host, 3_000), 1_000, "a pause that is not repeated is forgotten");
 }
 
@@ -103,4 +103,29 @@ fn whoever_sat_out_the_longest_pause_is_not_turned_away_after_it() {
     assert!(matches!(host.wake(&mut first), Step::Start(_)));
     assert_eq!(host.wake(&mut second), Step::Sleep);
     assert!(matches!(host.wake(&mut second), Step::Start(_)));
+}
+
+#[test]
+fn the_slow_start_outlasts_a_pause_that_was_shorter() {
+    let mut host = paced();
+    answer(&mut host, told_to_wait(429, 10));
+    assert_eq!([20, 35, 50, 65].map(|millis| admitted_at(&mut host, millis)), [1, 1, 2, 4]);
+}
+
+#[test]
+fn a_crowd_is_spread_over_no_more_than_half_of_what_it_waited() {
+    let mut host = paced();
+    answer(host.at(60_000), told_to_wait(429, 200));
+    let last = (0..1_000).map(|_| host.begin().0.wake_at().as_millis()).max().unwrap();
+    assert!((60_300..=60_310).contains(&last), "{last}");
+}
+
+#[test]
+fn a_reload_keeps_a_pause_unless_it_turns_pacing_off() {
+    let mut host = paced();
+    host.report(&[told_to_wait(429, 10_000)]);
+    host.reconfigure(json!({ "retry": { "retryAfterScope": "policy", "maxAttempts": 2 } }));
+    assert!(host.acquire().is_err());
+    host.reconfigure(json!({ "retry": {} }));
+    assert!(host.acquire().is_ok());
 }

@@ -3,21 +3,21 @@ use tripline::State;
 
 use crate::host::{FAILURE, Host, OK};
 
-/// A breaker that closes at 2s.
+/// A breaker that closes at 62s.
 fn recovered() -> Host {
     let mut host = Host::new(json!({ "circuitBreaker": {
         "slidingWindowSize": 2, "waitDurationInOpenState": "1s",
         "permittedNumberOfCallsInHalfOpenState": 1, "rampUpDuration": "10s",
     } }));
-    host.report(&[FAILURE, FAILURE]);
-    host.at(2_000).report(&[OK]);
+    host.at(60_000).report(&[FAILURE, FAILURE]);
+    host.at(62_000).report(&[OK]);
     host
 }
 
 #[test]
 fn the_admitted_share_rises_from_a_tenth_to_all() {
     let mut host = recovered();
-    for (millis, expected) in [(2_000, 70..=130), (7_000, 500..=600), (12_000, 1_000..=1_000)] {
+    for (millis, expected) in [(62_000, 70..=130), (67_000, 500..=600), (72_000, 1_000..=1_000)] {
         let admitted = (0..1_000).filter(|_| host.at(millis).acquire().is_ok()).count();
         assert!(expected.contains(&admitted), "{admitted} at {millis}ms");
     }
