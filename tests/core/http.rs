@@ -188,6 +188,7 @@ fn each_code_has_its_http_and_grpc_status() {
         (ErrorCode::ServiceUnavailable, 503, "14"),
         (ErrorCode::RateLimited, 429, "8"),
         (ErrorCode::Timeout, 504, "4"),
+        (ErrorCode::Unknown, 502, "14"),
     ] {
         let (http, grpc) = (Reply::problem("p", &failed(code, None)), Reply::grpc(&failed(code, None)));
         assert_eq!((http.status, header(&http, Reply::ERROR_HEADER)), (status, Some(code.as_str())));
@@ -248,4 +249,26 @@ fn headers_below_400_are_wanted_only_for_pacing_or_a_status_that_is_retried() {
     assert_eq!(wanted(json!({})), [false, false, true]);
     assert_eq!(wanted(json!({ "retryStatuses": [202] })), [false, true, true]);
     assert_eq!(wanted(json!({ "retryAfterScope": "policy" })), [true; 3]);
+}
+
+#[test]
+fn an_error_with_a_status_was_answered_whatever_its_code() {
+    let answered = Outcome::thrown("Error", "ECONNREFUSED", Some(503), false);
+    assert_eq!(held_back(json!({}), Request::new("POST"), answered), Some(Reason::NotIdempotent));
+}
+
+#[test]
+fn a_post_that_never_left_does_not_end_a_function_that_has_run_before() {
+    let unsent_post = Outcome { method: Some("post"), ..UNSENT };
+    assert_eq!(Host::new(json!({ "retry": {} })).run(&[FAILURE, unsent_post, OK]).ending, Ending::Served);
+}
+
+#[test]
+fn the_fixed_fallback_goes_to_every_client_but_those_of_grpc() {
+    let failure = failed(ErrorCode::Timeout, None);
+    let reply = |settings, is_grpc| Reply::to_failure(&read(settings).unwrap(), "p", &failure, is_grpc);
+    let fallback = json!({ "fallback": { "body": "[]" } });
+    assert_eq!(reply(fallback.clone(), false).body, "[]");
+    assert_eq!(reply(fallback, true), Reply::grpc(&failure));
+    assert_eq!(reply(json!({}), false), Reply::problem("p", &failure));
 }

@@ -1,9 +1,9 @@
 //! When a host may go around the policy. That it then decides the same is among the properties.
 
 use serde_json::{Value as Json, json};
-use tripline::{CallOptions, Lane, Nanos, Outcome, State, Topic, Usage};
+use tripline::{Attempt, Call, CallOptions, Lane, Nanos, Outcome, State, Terms, Topic, Usage};
 
-use crate::host::{FAILURE, Host, OK, ms};
+use crate::host::{FAILURE, Host, OK, ms, overlay};
 use crate::test;
 
 fn unobserved(settings: Json) -> Host {
@@ -14,6 +14,24 @@ fn unobserved(settings: Json) -> Host {
 
 fn lane(host: &mut Host) -> Option<Lane> {
     host.policy.lane(host.now)
+}
+
+fn terms(host: &mut Host) -> Terms {
+    lane(host).unwrap().terms(host.policy.settings())
+}
+
+/// A policy whose only slot has just come free, and the call that has waited for it since 0.
+fn with_a_waiter(settings: Json) -> (Host, Call) {
+    let bulkhead = json!({ "bulkhead": { "maxConcurrentCalls": 1, "queueCapacity": 1 } });
+    let mut host = unobserved(overlay(bulkhead, settings));
+    let (holder, waiter) = (host.permit(), host.queued());
+    host.record(holder, OK);
+    (host, waiter)
+}
+
+fn start_unasked(host: &mut Host, waiter: &mut Call) -> Option<Attempt> {
+    let slot = host.policy.offer_slot(host.now).unwrap();
+    waiter.accept_unasked(host.policy.handover(host.now)?, host.policy.settings(), slot, host.now).ok()
 }
 
 #[test]
@@ -102,7 +120,7 @@ fn a_breaker_that_never_opens_leaves_the_lane_open() {
 #[test]
 fn a_pass_wakes_for_its_timeout_and_is_not_absorbed_once_the_lane_has_ended() {
     let mut host = unobserved(json!({ "timeLimiter": { "timeoutDuration": 2_000 }, "rateLimiter": {} }));
-    let terms = lane(&mut host).unwrap().terms(host.policy.settings());
+    let terms = terms(&mut host);
     let pass = terms.begin(&CallOptions::default(), ms(300)).unwrap();
     assert_eq!(pass.wake_at(), ms(2_300));
     let no_time = CallOptions { total_duration: Some(Nanos::ZERO), ..CallOptions::default() };
@@ -114,9 +132,75 @@ fn a_pass_wakes_for_its_timeout_and_is_not_absorbed_once_the_lane_has_ended() {
 fn successes_in_bulk_push_a_failure_out_of_the_window() {
     let mut host = unobserved(json!({ "circuitBreaker": { "slidingWindowSize": 4 } }));
     host.report(&[OK, FAILURE, OK, OK]);
-    let generation = lane(&mut host).unwrap().terms(host.policy.settings()).generation;
+    let generation = terms(&mut host).generation;
     for failures_left in [1, 0] {
         host.policy.absorb_usage(generation, Usage { successes: 1, ..Usage::default() });
         assert_eq!(host.snapshot().failed_calls, failures_left);
     }
+}
+
+#[test]
+fn no_call_begins_once_the_lane_has_ended() {
+    let terms = terms(&mut unobserved(json!({ "rateLimiter": {} })));
+    let begins = [999, 1_000].map(|millis| terms.begin(&CallOptions::default(), ms(millis)).is_some());
+    assert_eq!(begins, [true, false]);
+}
+
+#[test]
+fn calls_are_counted_only_for_a_budget_or_a_rate_limiter() {
+    let parts =
+        [json!({ "retry": {} }), json!({ "retry": { "budget": true } }), json!({ "rateLimiter": {} })];
+    assert_eq!(parts.map(|settings| terms(&mut unobserved(settings)).counts_calls), [false, true, true]);
+}
+
+#[test]
+fn a_pass_keeps_its_deadline_through_a_reload() {
+    let mut host = unobserved(json!({ "timeLimiter": { "totalDuration": "2s" } }));
+    let pass = terms(&mut host).begin(&CallOptions::default(), ms(300)).unwrap();
+    host.reconfigure(json!({ "timeLimiter": { "totalDuration": "9s" } }));
+    assert_eq!(pass.into_call(host.policy.settings(), CallOptions::default()).deadline(), ms(2_300));
+}
+
+#[test]
+fn time_that_is_excused_does_not_make_a_pass_slow() {
+    let terms = terms(&mut unobserved(json!({ "circuitBreaker": { "slowCallDurationThreshold": 100 } })));
+    let mut pass = terms.begin(&CallOptions::default(), Nanos::ZERO).unwrap();
+    pass.excuse(ms(4_900));
+    assert_eq!(terms.absorbs(&pass, ms(5_000)), Some(ms(100)));
+}
+
+#[test]
+fn successes_from_before_a_reset_stay_out_of_the_new_window() {
+    let mut host = unobserved(json!({ "circuitBreaker": {} }));
+    let generation = terms(&mut host).generation;
+    host.policy.reset(host.now);
+    host.policy.absorb_usage(generation, Usage { successes: 5, ..Usage::default() });
+    assert_eq!(host.snapshot().buffered_calls, 0);
+}
+
+#[test]
+fn a_lane_that_saw_no_success_does_not_end_a_run_of_failures() {
+    let breaker = json!({ "consecutiveFailures": 2, "minimumNumberOfCalls": 5 });
+    let mut host = unobserved(json!({ "circuitBreaker": breaker }));
+    host.report(&[OK, OK, OK, OK, FAILURE]);
+    let generation = terms(&mut host).generation;
+    host.policy.absorb_usage(generation, Usage::default());
+    host.report(&[FAILURE]);
+    assert_eq!(host.state(), State::Open);
+}
+
+#[test]
+fn a_waiter_starts_unasked_while_the_breaker_stays_as_it_was() {
+    let (mut host, mut waiter) = with_a_waiter(json!({ "circuitBreaker": {}, "timeLimiter": {} }));
+    assert_eq!(start_unasked(host.at(300), &mut waiter), Some(Attempt { number: 1, expires_at: ms(1_300) }));
+}
+
+#[test]
+fn a_waiter_must_ask_once_the_breaker_has_moved_or_its_deadline_has_come() {
+    let (mut host, mut waiter) = with_a_waiter(json!({ "circuitBreaker": {} }));
+    host.move_to(State::ForcedOpen);
+    assert_eq!(start_unasked(&mut host, &mut waiter), None);
+
+    let (mut host, mut waiter) = with_a_waiter(json!({ "timeLimiter": { "totalDuration": 300 } }));
+    assert_eq!(start_unasked(host.at(300), &mut waiter), None);
 }

@@ -9,7 +9,10 @@ use wasm_bindgen_test::wasm_bindgen_test as test;
 
 #[cfg(not(target_arch = "wasm32"))]
 mod allocations;
+mod backoff;
 mod breaker;
+mod dates;
+mod grpc;
 mod host;
 mod http;
 mod lanes;
@@ -19,4 +22,5 @@ mod reporting;
 mod retry;
 mod retry_after;
 mod settings;
+mod time;
 mod traces;

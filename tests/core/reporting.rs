@@ -34,6 +34,7 @@ fn events_that_nobody_asked_for_are_not_kept() {
     let mut host = Host::new(json!({ "retry": {} }));
     host.policy.subscribe([Topic::Retry]);
     host.run(&[FAILURE, OK]);
+    assert!(host.policy.has_events());
     assert_eq!(topics(&mut host), [Topic::Retry]);
     assert!(!host.policy.has_events());
 }
@@ -144,4 +145,58 @@ fn a_deadline_that_the_host_reports_is_timed_from_its_attempts_start() {
     let mut call = host.at(1_000).running();
     let _ = host.at(1_300).finish(&mut call, Outcome::of(Kind::Deadline));
     assert_eq!(host.events()[0], Event::Timeout { attempt: 1, after: ms(300) });
+}
+
+#[test]
+fn an_events_duration_counts_from_its_own_call_or_attempt() {
+    let mut host = Host::new(json!({ "retry": { "maxAttempts": 2 }, "timeLimiter": {} }));
+    host.policy.subscribe([Topic::Success, Topic::Timeout, Topic::Failure]);
+    let permit = host.at(7_000).permit();
+    host.at(7_040).record(permit, OK);
+    host.run(&[FAILURE, OK]);
+    let failure = host.run(&[FAILURE]).failure();
+    assert_eq!(
+        host.events(),
+        [
+            Event::Success { attempts: 1, duration: ms(40) },
+            Event::Success { attempts: 2, duration: ms(500) },
+            Event::Timeout { attempt: 2, after: ms(1_000) },
+            Event::Failure { failure, duration: ms(1_500) },
+        ]
+    );
+}
+
+#[test]
+fn a_deadline_that_passes_in_a_queue_is_logged_as_a_wait() {
+    let bulkhead = json!({ "maxConcurrentCalls": 0, "queueCapacity": 1 });
+    let mut host = Host::new(json!({ "bulkhead": bulkhead, "timeLimiter": { "totalDuration": "2s" } }));
+    host.at(7_000).run(&[]);
+    assert_eq!(log(&mut host), ["error amadeus: timed out after waiting 2s"]);
+}
+
+#[test]
+fn giving_up_with_attempts_left_says_why() {
+    let mut host = Host::new(json!({ "retry": { "idempotent": false } }));
+    assert_eq!(
+        host.run(&[FAILURE]).failure().message("amadeus"),
+        "amadeus: gave up after 1 attempt: the request is not idempotent, so it is not sent again"
+    );
+}
+
+#[test]
+fn a_fallback_is_announced_once_however_often_its_topic_is_named() {
+    let mut host = Host::new(json!({}));
+    host.policy.subscribe([Topic::Fallback, Topic::Fallback]);
+    host.policy.fallback_started(ErrorCode::Timeout);
+    assert_eq!(host.events(), [Event::Fallback(ErrorCode::Timeout)]);
+}
+
+#[test]
+fn time_that_is_excused_makes_a_call_neither_long_nor_slow() {
+    let mut host = Host::new(json!({ "circuitBreaker": { "slowCallDurationThreshold": 100 } }));
+    let mut call = host.running();
+    call.excuse(ms(4_900));
+    let _ = host.at(5_000).finish(&mut call, OK);
+    assert_eq!(host.events(), [Event::Success { attempts: 1, duration: ms(100) }]);
+    assert_eq!(host.snapshot().slow_calls, 0);
 }

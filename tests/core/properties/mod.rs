@@ -1,6 +1,7 @@
 //! What holds for any settings, outcomes and clock. `PROPTEST_CASES` asks for a longer search.
 
 mod inputs;
+mod window;
 mod world;
 
 use std::cell::Cell;
@@ -48,7 +49,11 @@ fn a_run_through_lanes_decides_as_one_without() {
         absorbed.set(absorbed.get() + with.absorbed);
         with.wind_up();
     });
-    assert!(absorbed.get() > 250, "only {} calls took a lane", absorbed.get());
+    assert!(
+        absorbed.get() > Config::default().cases as usize / 2,
+        "only {} calls took a lane",
+        absorbed.get()
+    );
 }
 
 #[test]

@@ -1,4 +1,6 @@
-//! Where the breaker goes beyond the recorded traces: probes, late results, cancellations and reloads.
+//! Where the breaker goes beyond the recorded traces: probes, late results and cancellations.
+
+mod reloads;
 
 use serde_json::{Value as Json, json};
 use tripline::{
@@ -266,55 +268,6 @@ fn breakers_that_opened_together_do_not_probe_together() {
 }
 
 #[test]
-fn a_reload_keeps_the_open_wait_and_the_listeners() {
-    let mut host = opened(json!({}));
-    host.events();
-    host.at(4_000)
-        .reconfigure(settings(json!({ "failureRateThreshold": 10, "waitDurationInOpenState": "1s" })));
-    assert_eq!(open_wait(&mut host), 6_001);
-    let _probe = host.at(10_001).permit();
-    assert_eq!(host.events().last(), Some(&Event::StateChange { from: State::Open, to: State::HalfOpen }));
-}
-
-#[test]
-fn a_resized_window_keeps_its_newest_calls() {
-    let sized = |size: u32| settings(json!({ "slidingWindowSize": size }));
-    let mut host = Host::new(sized(5));
-    host.report(&[OK, OK, FAILURE, FAILURE, OK, FAILURE, OK]);
-    for (size, calls, failed) in [(8, 5, 3), (3, 3, 1), (1, 1, 0)] {
-        host.reconfigure(sized(size));
-        assert_eq!((host.snapshot().buffered_calls, host.snapshot().failed_calls), (calls, failed));
-    }
-}
-
-#[test]
-fn a_reload_that_lowers_the_probes_decides_on_those_that_reported() {
-    let mut host = half_open(json!({ "permittedNumberOfCallsInHalfOpenState": 3 }));
-    host.report(&[OK, OK]);
-    host.reconfigure(settings(json!({ "initialState": "HALF_OPEN" })));
-    assert_eq!(host.state(), State::Closed);
-}
-
-#[test]
-fn a_reload_applies_the_initial_state_only_when_it_changes() {
-    let mut host = Host::new(settings(json!({})));
-    host.reconfigure(settings(json!({ "initialState": "FORCED_OPEN" })));
-    assert_eq!(host.state(), State::ForcedOpen);
-    host.policy.reset(host.now);
-    host.reconfigure(settings(json!({ "initialState": "FORCED_OPEN" })));
-    assert_eq!(host.state(), State::Closed);
-}
-
-#[test]
-fn a_reload_does_not_bring_back_a_ramp_up_that_has_ended() {
-    let ramped = |span| settings(json!({ "initialState": "HALF_OPEN", "rampUpDuration": span }));
-    let mut host = Host::new(ramped("1s"));
-    host.report(&[OK]);
-    host.at(1_000).reconfigure(ramped("1h"));
-    assert!((0..100).all(|_| host.acquire().is_ok()));
-}
-
-#[test]
 fn a_reset_cancels_the_half_open_time_limit() {
     let mut host = half_open(json!({ "maxWaitDurationInHalfOpenState": "1s" }));
     host.policy.reset(host.now);
@@ -378,4 +331,19 @@ fn an_idle_breaker_cycles_alike_whether_or_not_it_is_watched() {
         watched.at(second * 1_000).state();
         assert_eq!(answer(&mut opened(cycling.clone())), answer(&mut watched), "after {second}s");
     }
+}
+
+#[test]
+fn a_caller_who_comes_back_exactly_when_told_is_admitted() {
+    let mut host = opened(json!({}));
+    let wait = host.at(4_000).acquire().unwrap_err().retry_after.unwrap();
+    host.now += wait;
+    assert!(host.acquire().is_ok());
+}
+
+#[test]
+fn successes_alone_reach_no_threshold_however_low() {
+    let mut host = half_open(json!({ "failureRateThreshold": 1e-60, "slowCallRateThreshold": 1e-60 }));
+    host.report(&[OK]);
+    assert_eq!(host.state(), State::Closed);
 }

@@ -1,16 +1,18 @@
 //! A host with many calls in flight. It keeps its own books, and checks the policy against them.
 
+mod books;
+
 use std::collections::BTreeMap;
 
 use proptest::sample::Index;
 use tripline::{
-    Ask, Call, CallOptions, Counters, Ending, Event, Histogram, Kind, Lane, Lingering, Nanos, Outcome, Pass,
-    Permit, Place, Policy, Queue, Refusal, Settings, Snapshot, State, Step, Terms, Topic, Usage,
-    ValidSettings,
+    Call, CallOptions, Counters, Ending, Event, Histogram, Kind, Lane, Lingering, Nanos, Outcome, Pass,
+    Permit, Place, Policy, Queue, Refusal, Snapshot, Step, Terms, Topic, Usage, ValidSettings,
 };
 
 use super::inputs::Input;
 use crate::host::{FAILURE, read};
+use books::probes_allowed;
 
 /// How long a silent probe, or work that timed out, may keep its slot.
 const PATIENCE: Nanos = Nanos::from_secs(60);
@@ -84,13 +86,6 @@ pub struct World {
 fn pick<T>(which: &Index, items: impl Iterator<Item = T>) -> Option<T> {
     let mut items: Vec<T> = items.collect();
     (!items.is_empty()).then(|| items.swap_remove(which.index(items.len())))
-}
-
-fn probes_allowed(settings: &Settings) -> u32 {
-    settings
-        .circuit_breaker
-        .as_ref()
-        .map_or(0, |breaker| breaker.permitted_number_of_calls_in_half_open_state)
 }
 
 impl World {
@@ -366,69 +361,6 @@ impl World {
         self.stay += events.iter().filter(|event| event.topic() == Topic::StateChange).count() as u32;
         self.seen.extend(events.iter().copied().map(Seen::Event));
         events
-    }
-
-    /// Checks that there was room for the attempt that has just been admitted.
-    fn admit(&self, since: Nanos, was_served: bool) -> Holding {
-        let readings = self.copy().snapshot(self.latest);
-        assert!(!matches!(readings.state, State::Open | State::ForcedOpen), "an open breaker admits a call");
-        let probe_of = (readings.state == State::HalfOpen).then_some(self.stay);
-        let is_live_probe =
-            |other: &&Holding| other.probe_of == probe_of && self.latest - other.since < PATIENCE;
-        if probe_of.is_some() && self.latest - since < PATIENCE {
-            assert!(
-                self.holdings().filter(is_live_probe).count() < self.most_probes as usize,
-                "too many probes"
-            );
-        }
-        if let Some(limit) = readings.max_allowed_concurrent_calls {
-            assert!(self.slots_held() < limit, "more than {limit} calls run at once");
-            assert!(was_served || self.arrivals.is_empty(), "a newcomer overtakes a waiter");
-        }
-        Holding { has_slot: was_served || readings.max_allowed_concurrent_calls.is_some(), probe_of, since }
-    }
-
-    fn holdings(&self) -> impl Iterator<Item = &Holding> {
-        let attempts = self.flights.values().flat_map(|flight| flight.running.values());
-        attempts.chain(self.permits.iter().map(|(_, holding)| holding))
-    }
-
-    fn slots_held(&self) -> u32 {
-        let lingering = self.lingering.iter().filter(|(_, until)| self.latest < *until).count();
-        (self.holdings().filter(|holding| holding.has_slot).count() + lingering) as u32
-    }
-
-    /// Readings are taken from a copy, so that taking them cannot bring the policy up to date.
-    fn copy(&self) -> Policy {
-        let mut policy = self.policy.clone();
-        if let Some(lane) = &self.lane {
-            lane.hand_over(&mut policy);
-        }
-        policy
-    }
-
-    fn check_the_books(&mut self) {
-        let mut policy = self.copy();
-        let readings = policy.snapshot(self.latest);
-        assert_eq!(readings.concurrent_calls, self.slots_held(), "a slot is leaked or freed twice");
-        assert_eq!(readings.queued_calls as usize, self.arrivals.len());
-        assert!(readings.failed_calls.max(readings.slow_calls) <= readings.buffered_calls);
-        self.seen.push(Seen::Readings(readings, Box::new(policy.counters().clone())));
-        if readings.state == State::HalfOpen {
-            self.check_the_probes(policy, readings.buffered_calls);
-        }
-    }
-
-    /// Every probe is free, has reported, or may be with a call that runs or waits.
-    fn check_the_probes(&self, mut copy: Policy, reported: u32) {
-        let mut breaker_alone = Settings::new();
-        breaker_alone.circuit_breaker = copy.settings().circuit_breaker.clone();
-        copy.reconfigure(breaker_alone.validate().unwrap(), self.latest);
-        let free = (0..10).take_while(|_| copy.acquire(Ask::default(), self.latest).is_ok()).count();
-        let running = self.holdings().filter(|holding| holding.probe_of == Some(self.stay)).count();
-        let waiting = self.flights.values().filter(|flight| flight.running.is_empty()).count();
-        let missing = probes_allowed(copy.settings()).checked_sub(reported + free as u32).unwrap();
-        assert!(missing as usize <= running + waiting, "a probe is leaked");
     }
 
     /// Ends everything that is in flight, and checks that the policy has all its slots and probes back.
