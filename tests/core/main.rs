@@ -21,6 +21,7 @@ mod properties;
 mod reporting;
 mod retry;
 mod retry_after;
+mod setting_values;
 mod settings;
 mod time;
 mod traces;
