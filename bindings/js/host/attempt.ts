@@ -10,9 +10,9 @@ class Context {
   readonly remainingMs: number;
   readonly #owner: Attempt;
 
-  constructor(owner: Attempt) {
+  constructor(owner: Attempt, remainingMs: number) {
     this.attempt = owner.number;
-    this.remainingMs = owner.remainingMs;
+    this.remainingMs = remainingMs;
     this.#owner = owner;
   }
 
@@ -24,7 +24,6 @@ class Context {
 
 export class Attempt {
   readonly number: number;
-  readonly remainingMs: number;
   /** Whether a timeout, a hedge or the caller's signal can end it early. */
   readonly canBeAborted: boolean;
   /** Whether its result still matters to the call. */
@@ -41,9 +40,8 @@ export class Attempt {
   sender: Follower | undefined = undefined;
   #controller: AbortController | undefined;
 
-  constructor(number: number, remainingMs: number, canBeAborted: boolean) {
+  constructor(number: number, canBeAborted: boolean) {
     this.number = number;
-    this.remainingMs = remainingMs;
     this.canBeAborted = canBeAborted;
   }
 
@@ -56,8 +54,8 @@ export class Attempt {
     return this.#controller;
   }
 
-  get context(): AttemptContext {
-    return new Proxy(new Context(this), Context.lazySignal) as AttemptContext;
+  context(remainingMs: number): AttemptContext {
+    return new Proxy(new Context(this, remainingMs), Context.lazySignal) as AttemptContext;
   }
 
   abort(reason: unknown): void {

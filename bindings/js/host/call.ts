@@ -7,18 +7,18 @@ import * as engine from "../generated/engine.js";
 import { Attempt } from "./attempt.js";
 import { type Failure, readFailure, runFallback, statusError, timeoutReason, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
-import { stopWatchingForLoss, watchForLoss } from "./lost-calls.js";
-import { HEARTBEAT_MS, QUEUE_POLL_MS, sweepOrphans, watchForOrphans } from "./orphans.js";
+import { mayLoseCalls } from "./lost-calls.js";
+import { sweepOrphans, watchForOrphans } from "./orphans.js";
 import { discard, isResponse } from "./outcome.js";
 import { type Result, report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
 import { canShareTimer, TIMER_FIRED, unwatch, type Watch, watch } from "./shared-timer.js";
 import { follow, unfollow } from "./signals.js";
 import type { AttemptContext, CallOptions } from "./types.js";
+import { NEVER, Waiter } from "./waiter.js";
 import * as step from "./wasm.js";
 
 const OVER = -1;
-const NEVER = Number.POSITIVE_INFINITY;
 const settled = Promise.resolve();
 
 /** An HTTP host's work is given the attempt itself, and ends as soon as that is aborted. */
@@ -38,10 +38,9 @@ export class Call {
   #latest: Attempt | undefined;
   /** The attempt that `#latest` hedges. */
   #hedged: Attempt | undefined;
-  #timer: { at: number; cancel: () => void } | undefined;
+  /** Its first attempt's place at the shared timer. */
   #watch: Watch | undefined;
-  #isQueued = false;
-  #isWatchedForLoss = false;
+  #waiter: Waiter | undefined;
   /** Settles the caller's promise. A call that its first attempt serves never needs them. */
   #resolve: ((value: unknown) => void) | undefined;
   #reject: ((error: unknown) => void) | undefined;
@@ -94,9 +93,10 @@ export class Call {
 
   /** Whether it is over, which it is made to be if its timer was due before `time`. It touches no promise or signal. */
   endIfOverdue(time: number): boolean {
-    if (this.#id !== OVER && this.#timer !== undefined && this.#timer.at < time) {
-      engine.cancel(this.#id, this.#timer.at);
-      this.#leaveQueue();
+    const waiter = this.#waiter;
+    if (this.#id !== OVER && waiter !== undefined && waiter.dueAt < time) {
+      engine.cancel(this.#id, waiter.dueAt);
+      waiter.forget();
       this.#id = OVER;
       this.#handle.callEnded();
     }
@@ -105,8 +105,8 @@ export class Call {
 
   /** A first attempt that nothing can end early: the caller's promise follows from its own. */
   #runUninterrupted(): Promise<unknown> {
-    this.#isWatchedForLoss = watchForLoss(this, this.#handle, this.#id);
-    return this.#run(this.#newAttempt(NEVER, false)).then(
+    if (mayLoseCalls()) this.#waiting().setTimer(NEVER, 0);
+    return this.#run(this.#newAttempt(false), NEVER).then(
       (value) => this.#firstEnded(false, value),
       (error) => this.#firstEnded(true, error),
     );
@@ -115,11 +115,12 @@ export class Call {
   /** A first attempt with a timeout: the caller's promise follows from its race with the shared timer. */
   #runWatched(now: number): Promise<unknown> {
     const wakeAt = engine.register(0);
-    const attempt = this.#newAttempt(engine.register(1), true);
+    const remainingMs = engine.register(1);
+    const attempt = this.#newAttempt(true);
     let running: Promise<unknown>;
     return new Promise((resolve, reject) => {
       this.#watch = watch(resolve, wakeAt, now);
-      running = this.#run(attempt);
+      running = this.#run(attempt, remainingMs);
       running.then(resolve, reject);
     }).then(
       (value) => (value === TIMER_FIRED ? this.#leaveRace(attempt, running) : this.#firstEnded(false, value)),
@@ -131,7 +132,7 @@ export class Call {
     const promise = this.#promise();
     this.#await(attempt, running);
     if (this.#id === OVER) this.#reject?.(this.error);
-    this.#poll(false);
+    this.poll(false);
     return promise;
   }
 
@@ -152,17 +153,19 @@ export class Call {
     });
   }
 
-  #newAttempt(remainingMs: number, canBeAborted: boolean): Attempt {
+  #newAttempt(canBeAborted: boolean): Attempt {
     const previous = this.#latest;
     if (previous?.isAwaited) this.#hedged = previous;
-    this.#latest = new Attempt((previous?.number ?? 0) + 1, remainingMs, canBeAborted);
+    this.#latest = new Attempt((previous?.number ?? 0) + 1, canBeAborted);
     return this.#latest;
   }
 
-  #run(attempt: Attempt): Promise<unknown> {
+  #run(attempt: Attempt, remainingMs: number): Promise<unknown> {
     const work = this.#work;
     try {
-      return Promise.resolve(typeof work === "function" ? work(attempt.context) : work.send(attempt));
+      return Promise.resolve(
+        typeof work === "function" ? work(attempt.context(remainingMs)) : work.send(attempt),
+      );
     } catch (error) {
       return Promise.reject(error);
     }
@@ -206,13 +209,14 @@ export class Call {
 
   /** The error of an attempt that timed out may show that it must not be run again. */
   #reportLate(attempt: Attempt, error: unknown): void {
-    if (this.#id === OVER || this.#isQueued) return;
+    if (this.#id === OVER || this.#waiter?.isQueued) return;
     const now = this.#handle.clock.now();
     report(this.#handle.id, attempt, true, error, undefined);
     this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);
   }
 
-  #poll(isDue: boolean): void {
+  /** `isDue` says that the call's own timer has fired. */
+  poll(isDue: boolean): void {
     if (this.#id === OVER) return;
     const now = this.#handle.clock.now();
     if (requestsAreIsolated) sweepOrphans(this.#handle, now, this);
@@ -223,12 +227,12 @@ export class Call {
   #take(answer: number, now: number, result: Result | undefined): void {
     const kind = answer & step.STEP_MASK;
     this.#stopTimer();
-    if (kind !== step.QUEUE) this.#leaveQueue();
+    if (kind !== step.QUEUE) this.#waiter?.leaveQueue();
     if (kind === step.START) {
       this.#start(answer, now);
     } else if (kind === step.TIMED_OUT) {
       this.#timeOut(timeoutReason(), engine.register(1) !== 0);
-      this.#poll(false);
+      this.poll(false);
     } else if (kind === step.FAILED) {
       this.#fail(readFailure(this.#handle), result);
     } else if (kind > step.TIMED_OUT) {
@@ -238,58 +242,32 @@ export class Call {
     }
   }
 
-  #setTimer(wakeAt: number, now: number, isQueued: boolean): void {
-    const at = requestsAreIsolated
-      ? Math.min(wakeAt, now + (isQueued ? QUEUE_POLL_MS : HEARTBEAT_MS))
-      : wakeAt;
-    if (at === NEVER) this.#isWatchedForLoss ||= watchForLoss(this, this.#handle, this.#id);
-    else this.#timer = { at, cancel: this.#handle.clock.setTimer(at, () => this.#poll(at === wakeAt)) };
+  #waiting(): Waiter {
+    this.#waiter ??= new Waiter(this.#handle, this.#id, this);
+    return this.#waiter;
   }
 
   #stopTimer(): void {
     if (this.#watch !== undefined) unwatch(this.#watch);
-    this.#timer?.cancel();
-    this.#watch = this.#timer = undefined;
+    this.#watch = undefined;
+    this.#waiter?.stopTimer();
   }
 
   #start(answer: number, now: number): void {
     const isTimed = (answer & step.TIMED) !== 0;
-    const attempt = this.#newAttempt(isTimed ? engine.register(1) : NEVER, true);
-    this.#setTimer(isTimed ? engine.register(0) : NEVER, now, false);
+    const remainingMs = isTimed ? engine.register(1) : NEVER;
+    const attempt = this.#newAttempt(true);
+    this.#waiting().setTimer(isTimed ? engine.register(0) : NEVER, now);
     if (answer & step.ATTENTION) this.#handle.attend(this);
-    if (attempt.isAwaited) this.#await(attempt, this.#run(attempt));
+    if (attempt.isAwaited) this.#await(attempt, this.#run(attempt, remainingMs));
   }
 
   #wait(isQueued: boolean, now: number, result: Result | undefined): void {
-    if (isQueued) this.#awaitSlot(engine.register(0), now);
-    else this.#setTimer(engine.register(0), now, false);
+    if (isQueued) this.#waiting().awaitSlot(engine.register(0), now);
+    else this.#waiting().setTimer(engine.register(0), now);
     this.#remember(result);
     this.#handle.attend(this);
     if (result !== undefined) discard(result.response ?? result.value);
-  }
-
-  /** The promise's reaction runs in this call's async context, not in that of the call which frees the slot. */
-  #awaitSlot(wakeAt: number, now: number): void {
-    const handle = this.#handle;
-    handle.waiters ??= new Map();
-    const { waiters } = handle;
-    const sharesTimer = !this.#isQueued && canShareTimer(handle.clock);
-    this.#isQueued = true;
-    if (!sharesTimer) this.#setTimer(wakeAt, now, true);
-    if (requestsAreIsolated) {
-      // One request may not wake another, so the slot is only set aside, and the timer finds it.
-      waiters.set(this.#id, () => {});
-      return;
-    }
-    new Promise<unknown>((resolve) => {
-      waiters.set(this.#id, resolve as () => void);
-      if (sharesTimer) this.#watch = watch(resolve, wakeAt, now);
-    }).then(() => this.#poll(false));
-  }
-
-  #leaveQueue(): void {
-    if (this.#isQueued) this.#handle.waiters?.delete(this.#id);
-    this.#isQueued = false;
   }
 
   #remember(result: Result | undefined): void {
@@ -336,10 +314,9 @@ export class Call {
   #end(reason: unknown, needsAttention = true): void {
     const handle = this.#handle;
     const signal = this.#options?.signal;
-    this.#leaveQueue();
+    this.#waiter?.forget();
     this.#id = OVER;
     this.#stopTimer();
-    if (this.#isWatchedForLoss) stopWatchingForLoss(this);
     if (signal) unfollow(signal, this);
     if (needsAttention) handle.attend(this);
     this.#hedged?.abandon(reason);

@@ -6,6 +6,7 @@ import { Audience, type EventSource } from "./events.js";
 import { openCalls } from "./lost-calls.js";
 import { systemClock } from "./system-clock.js";
 import type { Classifier, PolicyOptions } from "./types.js";
+import { serveQueue } from "./waiter.js";
 
 const FREED = -1;
 
@@ -29,8 +30,6 @@ export class Handle {
   /** How often it was freed. What was granted before that means nothing to the policy that is revived. */
   timesFreed = 0;
   audience: Audience | undefined = undefined;
-  /** How to wake each queued call, by its id. */
-  waiters: Map<number, () => void> | undefined = undefined;
   /** The last failure's message, which an open breaker gives over and over. */
   lastMessage: { key: number; text: string } | undefined = undefined;
   #callsInFlight = 0;
@@ -86,10 +85,7 @@ export class Handle {
   /** Delivers events and wakes waiters. Call it after any input that may have left either. */
   attend(source?: EventSource): void {
     if (this.isFreed) return;
-    const { waiters } = this;
-    if (waiters !== undefined && waiters.size > 0) {
-      for (let call = engine.serve(this.id); call >= 0; call = engine.serve(this.id)) waiters.get(call)?.();
-    }
+    serveQueue(this.id);
     this.audience?.deliver(this.id, source);
   }
 

@@ -10,9 +10,13 @@ const CROWD = 4096;
 export const openCalls = { count: 0 };
 let collected: FinalizationRegistry<[Handle, number]> | undefined;
 
+export function mayLoseCalls(): boolean {
+  return openCalls.count > CROWD;
+}
+
 /** Cancels the call `id` if `call` is collected. Gives whether it will, and so needs `stopWatchingForLoss`. */
 export function watchForLoss(call: object, handle: Handle, id: number): boolean {
-  if (openCalls.count <= CROWD || typeof FinalizationRegistry === "undefined") return false;
+  if (!mayLoseCalls() || typeof FinalizationRegistry === "undefined") return false;
   collected ??= new FinalizationRegistry(([owner, lost]) => {
     engine.cancel(lost, owner.clock.now());
     owner.attend();

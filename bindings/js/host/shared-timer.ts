@@ -50,6 +50,8 @@ export function watch(notify: Watch["notify"], at: number, now: number): Watch {
 /** It does nothing once the entry has been notified. */
 export function unwatch(entry: Watch): void {
   const { previous, next } = entry;
+  // An entry that has grown old would keep all later ones from being collected young.
+  entry.previous = entry.next = undefined;
   if (previous !== undefined) previous.next = next;
   if (next !== undefined) {
     next.previous = previous;

@@ -228,7 +228,8 @@ pub fn serve(policy: u32) -> i32 {
         let (policy, queue) = engine.policies.get_mut(policy as usize)?.deciding();
         // The waiter reads the clock when it wakes.
         let (id, slot) = queue.serve(policy, policy.now())?;
-        engine.calls.get_mut(id as usize)?.slot = Some(slot);
+        let entry = engine.calls.get_mut(id as usize)?;
+        (entry.slot, entry.place) = (Some(slot), None);
         Some(id as i32)
     });
     served.unwrap_or(-1)
