@@ -76,6 +76,7 @@ fn run(input: &mut Input<'_>) -> Result<()> {
                     exercise(&mut policies[input.choose_index(2)?], input, &mut now)?;
                 }
             }
+            Step::Log(_) | Step::Ready => {}
             Step::Done => break,
         }
     }

@@ -39,19 +39,23 @@ impl Breaker {
     }
 
     /// Lengthens what is left of an open wait by up to half, so that a fleet does not probe all at once.
-    pub(crate) fn stagger_probes(&mut self, cx: &mut Context<'_>) {
+    pub(crate) fn stagger_probes(&mut self, chance: f64, now: Nanos) {
         let (Phase::Open { until }, Some(opener)) = (&mut self.phase, &mut self.opener) else { return };
-        let delay = Nanos(cx.rng.between(0, (*until - cx.now).0 / 2));
+        let delay = part_of(*until - now, chance / 2.0);
         *until += delay;
         if let Opener::Evidence { until } = opener {
             *until += delay;
         }
     }
 
-    /// Cuts an open wait short, so that it ends at a random time within `span`.
-    pub(crate) fn probe_within(&mut self, span: Nanos, cx: &mut Context<'_>) {
+    /// Cuts an open wait short, so that it ends within `span`, at a point that the random fraction `chance` picks.
+    pub(crate) fn probe_within(&mut self, span: Nanos, chance: f64, now: Nanos) {
         if let Phase::Open { until } = &mut self.phase {
-            *until = (*until).min(cx.now + Nanos(cx.rng.between(0, span.0)));
+            *until = (*until).min(now + part_of(span, chance));
         }
     }
+}
+
+fn part_of(span: Nanos, fraction: f64) -> Nanos {
+    Nanos((span.0 as f64 * fraction) as u64)
 }

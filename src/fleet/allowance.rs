@@ -3,8 +3,6 @@
 //! The part moves several times a second and can be less than one permit a period, so permits are counted
 //! in fractions. A change is prorated over what is left of the period, and turns that were booked stand.
 
-use std::collections::VecDeque;
-
 use crate::Nanos;
 use crate::settings::RateLimiter;
 
@@ -29,7 +27,7 @@ pub(crate) struct Allowance {
     /// The permits left in this period.
     left: f64,
     /// The coming periods, as far as they are booked. The last run is a single period.
-    booked: VecDeque<Run>,
+    booked: Vec<Run>,
     /// The number of those periods.
     ahead: u64,
     /// The permits asked for, granted or not, since the demand window began, and its periods so far.
@@ -102,12 +100,12 @@ impl Allowance {
         let mut kept = self.left + periods.saturating_sub(self.ahead).saturating_sub(1) as f64 * rate;
         kept = (kept - (kept + ROUNDING).floor()).max(0.0);
         let (mut to_pass, mut booked) = (periods, 0.0);
-        while let Some(run) = self.booked.front_mut().filter(|_| to_pass > 0) {
+        while let Some(run) = self.booked.first_mut().filter(|_| to_pass > 0) {
             let passed = run.periods.min(to_pass);
             (run.periods, to_pass) = (run.periods - passed, to_pass - passed);
             booked = if to_pass == 0 { run.permits } else { 0.0 };
             if run.periods == 0 {
-                self.booked.pop_front();
+                self.booked.remove(0);
             }
         }
         self.ahead = self.ahead.saturating_sub(periods);
@@ -139,7 +137,7 @@ impl Allowance {
         }
         self.asked += wanted;
         let (rate, period) = (self.share * limit(settings), settings.limit_refresh_period);
-        let room = self.booked.back().map_or(self.left, |last| (rate - last.permits).max(0.0));
+        let room = self.booked.last().map_or(self.left, |last| (rate - last.permits).max(0.0));
         let further = ((wanted - room - ROUNDING) / rate).ceil() as u64;
         let wait = period.times(self.ahead.saturating_add(further));
         if wait == Nanos::NEVER || wait - elapsed > max_wait {
@@ -149,15 +147,15 @@ impl Allowance {
                 wait != Nanos::NEVER && wanted <= rate.ceil() * (1.0 + (max_wait.0 / period.0.max(1)) as f64);
             return Err(is_known.then(|| wait - elapsed - max_wait));
         }
-        match self.booked.back_mut() {
+        match self.booked.last_mut() {
             Some(last) => last.permits += room.min(wanted),
             None => self.left = 0.0,
         }
         if further > 1 {
-            self.booked.push_back(Run { periods: further - 1, permits: rate });
+            self.booked.push(Run { periods: further - 1, permits: rate });
         }
         if further > 0 {
-            self.booked.push_back(Run { periods: 1, permits: wanted - room - (further - 1) as f64 * rate });
+            self.booked.push(Run { periods: 1, permits: wanted - room - (further - 1) as f64 * rate });
         }
         self.ahead += further;
         Ok(wait - elapsed)

@@ -1,6 +1,7 @@
 //! One policy's part in a round: it takes in what the summary says of it, and gives its line of the report.
 
 use super::Options;
+use super::knowledge::Knowledge;
 use super::manual::Manual;
 use super::quorum::Quorum;
 use super::share::Claim;
@@ -10,25 +11,6 @@ use crate::{Nanos, Policy};
 /// The pace at which callers are let back in after a pause that a peer was told of.
 const ROUND_TRIP: Nanos = Nanos::from_millis(50);
 
-/// What an instance knows of its fleet.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Knowledge {
-    /// Names the latest summary; 0 before the first.
-    pub stamp: u64,
-    /// When that summary was read.
-    pub read_at: Nanos,
-    /// The live instances, as last believed.
-    pub live: u64,
-    /// Whether this instance is not yet among them.
-    pub is_newcomer: bool,
-    /// Whether the latest summary can be taken to cover the fleet as it is now.
-    pub is_whole: bool,
-    /// Whether this instance is about to leave, and so cannot wait to know more.
-    pub is_leaving: bool,
-    /// Whether the store has ever failed to answer.
-    pub has_failed: bool,
-}
-
 /// What the parts of a [`Link`] are given.
 pub(super) struct Scene<'a> {
     pub options: &'a Options,
@@ -37,12 +19,16 @@ pub(super) struct Scene<'a> {
     pub heard: &'a Fields,
     /// Whether the policy sees that summary for the first time.
     pub is_news: bool,
+    /// A random fraction. A policy's own would not do: every instance may have been given the same seed.
+    pub chance: f64,
     pub now: Nanos,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Link {
+    /// Its lines in the latest summary, and in the next report.
     pub heard: Fields,
+    pub line: Fields,
     /// The last round in which the host showed the policy.
     pub visited: u64,
     pub manual: Manual,
@@ -58,15 +44,26 @@ impl Link {
         *self = Self { heard: self.heard, manual: std::mem::take(&mut self.manual), ..Self::default() };
     }
 
-    pub fn sync(&mut self, policy: &mut Policy, options: &Options, fleet: &Knowledge, now: Nanos) -> Fields {
+    /// Whether the policy was there in this round or the last.
+    pub fn is_recent(&self, round: u64) -> bool {
+        self.visited + 1 >= round
+    }
+
+    pub fn sync(
+        &mut self,
+        policy: &mut Policy,
+        options: &Options,
+        fleet: &Knowledge,
+        chance: f64,
+        now: Nanos,
+    ) {
         let is_news = std::mem::replace(&mut self.stamp, fleet.stamp) != fleet.stamp;
-        let scene = Scene { options, fleet, heard: &self.heard, is_news, now: policy.catch_up(now) };
-        let mut line = Fields::default();
+        let scene = Scene { options, fleet, heard: &self.heard, is_news, chance, now: policy.catch_up(now) };
+        self.line = Fields::default();
         self.manual.sync(policy, &scene);
-        self.quorum.sync(policy, &scene, &mut line);
-        self.claim.sync(policy, &scene, &mut line);
-        self.pause.sync(policy, &scene, &mut line);
-        line
+        self.quorum.sync(policy, &scene, &mut self.line);
+        self.claim.sync(policy, &scene, &mut self.line);
+        self.pause.sync(policy, &scene, &mut self.line);
     }
 }
 

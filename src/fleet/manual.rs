@@ -31,6 +31,8 @@ pub(super) struct Manual {
     current: Option<Override>,
     /// The stamp of the last override taken on. A summary may show it for a moment after it has ended.
     last_stamp: u64,
+    /// The stamps of those that gave way to another, and when they would have ended.
+    replaced: Vec<(u64, Nanos)>,
     /// Whether the breaker is in its state because of an override.
     is_holding: bool,
 }
@@ -39,9 +41,10 @@ impl Manual {
     pub fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>) {
         policy.with_breaker(|breaker, cx| {
             if let Some(state) = breaker.take_manual_move() {
-                self.begin(state, scene);
+                let duration = self.next_duration.take().unwrap_or(scene.options.override_duration);
+                self.begin(state, scene.now + duration, scene);
             }
-            self.compare(scene, cx.rng.next_u64() % TIE_BREAKERS);
+            self.compare(scene);
             self.current.take_if(|current| current.until <= cx.now);
             let held = self.current.map(|current| current.state).filter(|state| *state != State::Closed);
             let was_holding = std::mem::replace(&mut self.is_holding, held.is_some());
@@ -56,30 +59,43 @@ impl Manual {
         });
     }
 
-    fn begin(&mut self, state: State, scene: &Scene<'_>) {
-        let mut until = scene.now + self.next_duration.take().unwrap_or(scene.options.override_duration);
+    fn begin(&mut self, state: State, mut until: Nanos, scene: &Scene<'_>) {
         let state = if is_held(state) { state } else { State::Closed };
         if state == State::Closed {
             // A release must outlive whatever it releases.
             until = until.max(self.current.map_or(Nanos::ZERO, |current| current.until));
         }
-        self.current = Some(Override { state, until, stamp: None, is_stored: false });
+        self.replace(Override { state, until, stamp: None, is_stored: false }, scene.now);
     }
 
-    fn compare(&mut self, scene: &Scene<'_>, tie_breaker: u64) {
+    fn replace(&mut self, next: Override, now: Nanos) {
+        self.replaced.retain(|(_, until)| now < *until);
+        if let Some(Override { stamp: Some(stamp), until, state, .. }) = self.current.replace(next)
+            && is_held(state)
+        {
+            self.replaced.push((stamp, until));
+        }
+    }
+
+    fn compare(&mut self, scene: &Scene<'_>) {
         let stamp = scene.heard[Field::Stamp];
         let state = STATES.iter().zip(1..).find(|(_, number)| *number == scene.heard[Field::Override]);
         let until = scene.fleet.read_at + Nanos::from_millis(scene.heard[Field::Remaining]).min(MAX_OVERRIDE);
+        if self.current.is_none() && self.replaced.iter().any(|(replaced, _)| *replaced == stamp) {
+            // An instance that missed a shorter one has put this back.
+            self.begin(State::Closed, until, scene);
+        }
         match (&mut self.current, state) {
             _ if scene.fleet.stamp == 0 && !scene.fleet.is_leaving => {}
             (Some(own @ Override { stamp: None, .. }), _) => {
+                let tie_breaker = (scene.chance * TIE_BREAKERS as f64) as u64;
                 self.last_stamp =
                     (stamp.max(self.last_stamp) / TIE_BREAKERS + 1) * TIE_BREAKERS + tie_breaker;
                 own.stamp = Some(self.last_stamp);
             }
             (Some(own), _) if own.stamp >= Some(stamp) => own.is_stored |= own.stamp == Some(stamp),
             (_, Some((&state, _))) if stamp != self.last_stamp => {
-                self.current = Some(Override { state, until, stamp: Some(stamp), is_stored: true });
+                self.replace(Override { state, until, stamp: Some(stamp), is_stored: true }, scene.now);
                 self.last_stamp = stamp;
             }
             _ => {}

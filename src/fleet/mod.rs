@@ -5,39 +5,47 @@
 //! reports into the next summary, so the store's load grows with the fleet and not with its square.
 
 mod allowance;
+mod contact;
+mod knowledge;
 mod link;
 mod manual;
 mod merge;
 mod options;
 mod quorum;
 mod share;
-mod status;
 mod store;
 mod table;
 mod wire;
 
 pub(crate) use allowance::Allowance;
-use link::{Knowledge, Link};
+use contact::Contact;
+pub use contact::{Connection, Status};
+use knowledge::Knowledge;
+use link::Link;
 use merge::Merger;
-pub use options::{MAX_OVERRIDE, Options};
-pub use status::{Connection, Status};
+use options::MAX_OVERRIDE;
+pub use options::Options;
 pub use store::Command;
 use store::Store;
 use table::Table;
 use wire::{Field, Fields};
 
 use crate::rng::Rng;
-use crate::{Level, LogLine, Nanos, OneLine, Policy, SettingsError, State};
+use crate::{LogLine, Nanos, Policy, SettingsError, State};
 
 /// What the host does next, before it calls [`Fleet::advance`] again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Show every policy to [`Fleet::visit`].
     Visit,
-    /// Send these in order, and wait for the replies for at most [`Options::timeout`].
+    /// Send these in order, and wait for the replies for at most [`Fleet::timeout`].
     Send(Vec<Command>),
     /// Wait this long, or until [`Fleet::leave`] is called.
     Sleep(Nanos),
+    /// Log this. Each change in the store is said once.
+    Log(LogLine),
+    /// The policies are as the fleet is, or the store has failed to answer: calls may begin. It comes once.
+    Ready,
     /// The instance has left the fleet.
     Done,
 }
@@ -74,11 +82,12 @@ enum Phase {
 ///         Step::Visit => fleet.visit("amadeus", None, &mut policy, now),
 ///         Step::Send(commands) => replies = send(commands),
 ///         Step::Sleep(span) => now += span,
+///         Step::Log(line) => eprintln!("{}", line.text),
+///         Step::Ready => println!("serving"),
 ///         Step::Done => break,
 ///     }
 /// }
 /// assert_eq!(fleet.status().connection, Connection::Disconnected);
-/// assert_eq!(fleet.take_notices().len(), 1);
 /// # Ok::<(), tripline::SettingsError>(())
 /// ```
 #[derive(Debug)]
@@ -92,15 +101,12 @@ pub struct Fleet {
     /// The round after which the instance leaves.
     last_round: Option<u64>,
     links: Table<Link>,
-    report: String,
     knowledge: Knowledge,
+    contact: Contact,
     /// When the store last showed that somebody merges, or failed.
     last_sign: Nanos,
-    /// After the store was down or emptied: until when a smaller fleet is not believed.
-    doubts_until: Option<Nanos>,
-    connection: Connection,
-    ignored: u64,
-    notices: Vec<LogLine>,
+    /// The last round that brought a new summary, or failed.
+    last_news: u64,
 }
 
 impl Fleet {
@@ -116,29 +122,22 @@ impl Fleet {
             next_round_at: Nanos::ZERO,
             last_round: None,
             links: Table::default(),
-            report: String::new(),
             knowledge: Knowledge::default(),
+            contact: Contact::default(),
             last_sign: Nanos::ZERO,
-            doubts_until: None,
-            connection: Connection::Joining,
-            ignored: 0,
-            notices: Vec::new(),
+            last_news: 0,
         })
     }
 
-    /// The options in force.
-    pub fn options(&self) -> &Options {
-        &self.options
+    /// How long a host waits for the store's replies.
+    pub fn timeout(&self) -> Nanos {
+        self.options.timeout()
     }
 
     /// The readings now.
     pub fn status(&self) -> Status {
-        Status { connection: self.connection, instances: self.knowledge.live, ignored_reports: self.ignored }
-    }
-
-    /// What has to be said about the store. Each change is said once.
-    pub fn take_notices(&mut self) -> Vec<LogLine> {
-        std::mem::take(&mut self.notices)
+        let Contact { connection, ignored, .. } = self.contact;
+        Status { connection, instances: self.knowledge.live, ignored_reports: ignored }
     }
 
     /// Ends with one more round, which posts any manual transition and frees this instance's shares.
@@ -171,20 +170,9 @@ impl Fleet {
 
     /// Applies what is known of the fleet to a policy, and notes what the policy has to report.
     pub fn visit(&mut self, name: &str, key: Option<&str>, policy: &mut Policy, now: Nanos) {
-        let id = wire::policy_id(name, key);
-        let link = self.links.row(&id);
-        let line = link.sync(policy, &self.options, &self.knowledge, now);
+        let link = self.links.row(&wire::policy_id(name, key));
+        link.sync(policy, &self.options, &self.knowledge, self.rng.fraction(), now);
         link.visited = self.round;
-        if let Phase::Visiting { can_post: true } = self.phase {
-            if !line.is_empty() {
-                line.write_line(&id, &mut self.report);
-            }
-            if let Some((text, lifetime)) =
-                link.manual.missing_from(&link.heard, self.options.lifetime(), now)
-            {
-                self.store.post_override(&id, &text, lifetime);
-            }
-        }
     }
 
     /// Takes a policy that was just made, before its first call, so that it starts as the fleet is.
@@ -198,12 +186,24 @@ impl Fleet {
     /// After [`Step::Send`], `replies` are all the replies in one flat list, with a number in decimal and nil
     /// as empty text; or else why they did not come. After any other step they are empty.
     pub fn advance(&mut self, replies: Result<Vec<String>, &str>, now: Nanos) -> Step {
+        if self.contact.steps.is_empty() {
+            let step = self.go_on(replies, now);
+            self.contact.steps.push(step);
+        }
+        self.contact.steps.remove(0)
+    }
+
+    fn go_on(&mut self, replies: Result<Vec<String>, &str>, now: Nanos) -> Step {
         let phase = std::mem::replace(&mut self.phase, Phase::Left);
         let replies = match replies {
             Ok(replies) => replies,
-            Err(cause) => return self.fail(&phase, cause, now),
+            Err(cause) => {
+                self.fail(cause, now);
+                // Overrides still have to end on time.
+                let has_visited = !matches!(phase, Phase::ReadingSummary);
+                return if has_visited { self.rest(now) } else { self.visit_all(false) };
+            }
         };
-        let last_reply = replies.last().map_or("", String::as_str);
         self.phase = match phase {
             Phase::Left => return Step::Done,
             Phase::New => {
@@ -216,18 +216,23 @@ impl Fleet {
                 Phase::ReadingSummary
             }
             Phase::ReadingSummary => {
-                self.read_summary(last_reply, now);
-                self.knowledge.is_leaving = self.last_round == Some(self.round);
-                (self.phase, self.report) =
-                    (Phase::Visiting { can_post: true }, Fields::default().as_header());
-                return Step::Visit;
+                self.read_summary(replies.last().map_or("", String::as_str), now);
+                return self.visit_all(true);
             }
             Phase::Visiting { can_post: false } => return self.rest(now),
             Phase::Visiting { can_post: true } => {
                 self.post(now);
                 Phase::Posting
             }
-            Phase::Posting if last_reply == "OK" => {
+            Phase::Posting if self.last_round != Some(self.round) => {
+                let (was_unlisted, has_lease) = Store::after_report(&replies);
+                if was_unlisted && self.round > 1 {
+                    // The index was lost, and lacks those who have not posted since.
+                    self.knowledge.doubt();
+                }
+                if !has_lease {
+                    return self.end_round(now);
+                }
                 self.store.read_index();
                 Phase::ReadingIndex
             }
@@ -244,32 +249,84 @@ impl Fleet {
                 }
                 Phase::PostingSummary
             }
-            Phase::Posting | Phase::ReadingIndex | Phase::PostingSummary => {
-                self.note_success();
-                return self.rest(now);
-            }
+            Phase::Posting | Phase::ReadingIndex | Phase::PostingSummary => return self.end_round(now),
         };
         Step::Send(std::mem::take(&mut self.store.outbox))
     }
 
-    fn post(&mut self, now: Nanos) {
-        let round = self.round;
-        self.links.retain(|link| link.visited + 1 >= round || !link.heard.is_empty());
-        if self.last_round == Some(round) {
-            return self.store.withdraw_report();
+    fn read_summary(&mut self, text: &str, now: Nanos) {
+        let Some(summary) = wire::parse(text).filter(|summary| summary.header[Field::Stamp] != 0) else {
+            if !text.is_empty() {
+                self.contact.ignore(1, &self.options);
+            } else if self.knowledge.is_whole && now - self.last_sign < self.options.timeout() {
+                // After a longer stall of this process, the summary has only expired.
+                self.contact.note_loss(&self.options, now);
+            }
+            return self.knowledge.doubt();
+        };
+        if summary.header[Field::Stamp] == self.knowledge.stamp {
+            return;
         }
-        // A policy that has not been made here would start open, so it abstains like one that has.
-        let mut follower = Fields::default();
-        follower[Field::Followers] = 1;
-        for (id, link) in self.links.rows().filter(|(_, link)| link.visited != round) {
-            if quorum::is_met(&link.heard, &self.knowledge, &self.options) {
-                follower.write_line(id, &mut self.report);
+        self.contact.ignore(summary.header[Field::Ignored], &self.options);
+        self.links.rows().for_each(|(_, link)| link.heard = Fields::default());
+        for (id, line) in summary.lines {
+            self.links.row(id).heard = line;
+        }
+        self.knowledge.learn(&summary.header, &self.options, now);
+        (self.knowledge.is_newcomer, self.last_sign, self.last_news) = (self.round == 1, now, self.round);
+    }
+
+    fn visit_all(&mut self, can_post: bool) -> Step {
+        let round = self.round;
+        self.links.retain(|link| link.is_recent(round) || !link.heard.is_empty());
+        self.knowledge.is_leaving = self.last_round == Some(round);
+        self.phase = Phase::Visiting { can_post };
+        Step::Visit
+    }
+
+    fn post(&mut self, now: Nanos) {
+        let (mut report, lifetime) = (Fields::default().as_header(), self.options.lifetime());
+        for (id, link) in self.links.rows() {
+            if let Some((text, left)) = link.manual.missing_from(&link.heard, lifetime, now)
+                && link.is_recent(self.round)
+            {
+                self.store.post_override(id, &text, left);
+            }
+            if link.visited != self.round {
+                // A policy that has not been made here would start open, so it abstains like one that has.
+                link.line = Fields::default();
+                link.line[Field::Followers] =
+                    quorum::is_met(&link.heard, &self.knowledge, &self.options).into();
+            }
+            if !link.line.is_empty() {
+                link.line.write_line(id, &mut report);
             }
         }
-        self.store.post_report(&self.report, self.options.lifetime());
+        if self.knowledge.is_leaving {
+            return self.store.withdraw_report();
+        }
         // The lease ends within the round, so that its holder's next round at the latest merges again.
-        let is_stuck = now - self.last_sign > self.options.timeout();
-        self.store.take_lease(Nanos(self.options.interval.0 / 5 * 4), is_stuck);
+        let (lease, is_stuck) =
+            (Nanos(self.options.interval.0 / 5 * 4), now - self.last_sign > self.timeout());
+        self.store.post_report(&report, lifetime, lease, is_stuck);
+    }
+
+    /// A store that takes every command is still of no use if no summary comes out of it.
+    fn end_round(&mut self, now: Nanos) -> Step {
+        // Rounds are counted, and not time, since this process may have stood still.
+        let silence = self.options.interval.times(self.round - self.last_news);
+        if silence == Nanos::ZERO {
+            self.contact.succeed(&self.options, now);
+        } else if silence > self.options.lifetime().times(2) {
+            self.fail("it keeps no summary that can be read", now);
+        }
+        self.rest(now)
+    }
+
+    fn fail(&mut self, cause: &str, now: Nanos) {
+        self.contact.fail(cause, &self.options, now);
+        self.knowledge.doubt();
+        (self.knowledge.has_failed, self.last_sign, self.last_news) = (true, now, self.round);
     }
 
     fn rest(&mut self, now: Nanos) -> Step {
@@ -278,79 +335,5 @@ impl Fleet {
         }
         self.phase = Phase::Resting;
         Step::Sleep(if self.last_round.is_some() { Nanos::ZERO } else { self.next_round_at - now })
-    }
-
-    fn read_summary(&mut self, text: &str, now: Nanos) {
-        let Some(summary) = wire::parse(text).filter(|summary| summary.header[Field::Stamp] != 0) else {
-            if !text.is_empty() {
-                self.ignore(1);
-            } else if self.knowledge.is_whole && now - self.last_sign < self.options.timeout() {
-                // After a longer stall of this process, the summary has only expired.
-                self.say(Level::Warn, "the store has lost the fleet's state; filling it again");
-            }
-            return self.doubt();
-        };
-        if summary.header[Field::Stamp] == self.knowledge.stamp {
-            return;
-        }
-        self.ignore(summary.header[Field::Ignored]);
-        self.links.rows().for_each(|(_, link)| link.heard = Fields::default());
-        for (id, line) in summary.lines {
-            self.links.row(id).heard = line;
-        }
-        let (live, stamp) = (summary.header[Field::Live], summary.header[Field::Stamp]);
-        if summary.header[Field::Unsettled] != 0 {
-            self.doubts_until.get_or_insert(Nanos::NEVER);
-        }
-        // Peers that have yet to reconnect still use their shares, and have not recovered.
-        let doubts_until = self.doubts_until.map(|until| until.min(now + self.options.settling_time()));
-        self.doubts_until = doubts_until.filter(|until| now < *until && live < self.knowledge.live);
-        let is_whole = self.doubts_until.is_none();
-        let live = if is_whole { live.max(1) } else { self.knowledge.live };
-        let is_newcomer = self.round == 1;
-        self.knowledge = Knowledge { stamp, read_at: now, live, is_newcomer, is_whole, ..self.knowledge };
-        self.last_sign = now;
-    }
-
-    fn doubt(&mut self) {
-        (self.knowledge.is_whole, self.doubts_until) = (false, Some(Nanos::NEVER));
-    }
-
-    fn fail(&mut self, phase: &Phase, cause: &str, now: Nanos) -> Step {
-        if std::mem::replace(&mut self.connection, Connection::Disconnected) != Connection::Disconnected {
-            let cause = OneLine(cause);
-            self.say(
-                Level::Warn,
-                &format!("cannot use the store ({cause}); deciding alone until it is back"),
-            );
-        }
-        self.doubt();
-        (self.knowledge.has_failed, self.last_sign) = (true, now);
-        if !matches!(phase, Phase::ReadingSummary) {
-            return self.rest(now);
-        }
-        // Overrides still have to end on time.
-        self.phase = Phase::Visiting { can_post: false };
-        Step::Visit
-    }
-
-    fn note_success(&mut self) {
-        if self.connection == Connection::Disconnected {
-            self.say(Level::Info, "the store is back");
-        } else if self.knowledge.stamp == 0 {
-            return;
-        }
-        self.connection = Connection::Connected;
-    }
-
-    fn ignore(&mut self, reports: u64) {
-        if self.ignored == 0 && reports > 0 {
-            self.say(Level::Warn, "ignoring a report that is corrupt or from a newer release");
-        }
-        self.ignored = self.ignored.saturating_add(reports);
-    }
-
-    fn say(&mut self, level: Level, what: &str) {
-        self.notices.push(LogLine { level, text: format!("fleet {}: {what}", self.options.namespace) });
     }
 }

@@ -5,7 +5,7 @@ use crate::settings::schema::{Rules, Setting, part};
 use crate::{Nanos, OneLine, SettingsError, Value};
 
 /// The longest that a manual override lasts: 30 days.
-pub const MAX_OVERRIDE: Nanos = Nanos::from_secs(30 * 24 * 3_600);
+pub(super) const MAX_OVERRIDE: Nanos = Nanos::from_secs(30 * 24 * 3_600);
 const MAX_INTERVAL: Nanos = Nanos::from_secs(5);
 
 part! {
@@ -57,8 +57,7 @@ impl Options {
         self.check(&Allowed::Part(Self::KEYS)).map(|()| self)
     }
 
-    /// How long a host waits for the store's replies.
-    pub fn timeout(&self) -> Nanos {
+    pub(super) fn timeout(&self) -> Nanos {
         self.pace().times(4)
     }
 
@@ -67,9 +66,10 @@ impl Options {
         self.pace().times(6)
     }
 
-    /// How long after an outage of the store the others may still be reconnecting.
+    /// How long after an outage of the store the others may still be reconnecting. By default, ioredis and
+    /// the redis crate wait over 5s between tries.
     pub(super) fn settling_time(&self) -> Nanos {
-        self.pace().times(20)
+        self.pace().times(40)
     }
 
     /// A short interval does not make networks quicker or a process's pauses shorter.

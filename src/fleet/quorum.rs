@@ -1,7 +1,8 @@
 //! Opens a breaker when most of the fleet has, and closes it when they recover.
 
 use super::Options;
-use super::link::{Knowledge, Scene};
+use super::knowledge::Knowledge;
+use super::link::Scene;
 use super::wire::{Field, Fields};
 use crate::breaker::{Breaker, Context, Opener};
 use crate::{Counter, Nanos, Policy, State};
@@ -64,14 +65,15 @@ impl Quorum {
             }
             let generation = Some(breaker.ticket().generation);
             if std::mem::replace(&mut self.staggered, generation) != generation {
-                breaker.stagger_probes(cx);
+                breaker.stagger_probes(scene.chance, cx.now);
             }
-        } else if self.outage_since.take().is_some() {
+        } else {
+            let has_just_ended = self.outage_since.take().is_some();
             // Without a recovery, the voters have only left or fallen silent, and a probe must tell.
             match (breaker.opener(), scene.heard[Field::Recovered] > 0) {
                 (Some(Opener::Peers), true) => breaker.recover(cx.now, cx),
-                (Some(Opener::Peers), false) | (Some(Opener::Evidence { .. }), true) => {
-                    breaker.probe_within(scene.options.interval.times(4), cx);
+                (Some(Opener::Peers), false) | (Some(Opener::Evidence { .. }), true) if has_just_ended => {
+                    breaker.probe_within(scene.options.interval.times(4), scene.chance, cx.now);
                 }
                 _ => {}
             }

@@ -10,7 +10,7 @@ use crate::settings::LimitScope;
 
 /// The most that follows demand. The rest is split evenly, so that an idle instance has something to start on.
 const MOST_BY_DEMAND: f64 = 0.98;
-/// An instance's share for the moment until the store first answers.
+/// The most that an instance has for the moment until the store first answers.
 const JOINING_SHARE: f64 = 0.1;
 
 /// An instance's part of the limit. Demand is in multiples of the limit.
@@ -49,11 +49,8 @@ impl Claim {
         has_share: bool,
     ) -> Option<f64> {
         if fleet.live == 0 {
-            return Some(if fleet.has_failed {
-                1.0 / f64::from(options.expected_instances)
-            } else {
-                JOINING_SHARE
-            });
+            let expected = 1.0 / f64::from(options.expected_instances);
+            return Some(if fleet.has_failed { expected } else { expected.min(JOINING_SHARE) });
         }
         if has_share && !(*is_news && fleet.is_whole) {
             return None;

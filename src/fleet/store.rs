@@ -48,8 +48,18 @@ impl Store {
         self.send("MGET", SUMMARY, &[]);
     }
 
-    pub fn post_report(&mut self, text: &str, lifetime: Nanos) {
+    /// Also tries for the lease, whose holder merges this round's reports.
+    pub fn post_report(&mut self, text: &str, lifetime: Nanos, lease: Nanos, by_force: bool) {
         self.post(&self.own_report.clone(), text, lifetime);
+        let arguments = ["1", "PX", &millis(lease), "NX"];
+        self.send("SET", LEASE, &arguments[..if by_force { 3 } else { 4 }]);
+    }
+
+    /// From the replies to [`post_report`](Self::post_report): whether the index lacked the report, and whether
+    /// the lease was taken.
+    pub fn after_report(replies: &[String]) -> (bool, bool) {
+        let [.., added, lease] = replies else { return (false, false) };
+        (added == "1", lease == "OK")
     }
 
     pub fn withdraw_report(&mut self) {
@@ -58,12 +68,6 @@ impl Store {
 
     pub fn post_override(&mut self, id: &str, text: &str, lifetime: Nanos) {
         self.post(&(OVERRIDE.to_owned() + id), text, lifetime);
-    }
-
-    /// Whoever gets `OK` merges this round's reports.
-    pub fn take_lease(&mut self, lifetime: Nanos, by_force: bool) {
-        let arguments = ["1", "PX", &millis(lifetime), "NX"];
-        self.send("SET", LEASE, &arguments[..if by_force { 3 } else { 4 }]);
     }
 
     pub fn read_index(&mut self) {

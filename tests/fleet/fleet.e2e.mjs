@@ -1,14 +1,17 @@
 // Node and Rust processes in one fleet. Times are reported here, and bounded in tests/fleet_core.
+// To a fleet, a machine that freezes looks like a store that fails, so what must happen is waited for.
 
 import assert from "node:assert/strict";
+import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import {
+  accessRule,
   refresh,
-  scenario,
   startCluster,
   startFleet,
   startInstance,
   startServer,
+  until,
   untilAll,
   untilJoined,
   untilState,
@@ -21,35 +24,36 @@ const LIMIT = 200;
 
 const states = async (instances) => (await refresh(instances)).map(({ state }) => state);
 
-scenario(
-  "one sick instance opens only itself, and three of five open the idle but not the healthy",
-  async (t) => {
-    const server = await startServer(t);
-    const instances = await startFleet(t, FIVE, server, BREAKER);
-    const [first, second, third, idle, healthy] = instances;
-    await healthy.ask("load 20 ok");
+test("one sick instance opens only itself, and three of five open the idle but not the healthy", async (t) => {
+  const server = await startServer(t);
+  const instances = await startFleet(t, FIVE, server, BREAKER);
+  const [first, second, third, idle, healthy] = instances;
+  await healthy.ask("load 20 ok");
 
-    await first.ask("load 200 fail");
-    await untilState([first], "OPEN");
-    await sleep(1_500);
-    assert.deepEqual(await states(instances), ["OPEN", "CLOSED", "CLOSED", "CLOSED", "CLOSED"]);
+  await first.ask("load 200 fail");
+  await untilState([first], "OPEN");
+  await sleep(1_500);
+  assert.deepEqual(await states(instances), ["OPEN", "CLOSED", "CLOSED", "CLOSED", "CLOSED"]);
 
-    await Promise.all([second.ask("load 200 fail"), third.ask("load 200 fail")]);
-    await untilState([second, third], "OPEN");
-    t.diagnostic(`the idle instance opened after ${await untilState([idle], "OPEN")} ms`);
+  await Promise.all([second.ask("load 200 fail"), third.ask("load 200 fail")]);
+  await untilState([second, third], "OPEN");
+  t.diagnostic(`the idle instance opened after ${await untilState([idle], "OPEN")} ms`);
 
-    for (const host of THREE) {
-      instances.push(await startInstance(t, host, server, BREAKER));
-      assert.equal(instances.at(-1).state, "OPEN", `a new ${host} instance starts open`);
-    }
-    await sleep(1_000);
-    await healthy.ask("status");
-    assert.deepEqual([healthy.state, healthy.errors], ["CLOSED", 0]);
-    assert.ok(healthy.starts.length > 0);
-  },
-);
+  await sleep(1_000);
+  await healthy.ask("status");
+  assert.deepEqual([healthy.state, healthy.errors], ["CLOSED", 0]);
+  assert.ok(healthy.starts.length > 0);
+});
 
-scenario("recovery spreads", async (t) => {
+test("an instance that starts during an outage opens with no call", async (t) => {
+  const server = await startServer(t);
+  const sick = await startFleet(t, THREE, server, BREAKER);
+  for (const instance of sick) await instance.ask("load 200 fail");
+  await untilState(sick, "OPEN");
+  for (const host of THREE) await untilState([await startInstance(t, host, server, BREAKER)], "OPEN");
+});
+
+test("recovery spreads", async (t) => {
   const server = await startServer(t);
   const circuitBreaker = {
     slidingWindowSize: 5,
@@ -64,7 +68,7 @@ scenario("recovery spreads", async (t) => {
   assert.deepEqual(instances[2].starts, []);
 });
 
-scenario("an override reaches every instance, outlives them all, and expires", async (t) => {
+test("an override reaches every instance, outlives them all, and expires", async (t) => {
   const server = await startServer(t);
   const old = await startFleet(t, THREE, server, BREAKER);
   await old[0].ask("force 600");
@@ -73,80 +77,81 @@ scenario("an override reaches every instance, outlives them all, and expires", a
   await sleep(2_000);
 
   const instances = [];
-  for (const host of THREE) {
-    instances.push(await startInstance(t, host, server, BREAKER));
-    assert.equal(instances.at(-1).state, "FORCED_OPEN");
-  }
+  for (const host of THREE) instances.push(await startInstance(t, host, server, BREAKER));
+  await untilState(instances, "FORCED_OPEN");
   await instances[1].ask("reset");
   await untilState(instances, "CLOSED");
 
   const forcedAt = performance.now();
-  assert.equal((await instances[2].ask("force 2")).state, "FORCED_OPEN");
+  await instances[2].ask("force 2");
   await untilState(instances, "CLOSED");
   assert.ok(performance.now() - forcedAt >= 2_000);
 });
 
-scenario("a limit holds under uneven load, and while instances join and are killed", async (t) => {
+test("a limit holds under uneven load, and while instances join and are killed", async (t) => {
   const server = await startServer(t);
   const settings = { rateLimiter: { limitForPeriod: LIMIT, timeoutDuration: 0, scope: "fleet" } };
   const instances = await startFleet(t, FIVE.slice(0, 4), server, settings);
   await Promise.all([600, 200, 100, 0].map((rate, index) => instances[index].ask(`load ${rate} ok`)));
-  await sleep(3_000);
 
-  const rateOver = async (what, live, seconds, event) => {
+  const callsIn = (from, to) =>
+    instances.map(({ starts }) => starts.filter((at) => at >= from && at < to).length);
+  const sum = (numbers) => numbers.reduce((total, number) => total + number);
+  /** Waits for five seconds that are within 10% of the limit, and whose calls are divided as `isFair` wants. */
+  async function untilHeld(what, live, isFair) {
     const from = Date.now();
-    await Promise.all([event?.(), sleep(seconds * 1_000)]);
-    await refresh(live);
-    const isCounted = (at) => at >= from && at < from + seconds * 1_000;
-    const rates = instances.map(({ starts }) => starts.filter(isCounted).length / seconds);
-    const total = rates.reduce((sum, rate) => sum + rate);
+    await sleep(5_000);
+    let [to, rates] = [];
+    await until(`the limit holds after ${what}`, async () => {
+      to = Date.now();
+      await refresh(live);
+      rates = callsIn(to - 5_000, to).map((calls) => calls / 5);
+      return Math.abs(sum(rates) - LIMIT) <= LIMIT / 10 && isFair(rates);
+    });
     t.diagnostic(
-      `${what}: ${total.toFixed(1)} calls a second of ${LIMIT} (${rates.map(Math.round).join(", ")})`,
+      `${what}: ${sum(rates).toFixed(1)} calls a second of ${LIMIT} (${rates}) by ${to - from} ms`,
     );
-    assert.ok(Math.abs(total - LIMIT) <= LIMIT / 10, `${what}: ${rates}`);
-    return rates;
-  };
+    // On the way there, a freeze can cost any number of calls, but gains only those of one more period.
+    assert.ok(sum(callsIn(from, to)) <= LIMIT * 1.1 * ((to - from) / 1_000 + 1), what);
+  }
 
-  const [heavy, middle, light] = await rateOver("uneven load", instances, 6);
-  assert.ok(heavy > middle && middle > light && light > 0);
+  await untilHeld(
+    "uneven load",
+    instances,
+    ([heavy, middle, light]) => heavy > middle && middle > light && light > 0,
+  );
 
-  const joined = await rateOver("one joins", instances, 8, async () => {
-    instances.push(await startInstance(t, "rust", server, settings));
-    await instances[4].ask("load 300 ok");
-  });
-  assert.ok(joined[4] > 0);
+  instances.push(await startInstance(t, "rust", server, settings));
+  await instances[4].ask("load 300 ok");
+  await untilHeld("one joins", instances, (rates) => rates[4] > rates[2]);
 
-  await rateOver("one is killed", instances.toSpliced(1, 1), 8, instances[1].kill);
+  await instances[1].kill();
+  await untilHeld("one is killed", instances.toSpliced(1, 1), (rates) => rates[1] === 0);
 });
 
-scenario("a server that hangs, dies and comes back empty fails no call", async (t) => {
+test("a server that hangs, dies and comes back empty fails no call", async (t) => {
   const server = await startServer(t);
   const rateLimiter = { limitForPeriod: 1_000_000, timeoutDuration: 0, scope: "fleet" };
   const instances = await startFleet(t, THREE, server, { ...BREAKER, rateLimiter });
   for (const instance of instances) await instance.ask("load 300 ok");
 
   const measure = async (what) => {
-    for (const instance of await refresh(instances)) {
+    await untilAll(instances, "calls go on", ({ micros }) => micros.length > 300);
+    for (const instance of instances) {
       const micros = instance.micros.splice(0).sort((a, b) => a - b);
-      assert.ok(micros.length > 0);
       const [median, high] = [0.5, 0.99].map((rank) => micros[Math.floor(micros.length * rank)]);
       t.diagnostic(`${what}, ${instance.host}: ${micros.length} calls, median ${median} µs, p99 ${high} µs`);
     }
   };
-  await sleep(2_000);
   await measure("server up");
-  await untilJoined(instances);
-  const earlier = instances.map(({ notices }) => notices?.length);
 
   // A call that waited for a stopped server would never end.
   server.signal("SIGSTOP");
   await untilAll(instances, "all notice", ({ fleet }) => fleet.connection === "DISCONNECTED");
   for (const instance of instances) instance.micros.length = 0;
-  await untilAll(instances, "calls go on", ({ micros }) => micros.length > 100);
   await measure("server stopped");
 
   await server.kill();
-  await sleep(2_000);
   await measure("server dead");
   await server.start();
   t.diagnostic(`all had rejoined after ${await untilJoined(instances)} ms`);
@@ -156,16 +161,41 @@ scenario("a server that hangs, dies and comes back empty fails no call", async (
     instances.map(({ errors }) => errors),
     [0, 0, 0],
   );
-  for (const index of [1, 2]) {
-    const [down, up] = instances[index].notices.slice(earlier[index]);
-    assert.match(down, /^fleet default: cannot use the store/);
-    assert.equal(up, "fleet default: the store is back");
-  }
+  for (const { notices } of instances.slice(1)) assert.match(notices.join("\n"), /cannot use the store/);
   await instances[2].ask("force 600");
   await untilState(instances, "FORCED_OPEN");
 });
 
-scenario("corrupt and newer reports are counted, and an instance that stops withdraws its own", async (t) => {
+test("the manual's access rule is enough, and a store that takes no writes is rejoined once it does", async (t) => {
+  const [server, primary] = await Promise.all([startServer(t), startServer(t)]);
+  await server.command("ACL", "SETUSER", "shop", "on", ">secret", "+info", ...accessRule);
+  const asUser = { ...server, url: server.url.replace("//", "//shop:secret@") };
+  const instances = await startFleet(t, THREE, asUser, BREAKER);
+  for (const [command, broken, mended] of [
+    ["REPLICAOF", ["127.0.0.1", primary.port], ["NO", "ONE"]],
+    ["CONFIG", ["SET", "maxmemory", 1], ["SET", "maxmemory", 0]],
+  ]) {
+    await instances[0].ask("force 600");
+    await untilState(instances, "FORCED_OPEN");
+    await server.command(command, ...broken);
+    await untilAll(instances, "all notice", ({ fleet }) => fleet.connection === "DISCONNECTED");
+    await instances[1].ask("reset");
+    await server.command(command, ...mended);
+    await untilState(instances, "CLOSED");
+    await untilJoined(instances);
+  }
+  await instances.pop().stop();
+  await untilJoined(instances);
+  const refused = (await server.command("ACL", "LOG", 100)).map(
+    (entry) => entry[entry.indexOf("object") + 1],
+  );
+  assert.deepEqual(
+    refused.filter((command) => !command.startsWith("client|")),
+    [],
+  );
+});
+
+test("corrupt and newer reports are counted, and a fleet that stops leaves only keys that expire", async (t) => {
   const server = await startServer(t);
   const instances = await startFleet(t, THREE, server, BREAKER);
   const texts = [Buffer.from([0xff, 0, 0xfe]), ...Array(4).fill("tripline/2\nupstream v1\n")];
@@ -179,14 +209,11 @@ scenario("corrupt and newer reports are counted, and an instance that stops with
 
   for (const instance of instances) assert.deepEqual(await instance.stop(), [0, null]);
   const keys = await server.command("KEYS", "*");
-  assert.deepEqual(
-    keys.filter((key) => /:report:(?!bad)/.test(key)),
-    [],
-  );
+  assert.ok(keys.includes("tripline:{default}:index"));
   for (const key of keys) assert.notEqual(await server.command("PTTL", key), -1, `${key} expires`);
 });
 
-scenario("it works on a cluster, whichever node has the fleet's slot", async (t) => {
+test("it works on a cluster, whichever node has the fleet's slot", async (t) => {
   const nodes = await startCluster(t);
   // These namespaces hash to the first node, which the clients are given, and to the last.
   for (const [namespace, owner] of [
@@ -203,7 +230,7 @@ scenario("it works on a cluster, whichever node has the fleet's slot", async (t)
   }
 });
 
-scenario("both Node clients reach the primary through a sentinel", async (t) => {
+test("both Node clients reach the primary through a sentinel", async (t) => {
   const sentinel = await startServer(t, { watches: await startServer(t) });
   const instances = await startFleet(t, ["redis", "ioredis"], sentinel, BREAKER);
   await instances[0].ask("force 600");

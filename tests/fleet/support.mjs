@@ -3,25 +3,42 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { monitorEventLoopDelay } from "node:perf_hooks";
 import { createInterface } from "node:readline";
-import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { Redis } from "ioredis";
 
+/** What the manual says that a user of the store must be allowed. */
+export const accessRule = readFileSync("docs/fleet.md", "utf8")
+  .match(/`(~tripline:[^`]*)`/)[1]
+  .split(" ");
+
 /** Gives the milliseconds until `isMet`. */
 export async function until(what, isMet) {
   const began = performance.now();
-  while (!(await isMet())) {
-    assert.ok(performance.now() - began < 60_000, `gave up waiting until ${what}`);
+  // Tries are counted, and not time, so that a machine that freezes uses up none.
+  for (let tries = 0; !(await isMet()); tries++) {
+    assert.ok(tries < 3_000, `gave up waiting until ${what}`);
     await sleep(20);
   }
   return Math.round(performance.now() - began);
+}
+
+const cleanups = new WeakMap();
+
+/** As `t.after`, but last in, first out, so that clients end before their servers. */
+export function onEnd(t, cleanup) {
+  if (!cleanups.has(t)) {
+    cleanups.set(t, []);
+    t.after(async () => {
+      for (const each of cleanups.get(t)) await each();
+    });
+  }
+  cleanups.get(t).unshift(cleanup);
 }
 
 async function freePorts(count) {
@@ -40,7 +57,7 @@ function launch(t, program, args) {
     child.kill("SIGKILL");
     return closed;
   };
-  t.after(kill);
+  onEnd(t, kill);
   return { child, closed, kill };
 }
 
@@ -76,7 +93,7 @@ export async function startServer(t, { isClustered = false, watches } = {}) {
       return client.call(...words).finally(() => client.disconnect());
     },
   };
-  t.after(() => rmSync(folder, { recursive: true, force: true }));
+  onEnd(t, () => rmSync(folder, { recursive: true, force: true }));
   await server.start();
   return server;
 }
@@ -103,46 +120,18 @@ export async function startCluster(t) {
   return nodes;
 }
 
-let rustInstance;
+let executable;
 
-function buildRustInstance() {
+/** Builds the Rust instance, once. */
+function rustInstance() {
   const args =
     "build --package tripline-native --all-features --example fleet_instance --message-format json";
-  const messages = execFileSync("cargo", args.split(" "), { encoding: "utf8", maxBuffer: 1 << 26 });
-  return messages
+  executable ??= execFileSync("cargo", args.split(" "), { encoding: "utf8", maxBuffer: 1 << 26 })
     .trim()
     .split("\n")
     .map(JSON.parse)
-    .findLast(({ executable }) => executable).executable;
-}
-
-/**
- * Runs a scenario in real time. To a fleet, a machine that freezes looks like instances that die, so a failure
- * during such a freeze is reported and tried again, twice at most. Any other failure stands.
- */
-export function scenario(name, play) {
-  test(name, (t) => playSteadily(t, play));
-}
-
-async function playSteadily(t, play) {
-  rustInstance ??= buildRustInstance();
-  for (let tries = 1; ; tries++) {
-    const [cleanups, delays] = [[], monitorEventLoopDelay()];
-    delays.enable();
-    try {
-      return await play({
-        after: (cleanup) => cleanups.unshift(cleanup),
-        diagnostic: (text) => t.diagnostic(text),
-      });
-    } catch (error) {
-      const frozenMillis = Math.round(delays.max / 1e6);
-      if (frozenMillis < 400 || tries === 3) throw error;
-      t.diagnostic(`trying again, since the machine froze for ${frozenMillis} ms: ${error.message}`);
-    } finally {
-      delays.disable();
-      for (const cleanup of cleanups) await cleanup();
-    }
-  }
+    .findLast((message) => message.executable).executable;
+  return executable;
 }
 
 /** `host` is "rust", "redis" or "ioredis". It resolves when the instance is ready. */
@@ -150,7 +139,7 @@ export async function startInstance(t, host, server, settings, namespace = "defa
   const args = [server.kind, server.url, namespace, JSON.stringify({ policies: { upstream: settings } })];
   const { child, closed, kill } =
     host === "rust"
-      ? launch(t, rustInstance, args)
+      ? launch(t, rustInstance(), args)
       : launch(t, process.execPath, [fileURLToPath(new URL("instance.mjs", import.meta.url)), host, ...args]);
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
   const instance = {

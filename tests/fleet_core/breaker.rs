@@ -168,3 +168,41 @@ fn a_pause_reaches_everyone_and_ends() {
         }
     }
 }
+
+#[test]
+fn hastened_probes_are_spread_over_a_second_even_with_one_seed() {
+    let mut world = World::new(BREAKER, 1);
+    // Instances that start together run their rounds together, so only chance can tell their probes apart.
+    for index in 0..200 {
+        world.start();
+        world.policy(index).0.reseed(7);
+    }
+    world.run(1_000);
+    outage(&mut world, 101);
+    (0..101).for_each(|index| world.instances[index].is_running = false);
+    let probe = |world: &mut World| (101..200).filter(|index| world.call(*index, 503)).count();
+    let mut probes = vec![0];
+    world.time_until(|world| {
+        probes[0] = probe(world);
+        probes[0] > 0
+    });
+    for _ in 0..4 {
+        world.run(250);
+        probes.push(probe(&mut world));
+    }
+    assert_eq!(probes.iter().sum::<usize>(), 99);
+    assert!(probes[1..].iter().all(|count| (10..=40).contains(count)), "{probes:?}");
+}
+
+#[test]
+fn an_idle_follower_closes_on_a_recovery_that_comes_after_the_quorum_ended() {
+    for mut world in fleets(BREAKER, 3) {
+        outage(&mut world, 2);
+        world.instances[0].is_running = false;
+        world.run(3_000);
+        assert_eq!(world.states(), [Open, Open]);
+        world.time_until(|world| world.call(1, 200));
+        world.run(770);
+        assert!(world.all_are(Closed));
+    }
+}

@@ -176,7 +176,8 @@ fn shares_stand_while_the_store_is_down_and_its_clients_return_one_by_one() {
         starts.offer(&mut world, &rates, 8);
         for index in 0..3 {
             world.instances[index].is_cut_off = false;
-            starts.offer(&mut world, &rates, 1);
+            // ioredis and the redis crate wait over 5s between their tries to reconnect.
+            starts.offer(&mut world, &rates, 4);
         }
         starts.offer(&mut world, &rates, 5);
         world.empty_store();
@@ -194,6 +195,14 @@ fn an_instance_that_never_reached_the_store_assumes_the_expected_fleet() {
     world.cut_off(true);
     starts.offer(&mut world, &[500], 10);
     assert_near(starts.rate(world.now, 5), 50.0, 1.0);
+}
+
+#[test]
+fn a_joining_instance_takes_no_more_than_its_part_of_the_expected_fleet() {
+    let mut world = World::new(REFUSING, 1);
+    world.options = Options::new().expected_instances(50);
+    world.start();
+    assert_eq!((0..100).filter(|_| world.call(0, 200)).count(), 4);
 }
 
 #[test]

@@ -132,3 +132,41 @@ fn a_reset_leaves_other_breakers_to_their_own_evidence() {
         assert_eq!(world.states(), [Open, Open, Open, Open, Closed]);
     }
 }
+
+#[test]
+fn an_instance_that_was_cut_off_does_not_bring_back_an_override_that_was_shortened() {
+    for mut world in fleets(BREAKER, 3) {
+        force(&mut world, 0, ForcedOpen, 7_200);
+        world.run(1_000);
+        world.instances[0].is_cut_off = true;
+        force(&mut world, 1, ForcedOpen, 5);
+        world.run(10_000);
+        world.instances[0].is_cut_off = false;
+        for _ in 0..30 {
+            world.run(100);
+            assert_eq!(world.states()[1..], [Closed; 2]);
+        }
+        assert!(world.all_are(Closed));
+    }
+}
+
+#[test]
+fn an_override_too_short_to_be_seen_still_ends_the_one_before() {
+    for mut world in fleets(BREAKER, 3) {
+        force(&mut world, 0, ForcedOpen, 7_200);
+        world.run(1_000);
+        force(&mut world, 1, ForcedOpen, 0);
+        world.run(2_000);
+        assert!(world.all_are(Closed));
+    }
+}
+
+#[test]
+fn an_override_is_posted_though_its_policy_is_gone_by_the_next_round() {
+    for mut world in fleets(BREAKER, 2) {
+        force(&mut world, 0, ForcedOpen, 60);
+        world.instances[0].policies.clear();
+        world.run(1_000);
+        assert_eq!(world.state(1), ForcedOpen);
+    }
+}

@@ -12,7 +12,7 @@ fn plant(world: &mut World, name: &str, text: &str) {
 }
 
 fn levels(world: &mut World, index: usize) -> Vec<Level> {
-    world.instances[index].fleet.take_notices().iter().map(|line| line.level).collect()
+    std::mem::take(&mut world.instances[index].log)
 }
 
 #[test]
@@ -31,7 +31,75 @@ fn a_store_that_fails_is_mentioned_once_and_rejoined() {
         world.run(2_000);
         assert!(world.all_are(Open));
         assert_eq!(world.instances[0].fleet.status().connection, Connection::Connected);
+        world.run(10_000);
         assert_eq!(levels(&mut world, 0), [Level::Info]);
+    }
+}
+
+#[test]
+fn a_store_that_fails_every_other_round_is_mentioned_once() {
+    for mut world in fleets(BREAKER, 3) {
+        for turn in 0..40 {
+            world.store.forbidden = ["SADD", ""][turn % 2];
+            world.run(700);
+        }
+        assert_eq!(levels(&mut world, 0), [Level::Warn]);
+    }
+}
+
+#[test]
+fn a_store_that_keeps_evicting_the_summary_is_mentioned_once() {
+    for mut world in fleets(BREAKER, 3) {
+        for _ in 0..40 {
+            world.store.texts.remove("tripline:{default}:summary:1");
+            world.run(700);
+        }
+        assert!(levels(&mut world, 0).len() <= 1);
+    }
+}
+
+#[test]
+fn an_instance_that_gets_no_summary_says_so_and_is_ready() {
+    for has_joined in [false, true] {
+        let mut world = World::new(BREAKER, 1).with_instances(has_joined.into());
+        // Each of these is within the limit, and their summary is not.
+        for name in ["a", "b"] {
+            plant(
+                &mut world,
+                &format!("report:{name}"),
+                &format!("tripline/1\n{} v1\n", name.repeat(1 << 21)),
+            );
+        }
+        if !has_joined {
+            world.start();
+        }
+        world.time_until(|world| world.instances[0].fleet.status().connection == Connection::Disconnected);
+        assert!(world.instances[0].is_ready);
+    }
+}
+
+#[test]
+fn keys_that_come_and_go_while_the_store_is_down_are_forgotten() {
+    let mut world = World::new(BREAKER, 1).with_instances(1);
+    world.cut_off(true);
+    let (policy, now) = world.policy(0);
+    let mut policy = policy.clone();
+    world.instances[0].fleet.welcome("upstream", Some("passing"), &mut policy, now);
+    let is_kept = |world: &World| format!("{:?}", world.instances[0].fleet).contains("passing");
+    assert!(is_kept(&world));
+    world.run(5_000);
+    assert!(!is_kept(&world));
+}
+
+#[test]
+fn an_evicted_index_makes_no_quorum() {
+    for mut world in fleets(BREAKER, 7) {
+        (0..3).for_each(|index| world.trip(index));
+        for _ in 0..20 {
+            world.run(1_013);
+            world.store.index.clear();
+        }
+        assert_eq!(world.states()[3..], [Closed; 4]);
     }
 }
 
@@ -59,7 +127,7 @@ fn a_fleet_that_shrank_while_the_store_was_down_is_believed_in_the_end() {
     let mut world = World::new(BREAKER, 1).with_instances(3);
     world.instances[2].is_running = false;
     world.empty_store();
-    world.run(4_000);
+    world.run(9_000);
     assert_eq!((0..2).flat_map(|index| levels(&mut world, index)).next(), Some(Level::Warn));
     assert_eq!(world.instances[0].fleet.status().instances, 3);
     world.run(2_500);

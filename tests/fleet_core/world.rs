@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use tripline::fleet::{Command, Fleet, Options, Step};
-use tripline::{Ask, Nanos, Outcome, Policy, State, ValidSettings};
+use tripline::{Ask, Level, Nanos, Outcome, Policy, State, ValidSettings};
 
 /// From a command being sent to its reply.
 const ROUND_TRIP: Nanos = Nanos::from_millis(1);
@@ -14,6 +14,8 @@ pub struct Store {
     /// Each key's text, and when it expires.
     pub texts: BTreeMap<String, (String, Nanos)>,
     pub index: BTreeSet<String>,
+    /// The command that its access rules forbid.
+    pub forbidden: &'static str,
     pub commands: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
@@ -58,6 +60,8 @@ pub struct Instance {
     pub policies: Vec<Policy>,
     pub is_running: bool,
     pub is_cut_off: bool,
+    pub is_ready: bool,
+    pub log: Vec<Level>,
     /// No two instances' clocks agree.
     pub skew: Nanos,
     replies: Result<Vec<String>, &'static str>,
@@ -114,6 +118,8 @@ impl World {
             policies: (0..self.names.len()).map(make).collect(),
             is_running: true,
             is_cut_off: false,
+            is_ready: false,
+            log: Vec::new(),
             skew,
             replies: Ok(Vec::new()),
         });
@@ -150,7 +156,11 @@ impl World {
                 }
                 Step::Send(_) if instance.is_cut_off => {
                     instance.replies = Err("timed out");
-                    return Some(instance.fleet.options().timeout());
+                    return Some(instance.fleet.timeout());
+                }
+                Step::Send(commands) if commands.iter().any(|it| it[0] == self.store.forbidden) => {
+                    instance.replies = Err("NOPERM");
+                    return Some(ROUND_TRIP);
                 }
                 Step::Send(commands) => {
                     instance.replies =
@@ -158,6 +168,8 @@ impl World {
                     return Some(ROUND_TRIP);
                 }
                 Step::Sleep(span) => return Some(span),
+                Step::Log(line) => instance.log.push(line.level),
+                Step::Ready => assert!(!std::mem::replace(&mut instance.is_ready, true)),
                 Step::Done => return None,
             }
         }

@@ -31,9 +31,13 @@ export interface FleetStatus {
   ignoredReports: number;
 }
 
-/** Sends a Redis command, whose second word is the key to route it by. */
-export type Send = (command: string[]) => Promise<unknown>;
-type Step = "visit" | "done" | number | string[][];
+/** Sends Redis commands in order, and gives all their replies as one flat list of texts. */
+export type Send = (commands: string[][]) => Promise<string[]>;
+type Step =
+  | ["visit" | "ready" | "done"]
+  | ["send", commands: string[][], timeoutMs: number]
+  | ["sleep", millis: number]
+  | ["log", level: keyof Logger, text: string];
 type Answer = [replies: string[], failure?: string];
 
 export class Fleet {
@@ -44,7 +48,8 @@ export class Fleet {
   readonly #logger: Logger;
   readonly #core: engine.Fleet;
   readonly #stopped: Promise<void>;
-  #becomeReady = (): void => {};
+  #isLeaving = false;
+  #timer: ReturnType<typeof setTimeout> | undefined;
   #wake = (): void => {};
 
   /** @internal */
@@ -57,11 +62,12 @@ export class Fleet {
     this.#registry = registry;
     this.#send = send;
     this.#logger = logger;
+    let becomeReady!: () => void;
     this.ready = new Promise((resolve) => {
-      this.#becomeReady = resolve;
+      becomeReady = resolve;
     });
     registry.fleet = this;
-    this.#stopped = this.#run();
+    this.#stopped = this.#run(becomeReady);
   }
 
   status(): FleetStatus {
@@ -87,76 +93,76 @@ export class Fleet {
 
   /** Posts any manual transition, frees this instance's shares and leaves. The client stays open. */
   stop(): Promise<void> {
-    this.#core.leave();
-    this.#wake();
+    if (this.#registry.fleet === this) {
+      // The policies may be disposed before the last round.
+      this.#visit();
+      this.#core.leave();
+      this.#isLeaving = true;
+      this.#timer?.ref?.();
+      this.#wake();
+    }
     return this.#stopped;
   }
 
   /** Takes a policy that the registry has just made. @internal */
   welcome(name: string, key: string | undefined, id: number): void {
-    this.#core.welcome(name, key, id, this.#registry.now());
+    this.#core.visit(name, key, id, true, this.#registry.now());
   }
 
-  async #run(): Promise<void> {
+  async #run(becomeReady: () => void): Promise<void> {
     for (let answer: Answer = [[]]; ; ) {
       const step: Step = this.#core.advance(answer[0], answer[1], this.#registry.now());
       answer = [[]];
-      this.#report();
-      if (step === "done") break;
-      if (step === "visit") this.#visit();
-      else if (typeof step === "number") await this.#sleep(step);
-      else answer = await this.#exchange(step);
+      if (step[0] === "done") break;
+      if (step[0] === "visit") {
+        this.#visit();
+        this.#registry.attend();
+      } else if (step[0] === "send") answer = await this.#exchange(step[1], step[2]);
+      else if (step[0] === "sleep") await this.#sleep(step[1]);
+      else if (step[0] === "log") this.#log(step[1], step[2]).catch(() => {});
+      else becomeReady();
     }
     this.#registry.fleet = undefined;
-    this.#becomeReady();
+    becomeReady();
   }
 
   #visit(): void {
     const now = this.#registry.now();
-    for (const { policy, key } of this.#registry.live()) {
-      this.#core.visit(policy.name, key, policy.handle.id, now);
+    for (const { name, key, policy } of this.#registry.live()) {
+      this.#core.visit(name, key, policy.handle.id, false, now);
     }
-    this.#registry.attend();
   }
 
-  #sleep(millis: number): Promise<void> {
-    if (this.status().connection !== "JOINING") this.#becomeReady();
-    if (millis === 0) return Promise.resolve();
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, millis);
-      timer.unref?.();
-      this.#wake = () => {
-        clearTimeout(timer);
-        resolve();
-      };
+  /** The rounds keep a process alive only while someone may be waiting for `ready` or `stop`. */
+  #setTimer(millis: number, fire: () => void): void {
+    this.#timer = setTimeout(fire, millis);
+    if (!this.#isLeaving && this.status().connection !== "JOINING") this.#timer.unref?.();
+  }
+
+  /** Even no time at all takes a timer, or a client that fails at once would starve the event loop. */
+  async #sleep(millis: number): Promise<void> {
+    await new Promise<void>((resolve) => {
+      this.#wake = resolve;
+      this.#setTimer(millis, resolve);
     });
+    clearTimeout(this.#timer);
   }
 
-  async #exchange(commands: string[][]): Promise<Answer> {
-    let timer: ReturnType<typeof setTimeout> | undefined;
-    const timeout = new Promise<never>((_, reject) => {
+  async #exchange(commands: string[][], timeoutMs: number): Promise<Answer> {
+    const answer = await new Promise<Answer>((resolve) => {
       // If it was this process that stalled, the replies are read between the two timers.
-      timer = setTimeout(
-        () => setTimeout(() => reject(new Error("no reply in time")), 1),
-        this.#core.timeout(),
+      this.#setTimer(timeoutMs, () => this.#setTimer(1, () => resolve([[], "no reply in time"])));
+      this.#send(commands).then(
+        (replies) => resolve([replies]),
+        (error) => resolve([[], String(error)]),
       );
     });
-    try {
-      const replies = await Promise.race([Promise.all(commands.map(this.#send)), timeout]);
-      return [replies.flat().map((reply) => String(reply ?? ""))];
-    } catch (error) {
-      return [[], String(error)];
-    } finally {
-      clearTimeout(timer);
-    }
+    clearTimeout(this.#timer);
+    return answer;
   }
 
-  #report(): void {
-    for (const [level, text] of this.#core.takeNotices() as [keyof Logger, string][]) {
-      // A broken logger must not end the rounds.
-      Promise.resolve()
-        .then(() => this.#logger[level](text))
-        .catch(() => {});
-    }
+  /** Whether a broken logger throws or rejects, this rejects. */
+  async #log(level: keyof Logger, text: string): Promise<void> {
+    await this.#logger[level](text);
   }
 }

@@ -11,10 +11,6 @@ use crate::engine::with_policy;
 #[wasm_bindgen]
 pub struct Fleet(fleet::Fleet);
 
-fn texts<Text: AsRef<str>>(texts: &[Text]) -> Value {
-    Value::List(texts.iter().map(|text| text.as_ref().into()).collect())
-}
-
 #[wasm_bindgen]
 impl Fleet {
     /// Checks the options, and throws as settings do.
@@ -25,29 +21,30 @@ impl Fleet {
         fleet.map(Self).map_err(thrown)
     }
 
-    /// How long to wait for the store's replies.
-    pub fn timeout(&self) -> f64 {
-        millis(self.0.options().timeout())
-    }
-
-    /// The next step: `"visit"`, a list of commands, the milliseconds to sleep, or `"done"`.
+    /// The next step, as a list of its kind and two arguments.
     pub fn advance(&mut self, replies: Vec<String>, failure: Option<String>, now: f64) -> JsValue {
-        to_js(&match self.0.advance(failure.as_deref().map_or(Ok(replies), Err), nanos(now)) {
-            Step::Visit => "visit".into(),
-            Step::Send(commands) => Value::List(commands.iter().map(|command| texts(command)).collect()),
-            Step::Sleep(span) => Value::Number(millis(span)),
-            Step::Done => "done".into(),
-        })
+        let words =
+            |command: &Vec<String>| Value::List(command.iter().map(|word| (&**word).into()).collect());
+        let (kind, first, second) =
+            match self.0.advance(failure.as_deref().map_or(Ok(replies), Err), nanos(now)) {
+                Step::Visit => ("visit", Value::Null, Value::Null),
+                Step::Send(commands) => (
+                    "send",
+                    Value::List(commands.iter().map(words).collect()),
+                    Value::Number(millis(self.0.timeout())),
+                ),
+                Step::Sleep(span) => ("sleep", Value::Number(millis(span)), Value::Null),
+                Step::Log(line) => ("log", line.level.as_str().into(), Value::Text(line.text)),
+                Step::Ready => ("ready", Value::Null, Value::Null),
+                Step::Done => ("done", Value::Null, Value::Null),
+            };
+        to_js(&Value::List(vec![kind.into(), first, second]))
     }
 
-    /// Shows the fleet a policy.
-    pub fn visit(&mut self, name: &str, key: Option<String>, policy: u32, now: f64) {
-        with_policy(policy, |policy| self.0.visit(name, key.as_deref(), policy, nanos(now)));
-    }
-
-    /// Shows the fleet a policy that was just made.
-    pub fn welcome(&mut self, name: &str, key: Option<String>, policy: u32, now: f64) {
-        with_policy(policy, |policy| self.0.welcome(name, key.as_deref(), policy, nanos(now)));
+    /// Shows the fleet a policy, which `is_new` if it was just made.
+    pub fn visit(&mut self, name: &str, key: Option<String>, policy: u32, is_new: bool, now: f64) {
+        let show = if is_new { fleet::Fleet::welcome } else { fleet::Fleet::visit };
+        with_policy(policy, |policy| show(&mut self.0, name, key.as_deref(), policy, nanos(now)));
     }
 
     /// Holds a breaker in a state, given by its index, on every instance.
@@ -76,12 +73,5 @@ impl Fleet {
     /// The readings now.
     pub fn status(&self) -> JsValue {
         to_js(&self.0.status().to_value())
-    }
-
-    /// The lines to log, each with its level.
-    #[wasm_bindgen(js_name = takeNotices)]
-    pub fn take_notices(&mut self) -> JsValue {
-        let notices = self.0.take_notices();
-        to_js(&Value::List(notices.iter().map(|line| texts(&[line.level.as_str(), &line.text])).collect()))
     }
 }

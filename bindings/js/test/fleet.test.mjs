@@ -1,8 +1,10 @@
 // The host's side of `shareState`. Real servers and clients are in tests/fleet.
 
 import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { Registry } from "tripline";
 import { shareState } from "tripline/redis";
 
@@ -91,4 +93,44 @@ test("wrong arguments are named", async () => {
   assert.throws(() => fleet.override("plain", "FORCED_OPEN", { duration: 1 }), /no circuit breaker/);
   assert.equal(registry.get("api").state, "CLOSED");
   await fleet.stop();
+});
+
+test("a transition just before the registry is disposed is posted", async () => {
+  const [registry, store] = [new Registry(config), storeWith("")];
+  const fleet = shareState(registry, store);
+  await fleet.ready;
+  registry.get("api").transitionTo("FORCED_OPEN");
+  registry.dispose();
+  await fleet.stop();
+  assert.ok(store.commands.some(([, key]) => key === "tripline:{default}:override:api"));
+});
+
+test("ioredis is given names in lower case, the only ones whose keys version 5 can find", async () => {
+  const store = storeWith("");
+  const call = (name, words) => store.sendCommand([name, ...words]);
+  await shareState(new Registry(config), { call, sendCommand: assert.fail }).stop();
+  assert.deepEqual(new Set(store.commands.map(([name]) => name)), new Set(["mget", "set", "sadd", "del"]));
+});
+
+test("rounds that overrun their interval let timers run", async () => {
+  let [now, rounds] = [0, 0];
+  const clock = { now: () => (now += 1_000), setTimer: assert.fail };
+  const sendCommand = async () => (++rounds < 1_000 ? assert.fail("closed") : new Promise(() => {}));
+  const logger = { info() {}, warn() {}, error() {} };
+  const fleet = shareState(new Registry(config, { clock, logger }), { sendCommand });
+  await sleep(0);
+  assert.ok(rounds < 1_000);
+  await fleet.stop();
+});
+
+test("a store that never answers does not keep the process alive", async () => {
+  const script = `
+    import { Registry } from "tripline";
+    import { shareState } from "tripline/redis";
+    const fleet = shareState(new Registry({ policies: {} }), { sendCommand: () => new Promise(() => {}) });
+    await fleet.ready;
+    console.log(fleet.status().connection);`;
+  const args = ["--input-type=module", "--eval", script];
+  const { stdout } = await promisify(execFile)(process.execPath, args, { timeout: 60_000 });
+  assert.equal(stdout, "DISCONNECTED\n");
 });

@@ -99,25 +99,19 @@ impl Fleet {
 
 impl Inner {
     async fn run(self: Arc<Self>, mut connection: impl ConnectionLike, is_ready: watch::Sender<bool>) {
-        let patience = lock(&self.core).options().timeout().into();
+        let patience = lock(&self.core).timeout().into();
         let mut answer: Result<Vec<String>, String> = Ok(Vec::new());
         loop {
-            let (step, notices, status) = {
-                let (mut core, now) = (lock(&self.core), self.registry.now());
-                let step = match std::mem::replace(&mut answer, Ok(Vec::new())) {
-                    Ok(replies) => core.advance(Ok(replies), now),
-                    Err(cause) => core.advance(Err(&cause), now),
-                };
-                (step, core.take_notices(), core.status())
+            let step = match std::mem::replace(&mut answer, Ok(Vec::new())) {
+                Ok(replies) => lock(&self.core).advance(Ok(replies), self.registry.now()),
+                Err(cause) => lock(&self.core).advance(Err(&cause), self.registry.now()),
             };
-            notices.iter().for_each(log);
             match step {
                 Step::Visit => self.visit(),
                 Step::Send(commands) => answer = exchange(&mut connection, &commands, patience).await,
-                Step::Sleep(span) => {
-                    is_ready.send_replace(status.connection != Connection::Joining);
-                    let _ = timeout(span.into(), self.leaving.notified()).await;
-                }
+                Step::Sleep(span) => _ = timeout(span.into(), self.leaving.notified()).await,
+                Step::Log(line) => log(&line),
+                Step::Ready => _ = is_ready.send_replace(true),
                 Step::Done => return self.registry.set_on_create(None),
             }
         }
