@@ -1,16 +1,17 @@
 // Sends one `fetch` request as often as the engine asks.
 
 import type { Attempt } from "./attempt.js";
+import { failedAtFirstHop, watchHops } from "./first-hop.js";
 import { isCallersMistake } from "./mistakes.js";
-import { discard } from "./outcome.js";
-import { followRedirect, isRedirect } from "./redirect.js";
-import { nodeProcess, requestsAreIsolated } from "./runtime.js";
+import { headerOf } from "./outcome.js";
 import { followWhileAlive } from "./signals.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
 
 const CALL_OPTIONS = ["signal", "fallback", "idempotent", "totalDuration", "classify", "context", "read"];
 /** What Node's `stream.isErrored` reads. The standard gives no way to ask a stream that is locked. */
 const IS_ERRORED = Symbol.for("nodejs.stream.errored");
+
+type Init = RequestInit & Record<string, unknown>;
 
 function isStream(body: unknown): boolean {
   return typeof body === "object" && body !== null && (Symbol.asyncIterator in body || "getReader" in body);
@@ -29,6 +30,12 @@ function holdsStream(request: Request): boolean {
   }
 }
 
+/** Before Node 24, `clone` loses a request's dispatcher, which may be a proxy or hold a client certificate. */
+function dispatcherOf(request: Request): unknown {
+  const key = Object.getOwnPropertySymbols(request).find(({ description }) => description === "dispatcher");
+  return key && Reflect.get(request, key);
+}
+
 function copyOfBody(body: BodyInit): BodyInit {
   if (ArrayBuffer.isView(body)) return new Uint8Array(body.buffer, body.byteOffset, body.byteLength).slice();
   if (body instanceof ArrayBuffer) return body.slice(0);
@@ -40,8 +47,8 @@ function copyOfBody(body: BodyInit): BodyInit {
 }
 
 /** fetch takes its arguments as they are at the call, so a later attempt must not see the caller's later changes. */
-function copyOfInit(options: object): RequestInit {
-  const init: RequestInit & Record<string, unknown> = {};
+function copyOfInit(options: object): Init {
+  const init: Init = {};
   // Inherited keys count too: the options may be a `Request`.
   for (const key in options) if (!CALL_OPTIONS.includes(key)) init[key] = options[key as keyof object];
   const { headers, body } = init;
@@ -57,29 +64,27 @@ export class FetchWork {
   readonly #input: RequestInfo | URL;
   /** The caller's own. */
   readonly #request: Request | undefined;
-  readonly #init: RequestInit;
+  readonly #init: Init;
   readonly #read: ((response: Response) => unknown) | undefined;
   readonly #clonesRequest: boolean;
-  /** A streamed body. If it breaks, as when a gateway's client goes away, that is no fault of the upstream. */
-  readonly #upload: object | null = null;
 
   constructor(input: RequestInfo | URL, options: FetchOptions<unknown, unknown>) {
     const init = copyOfInit(options);
     const request = typeof input === "object" && input !== null && "clone" in input ? input : undefined;
-    const hasRequestBody = Boolean(request?.body) && (init.body === undefined || init.body === null);
-    const isReplayable = hasRequestBody ? !holdsStream(request as Request) : !isStream(init.body);
-    const method = String(init.method ?? request?.method ?? "GET");
-    const headers = init.headers ?? request?.headers;
+    // Where a `Request` has no `body` field, as in Firefox, it may still hold one.
+    const hasRequestBody = request !== undefined && request.body !== null && (init.body ?? null) === null;
+    const isReplayable = hasRequestBody ? !holdsStream(request) : !isStream(init.body);
+    const key = headerOf((init.headers ?? request?.headers) as Headers | undefined, "idempotency-key");
     if (request && Object.keys(init).length === 0) {
       // Any option makes fetch forget these, and each attempt adds a signal.
       init.referrer = request.referrer;
       init.referrerPolicy = request.referrerPolicy;
     }
-    this.#input = input instanceof URL ? input.href : input;
+    if (hasRequestBody) init.dispatcher ??= dispatcherOf(request);
+    this.#input = typeof input === "object" && request === undefined ? String(input) : input;
     if (!isReplayable) {
       // Once the stream is used up, it is too late to tell whether the request was malformed.
       this.#input = new Request(input, { ...init, signal: null });
-      this.#upload = this.#input.body;
       init.body = undefined;
     }
     this.#request = request;
@@ -88,66 +93,53 @@ export class FetchWork {
     this.#clonesRequest = hasRequestBody && isReplayable;
     this.signal = options.signal === undefined ? request?.signal : options.signal;
     this.facts = {
-      method,
-      hasIdempotencyKey: method !== "GET" && !!headers && !!new Headers(headers).get("idempotency-key"),
+      method: String(init.method ?? request?.method ?? "GET"),
+      hasIdempotencyKey: Boolean(key?.trim()),
       isProxied: false,
       isReplayable,
     };
+    watchHops();
   }
 
   async send(attempt: Attempt): Promise<unknown> {
     // fetch is slower with a signal, so it gets one only if something could abort it.
     const init = { ...this.#init };
-    const request = this.#request;
-    if (attempt.canBeAborted || request) init.signal = attempt.canBeAborted ? attempt.signal : null;
-    const follows = (init.redirect ?? request?.redirect ?? "follow") === "follow";
-    const followsByHand = follows && this.#canFollowByHand();
-    if (followsByHand) init.redirect = "manual";
-    attempt.mayBeRedirected = follows && !followsByHand;
-
+    if (attempt.canBeAborted || this.#request) init.signal = attempt.canBeAborted ? attempt.signal : null;
+    // This also holds for a connection that is refused inside `read`.
+    attempt.mayBeRedirected = true;
     let response: Response;
     try {
       response = await fetch(this.#freshInput(), init);
     } catch (error) {
-      attempt.isMalformed = this.#isMalformed(error);
+      this.#explain(Object(error), attempt);
       throw error;
     }
-    // From here on, no refused connection proves that nothing was sent.
-    attempt.mayBeRedirected = true;
-    if (followsByHand && isRedirect(response)) {
-      discard(response);
-      response = await followRedirect(new Request(this.#freshInput(), init), init, response);
-    }
-
     attempt.response = response;
     if (this.signal && response.body) {
       // A `Request` passes its maker's abort on to its own signal only while it is reachable.
-      followWhileAlive(this.signal, attempt.controller, response.body, request);
+      followWhileAlive(this.signal, attempt.controller, response.body, this.#request);
     }
     return this.#read === undefined ? response : this.#read(response);
-  }
-
-  /** Browsers hide redirects, but they hide the reason why a connection failed too. */
-  #canFollowByHand(): boolean {
-    const checksDigest = this.#init.integrity ?? this.#request?.integrity;
-    return this.facts.isReplayable && nodeProcess !== undefined && !requestsAreIsolated && !checksDigest;
   }
 
   #freshInput(): RequestInfo | URL {
     return this.#clonesRequest ? (this.#input as Request).clone() : this.#input;
   }
 
-  /** fetch rejects a bad URL or header as it does a network error. Only the first also stops `new Request`. */
-  #isMalformed(error: unknown): boolean {
-    if (this.#upload && Reflect.get(this.#upload, IS_ERRORED)) return true;
-    if ((error as Error | undefined)?.name !== "TypeError") return false;
+  /** Tells the attempt whose fault the error is, and how far the request got. */
+  #explain(error: Error, attempt: Attempt): void {
+    const { isReplayable } = this.facts;
+    let sent = this.#input as Request;
+    // A streamed body that breaks, as when a gateway's client goes away, is no fault of the upstream.
+    attempt.isMalformed = !isReplayable && Reflect.get(Object(sent.body), IS_ERRORED) === true;
     try {
-      const { url } = this.facts.isReplayable
-        ? new Request(this.#freshInput(), { ...this.#init, signal: null })
-        : (this.#input as Request);
-      return !url.startsWith("http") || isCallersMistake((error as Error).cause);
+      // fetch rejects a bad URL or header as it does a network error. Only the first also stops `new Request`.
+      if (isReplayable) sent = new Request(this.#freshInput(), { ...this.#init, signal: null });
     } catch {
-      return true;
+      attempt.isMalformed = error.name === "TypeError";
+      return;
     }
+    attempt.isMalformed ||= !sent.url.startsWith("http") || isCallersMistake(error.cause, !isReplayable);
+    attempt.mayBeRedirected = sent.redirect === "follow" && !failedAtFirstHop(error, sent);
   }
 }

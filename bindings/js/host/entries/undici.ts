@@ -32,8 +32,7 @@ function chooserIn(registry: Registry, { name, key }: InterceptorOptions): Choos
   const isAsked = key !== undefined || typeof name === "function";
   let latest: { given: unknown; origin: string | undefined } = { given: undefined, origin: undefined };
   return ({ origin: given, method, path, headers }, dispatcher) => {
-    if (given !== latest.given)
-      latest = { given: given && String(given), origin: given ? new URL(given).origin : undefined };
+    if (given !== latest.given) latest = { given, origin: given ? new URL(given).origin : undefined };
     const { origin } = latest;
     const request = isAsked ? { origin, method, path, headers: readHeaders(headers) } : undefined;
     const ownName = typeof name === "function" ? request && name(request) : name;
@@ -74,6 +73,8 @@ export function interceptor(
   return (dispatch) => {
     const dispatcher = `dispatcher ${++dispatchers}`;
     return (given, handler) => {
+      // undici 8 refuses such a handler, with a message that names the cause.
+      if (handler.onRequestStart === undefined) return dispatch(given, handler);
       const request = copyOf(given);
       const exchange = new Exchange(dispatch, request, handler);
       try {
@@ -81,7 +82,7 @@ export function interceptor(
       } catch (error) {
         exchange.abort(error as Error);
       }
-      return true;
+      return exchange.hasRoom;
     };
   };
 }

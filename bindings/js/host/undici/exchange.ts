@@ -3,30 +3,23 @@
 import { type Policy, parseRetryAfter, ResilienceError } from "tripline";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
-import { isRedirect } from "../redirect.js";
 import type { DirectSignal, Follower } from "../signals.js";
-import { type Head, Leg, type Receiver, type ResponseHeaders } from "./leg.js";
-import { isOneShot, readHeaders, Upload } from "./request.js";
+import type { Fields, Head } from "./head.js";
+import { type Controller, Leg, type Receiver } from "./leg.js";
+import { OlderHandler, wrapsOlderHandler } from "./older.js";
+import { copyOf, isOneShot, readHeaders, Upload } from "./request.js";
 
 type Handler = Dispatcher.DispatchHandler;
-type Controller = Dispatcher.DispatchController;
 type Request = Dispatcher.DispatchOptions;
-
-function toRaw(headers: ResponseHeaders): Buffer[] {
-  const raw: Buffer[] = [];
-  for (const name in headers) {
-    const given = headers[name] ?? [];
-    for (const value of Array.isArray(given) ? given : [given])
-      raw.push(Buffer.from(name, "latin1"), Buffer.from(value, "latin1"));
-  }
-  return raw;
-}
+type Named = Exclude<Fields, Buffer[]>;
 
 /** It is the handler's controller and the call's signal, so that it can be aborted while it queues or backs off. */
-export class Exchange implements Controller, Receiver, DirectSignal {
+export class Exchange implements Dispatcher.DispatchController, Receiver, DirectSignal {
   readonly isDirect = true;
   readonly handler: Handler;
   upload: Upload | undefined;
+  /** What undici last said: whether it can take another request without queueing it. */
+  hasRoom = true;
   aborted = false;
   paused = false;
   reason: Error | null = null;
@@ -35,6 +28,7 @@ export class Exchange implements Controller, Receiver, DirectSignal {
   readonly #dispatch: Dispatcher["dispatch"];
   #call: Follower | undefined;
   readonly #request: Request;
+  readonly #isOlder: boolean;
   #attempts = 0;
   #chosen: Leg | undefined;
   #cancelTimer: (() => void) | undefined;
@@ -45,6 +39,7 @@ export class Exchange implements Controller, Receiver, DirectSignal {
     this.#dispatch = dispatch;
     this.#request = request;
     this.handler = handler;
+    this.#isOlder = wrapsOlderHandler(handler);
   }
 
   /** It may throw. */
@@ -71,7 +66,7 @@ export class Exchange implements Controller, Receiver, DirectSignal {
           this.upload?.release();
           // The error of `failAfterMaxAttempts` still holds its response.
           if (error instanceof ResilienceError && !this.aborted) void error.response?.body?.cancel();
-          this.onResponseError(this, error);
+          this.fail(error);
         },
       );
   }
@@ -80,7 +75,8 @@ export class Exchange implements Controller, Receiver, DirectSignal {
     const leg = new Leg(attempt, this);
     this.#attempts = attempt.number;
     try {
-      this.#dispatch(this.#request, leg);
+      // An interceptor further in may change the request that it is given.
+      this.hasRoom = this.#dispatch(copyOf(this.#request), this.#isOlder ? new OlderHandler(leg) : leg);
     } catch (error) {
       leg.onResponseError(this, error as Error);
     }
@@ -98,7 +94,7 @@ export class Exchange implements Controller, Receiver, DirectSignal {
     this.#cancelTimer?.();
     this.#call?.abort(reason);
     this.#chosen?.abort(reason);
-    this.onResponseError(this, reason);
+    this.fail(reason);
   }
 
   pause(): void {
@@ -111,30 +107,31 @@ export class Exchange implements Controller, Receiver, DirectSignal {
     this.#chosen?.flow?.resume();
   }
 
-  onInformation(controller: Controller, status: number, headers: ResponseHeaders, message?: string): void {
+  inform(controller: Controller, status: number, headers: Fields, message = ""): void {
     if (this.#isOver || this.#chosen !== undefined) return;
     this.rawHeaders = controller.rawHeaders;
-    this.handler.onResponseStart?.(this, status, headers, message);
+    this.#startResponse(status, headers, message);
     // fetch asks for a pause here, and never ends it.
     this.paused = false;
   }
 
-  onResponseData(_: Controller, chunk: Buffer): void {
+  write(chunk: Buffer): void {
     if (!this.#isOver) this.handler.onResponseData?.(this, chunk);
   }
 
-  onResponseEnd(controller: Controller, trailers: ResponseHeaders): void {
+  end(controller: Controller, trailers: Fields): void {
     if (this.#isOver) return;
     this.#isOver = true;
     this.rawTrailers = controller.rawTrailers;
     try {
-      this.handler.onResponseEnd?.(this, trailers);
+      if (this.#isOlder) this.handler.onComplete?.(trailers as never);
+      else this.handler.onResponseEnd?.(this, trailers as Named);
     } catch (error) {
       this.handler.onResponseError?.(this, error as Error);
     }
   }
 
-  onResponseError(_: Controller, error: Error): void {
+  fail(error: Error): void {
     if (this.#isOver) return;
     this.#isOver = true;
     this.handler.onResponseError?.(this, error);
@@ -144,7 +141,8 @@ export class Exchange implements Controller, Receiver, DirectSignal {
     this.upload?.release();
     this.#chosen = head.body;
     if (this.#isOver) head.body.abort(this.reason);
-    else if (isRedirect(head)) this.#waitOut(head, policy, startedAt);
+    else if (head.status >= 300 && head.status < 400 && head.headers.get("location"))
+      this.#waitOut(head, policy, startedAt);
     else this.#deliver(head);
   }
 
@@ -180,11 +178,12 @@ export class Exchange implements Controller, Receiver, DirectSignal {
       // The context comes from an interceptor further in, such as the history of its redirects.
       if (leg.context !== undefined) handler.onRequestStart?.(this, leg.context);
       if (leg.socket) {
-        handler.onRequestUpgrade?.(this, status, leg.headers, leg.socket);
+        if (this.#isOlder) handler.onUpgrade?.(status, leg.headers as Buffer[], leg.socket);
+        else handler.onRequestUpgrade?.(this, status, leg.headers as Named, leg.socket);
         this.#isOver = true;
         return;
       }
-      this.#startResponse(status, leg);
+      this.#startResponse(status, leg.headers, leg.statusMessage ?? "");
       leg.release();
       if (this.paused) this.pause();
       else this.resume();
@@ -194,16 +193,10 @@ export class Exchange implements Controller, Receiver, DirectSignal {
     }
   }
 
-  /** undici 7 hands an older handler a repeated header as one list, and Node 20's fetch would join the cookies. */
-  #startResponse(status: number, { headers, statusMessage = "" }: Leg): void {
-    const { handler, rawHeaders } = this;
-    if (handler.onHeaders === undefined) {
-      handler.onResponseStart?.(this, status, headers, statusMessage);
-      return;
-    }
-    // The socket's own bytes will do, unless an interceptor further in may have changed the headers.
-    const isUntouched = Array.isArray(rawHeaders) && this.#dispatch.name === "bound dispatch";
-    const raw = isUntouched ? (rawHeaders as Buffer[]) : toRaw(headers);
-    if (handler.onHeaders(status, raw, () => this.resume(), statusMessage) === false) this.pause();
+  #startResponse(status: number, headers: Fields, message: string): void {
+    const { handler } = this;
+    if (!this.#isOlder) handler.onResponseStart?.(this, status, headers as Named, message);
+    else if (handler.onHeaders?.(status, headers as Buffer[], () => this.resume(), message) === false)
+      this.pause();
   }
 }

@@ -5,35 +5,27 @@ import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
 import { DRAIN_MS, isWorthDraining, MAX_DRAINED_BYTES } from "../drain.js";
 import { isCallersMistake } from "../mistakes.js";
+import { type Fields, Head } from "./head.js";
 import type { Upload } from "./request.js";
 
 type Handler = Dispatcher.DispatchHandler;
-type Controller = Dispatcher.DispatchController;
-export type ResponseHeaders = Record<string, string | string[] | undefined>;
+export type Controller = Pick<
+  Dispatcher.DispatchController,
+  "abort" | "pause" | "resume" | "rawHeaders" | "rawTrailers"
+>;
 
 /** Past this, a response that is held back is left in its socket. */
 const MAX_HELD_BYTES = 64 * 1024;
 const done = Promise.resolve();
 
-/** What the policy and its classifier see of a response: enough of a `Response` to judge it and to discard it. */
-export class Head {
-  readonly status: number;
-  readonly headers: { get(name: string): string | null };
-  readonly body: Leg;
-
-  constructor(status: number, headers: ResponseHeaders, leg: Leg) {
-    this.status = status;
-    this.headers = { get: (name) => headers[name.toLowerCase()]?.toString() ?? null };
-    this.body = leg;
-  }
-}
-
 /** Is given any leg's 1xx responses, and the body of the chosen one. */
-export interface Receiver
-  extends Required<Pick<Handler, "onResponseData" | "onResponseEnd" | "onResponseError">> {
+export interface Receiver {
   readonly handler: Handler;
   readonly upload: Upload | undefined;
-  onInformation: NonNullable<Handler["onResponseStart"]>;
+  inform(controller: Controller, status: number, headers: Fields, message?: string): void;
+  write(chunk: Buffer): void;
+  end(controller: Controller, trailers: Fields): void;
+  fail(error: Error): void;
 }
 
 export class Leg implements Handler {
@@ -42,7 +34,7 @@ export class Leg implements Handler {
   /** Absent until the request has a connection. */
   controller: Controller | undefined;
   context: unknown;
-  headers!: ResponseHeaders;
+  headers!: Fields;
   statusMessage: string | undefined;
   /** The connection, if the response is an upgrade. */
   socket: Duplex | undefined;
@@ -54,7 +46,7 @@ export class Leg implements Handler {
   #held: Buffer[] | undefined = [];
   #heldBytes = 0;
   #drainTimer: NodeJS.Timeout | undefined;
-  #ending: { trailers: ResponseHeaders } | { error: Error } | undefined;
+  #ending: { trailers: Fields } | { error: Error } | undefined;
 
   constructor(attempt: Attempt, receiver: Receiver) {
     attempt.sender = this;
@@ -91,13 +83,12 @@ export class Leg implements Handler {
 
   /** Passes on what was held back, and from then on what arrives. */
   release(): void {
-    const controller = this.controller as Controller;
-    for (const chunk of this.#held ?? []) this.#receiver.onResponseData(controller, chunk);
+    for (const chunk of this.#held ?? []) this.#receiver.write(chunk);
     this.#held = undefined;
     const ending = this.#ending;
     if (ending === undefined) return;
-    if ("error" in ending) this.#receiver.onResponseError(controller, ending.error);
-    else this.#receiver.onResponseEnd(controller, ending.trailers);
+    if ("error" in ending) this.#receiver.fail(ending.error);
+    else this.#receiver.end(this.controller as Controller, ending.trailers);
   }
 
   onRequestStart(controller: Controller, context: unknown): void {
@@ -106,20 +97,28 @@ export class Leg implements Handler {
     if (this.#ending !== undefined && "error" in this.#ending) controller.abort(this.#ending.error);
   }
 
-  onRequestUpgrade(_: Controller, status: number, headers: ResponseHeaders, socket: Duplex): void {
+  onRequestUpgrade(_: Controller, status: number, headers: Fields, socket: Duplex): void {
     this.socket = socket;
     this.headers = headers;
     if (this.#ending === undefined) this.#resolve(new Head(status, headers, this));
     else socket.destroy();
   }
 
+  onBodySent(...args: Parameters<NonNullable<Handler["onBodySent"]>>): void {
+    this.#receiver.handler.onBodySent?.(...args);
+  }
+
+  onRequestSent(): void {
+    (this.#receiver.handler as Partial<Leg>).onRequestSent?.();
+  }
+
   onResponseStarted(): void {
     this.#receiver.handler.onResponseStarted?.();
   }
 
-  onResponseStart(controller: Controller, status: number, headers: ResponseHeaders, message?: string): void {
+  onResponseStart(controller: Controller, status: number, headers: Fields, message?: string): void {
     if (status < 200) {
-      this.#receiver.onInformation(controller, status, headers, message);
+      this.#receiver.inform(controller, status, headers, message);
       return;
     }
     this.controller = controller;
@@ -130,7 +129,7 @@ export class Leg implements Handler {
 
   onResponseData(controller: Controller, chunk: Buffer): void {
     if (this.#held === undefined) {
-      this.#receiver.onResponseData(controller, chunk);
+      this.#receiver.write(chunk);
       return;
     }
     // The choice takes only a few microtasks, so a small response is spared the cost of pausing.
@@ -141,16 +140,16 @@ export class Leg implements Handler {
     else void this.cancel();
   }
 
-  onResponseEnd(controller: Controller, trailers: ResponseHeaders): void {
+  onResponseEnd(controller: Controller, trailers: Fields): void {
     this.#ending ??= { trailers };
     clearTimeout(this.#drainTimer);
-    if (this.#held === undefined) this.#receiver.onResponseEnd(controller, trailers);
+    if (this.#held === undefined) this.#receiver.end(controller, trailers);
   }
 
-  onResponseError(controller: Controller, error: Error): void {
+  onResponseError(_: unknown, error: Error): void {
     this.#ending ??= { error };
     clearTimeout(this.#drainTimer);
-    if (this.#held === undefined) this.#receiver.onResponseError(controller, error);
+    if (this.#held === undefined) this.#receiver.fail(error);
     if (this.headers !== undefined) return;
     this.#attempt.isMalformed = this.#receiver.upload?.hasFailed === true || isCallersMistake(error);
     // A request that has had a connection is refused another only after a redirect further in.

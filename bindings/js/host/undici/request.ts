@@ -15,15 +15,17 @@ function flatten(headers: Iterable<unknown>): unknown[] {
   return Array.isArray(entries[0]) ? entries.flat() : entries;
 }
 
-/** undici reads a request when it is dispatched, so a later attempt must not see the caller's later changes. */
+/** undici reads a request when it is dispatched, so a later attempt must not see anyone's later changes. */
 export function copyOf(request: Request): Request {
-  const { headers } = request;
-  if (typeof headers !== "object" || headers === null) return { ...request };
-  return {
-    ...request,
-    headers:
-      Symbol.iterator in headers ? (flatten(headers as Iterable<unknown>) as string[]) : { ...headers },
-  };
+  const copy = { ...request };
+  const { headers, query, origin } = request;
+  if (typeof headers === "object" && headers !== null) {
+    copy.headers =
+      Symbol.iterator in headers ? (flatten(headers as Iterable<unknown>) as string[]) : { ...headers };
+  }
+  if (typeof query === "object" && query !== null) copy.query = { ...query };
+  if (origin instanceof URL) copy.origin = origin.href;
+  return copy;
 }
 
 /** The headers of a copied request, by their lower-case names. */
@@ -49,6 +51,11 @@ export function isOneShot(value: unknown): boolean {
 }
 
 type Source = AsyncIterable<unknown> & Partial<NodeJS.EventEmitter> & { _readableState?: { ended: boolean } };
+
+/** A source may fill the same buffer again. */
+function withOwnBytes({ done, value }: IteratorResult<unknown>): IteratorResult<unknown> {
+  return { done, value: value instanceof Uint8Array ? Buffer.from(value) : value };
+}
 
 /**
  * A streamed body, read as it is sent. One that declares a small length is kept for the next attempt:
@@ -85,9 +92,8 @@ export class Upload {
     try {
       this.#iterator ??= this.#source[Symbol.asyncIterator]();
       for (let index = 0; ; index++) {
-        const next = this.#kept[index] ?? this.#iterator.next();
-        if (this.isReplayable) this.#kept[index] = next;
-        const { done, value } = await next;
+        if (this.isReplayable) this.#kept[index] ??= this.#iterator.next().then(withOwnBytes);
+        const { done, value } = await (this.#kept[index] ?? this.#iterator.next());
         if (done) return;
         yield value;
       }

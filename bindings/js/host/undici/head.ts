@@ -1,0 +1,36 @@
+// What the policy and its classifier see of a response: enough of a `Response` to judge it and to discard it.
+
+import type { Leg } from "./leg.js";
+
+/** Headers or trailers: by lower-case name or, for an older handler, names and values in turn. */
+export type Fields = Record<string, string | string[] | undefined> | Buffer[];
+
+class HeaderView {
+  readonly #fields: Fields;
+
+  constructor(fields: Fields) {
+    this.#fields = fields;
+  }
+
+  get(name: string): string | null {
+    const fields = this.#fields;
+    const wanted = name.toLowerCase();
+    const values = Array.isArray(fields)
+      ? fields.filter((_, index) => index % 2 === 1 && String(fields[index - 1]).toLowerCase() === wanted)
+      : [Object.hasOwn(fields, wanted) ? (fields[wanted] ?? []) : []];
+    const texts = values.flat().map((value) => value.toString("latin1"));
+    return texts.length === 0 ? null : texts.join(", ");
+  }
+}
+
+export class Head {
+  readonly status: number;
+  readonly headers: HeaderView;
+  readonly body: Leg;
+
+  constructor(status: number, fields: Fields, leg: Leg) {
+    this.status = status;
+    this.headers = new HeaderView(fields);
+    this.body = leg;
+  }
+}
