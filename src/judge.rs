@@ -122,7 +122,7 @@ impl Settings {
     pub fn sits_out(&self, wait: Nanos, elapsed: Nanos) -> bool {
         let longest = self.retry.as_ref().map_or(Retry::new().max_retry_after, |retry| retry.max_retry_after);
         let total = self.time_limiter.as_ref().and_then(|limiter| limiter.total_duration);
-        wait <= longest && total.is_none_or(|total| elapsed + wait <= total)
+        wait <= longest && total.is_none_or(|total| elapsed + wait < total)
     }
 
     /// Whether the headers of a response with this status can change a decision. Reading them has a cost.

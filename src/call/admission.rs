@@ -111,7 +111,7 @@ impl Call {
     /// From that moment this, or [`decline`](Self::decline), must be the call's next input.
     pub fn accept(&mut self, policy: &mut Policy, slot: Slot, now: Nanos) -> Step {
         let now = policy.tick(now);
-        let Phase::Queued { ticket, .. } = self.phase else {
+        let Some(ticket) = self.queued_with() else {
             self.decline(policy, slot);
             return self.poll(policy, now);
         };

@@ -8,6 +8,12 @@ impl Call {
     /// Ends a call whose caller has left, and frees all that it holds. After the end it does nothing.
     pub fn cancel(&mut self, policy: &mut Policy, now: Nanos) {
         policy.tick(now);
+        self.stop_waiting(policy);
+        self.stop_attempts(policy);
+        self.close();
+    }
+
+    fn stop_waiting(&self, policy: &mut Policy) {
         match self.phase {
             Phase::Throttled(ticket) => policy.parts.breaker.release(ticket),
             Phase::Queued { ticket, .. } => {
@@ -16,8 +22,6 @@ impl Call {
             }
             _ => {}
         }
-        self.stop_attempts(policy);
-        self.close();
     }
 
     /// Times a running attempt out for a deadline of the caller's own, so that its work keeps its bulkhead
@@ -73,7 +77,13 @@ impl Call {
             .max((self.not_before > policy.now).then(|| self.not_before - policy.now));
         let delay = match self.plan_retry(policy, outcome, retryable, server_wait) {
             Ok(delay) => delay,
-            Err(reason) => return self.fail(policy, self.giving_up(policy, outcome, reason, server_wait)),
+            Err(reason) => {
+                // The result came before the deadline's timer did.
+                if reason == Reason::DeadlinePassed && outcome.kind != Kind::Deadline {
+                    policy.events.push(Event::Timeout { attempt: 0, after: policy.now - self.started });
+                }
+                return self.fail(policy, self.giving_up(policy, outcome, reason, server_wait));
+            }
         };
 
         let wake_at = policy.now + delay;
@@ -94,6 +104,7 @@ impl Call {
 
     /// The work of an attempt that timed out has ended, with an error that shows an unsafe method.
     pub(super) fn call_off_retry(&mut self, policy: &mut Policy) -> Step {
+        self.stop_waiting(policy);
         self.fail(policy, self.failure(ErrorCode::Timeout, Reason::NotIdempotent, None))
     }
 

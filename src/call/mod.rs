@@ -87,6 +87,7 @@ pub struct Call {
     attempts: u32,
     permits: u32,
     resend: Resend,
+    showed_unsafe_method: bool,
     hedged: bool,
     may_have_executed: bool,
 }
@@ -118,6 +119,7 @@ impl Call {
             attempts: 0,
             permits: options.permits,
             resend: options.resend.unwrap_or_else(|| settings.resend(&Request::FUNCTION)),
+            showed_unsafe_method: false,
             hedged: false,
             may_have_executed: false,
         }
@@ -162,6 +164,9 @@ impl Call {
     pub fn poll(&mut self, policy: &mut Policy, now: Nanos) -> Step {
         let now = policy.tick(now);
         match self.phase {
+            Phase::Sleeping | Phase::Throttled(_) | Phase::Queued { .. } if self.showed_unsafe_method => {
+                self.call_off_retry(policy)
+            }
             Phase::Sleeping | Phase::Throttled(_) if now < self.wake_at => Step::Sleep,
             Phase::Sleeping => self.begin_attempt(policy),
             Phase::Throttled(ticket) => self.take_turn(policy, ticket),
@@ -174,18 +179,13 @@ impl Call {
         }
     }
 
-    /// Reports an attempt's outcome. Of an attempt that is no longer running, only the method that its error
-    /// shows still matters.
+    /// Reports an attempt's outcome. One for an attempt that is no longer running is only [heeded](Self::heed).
     #[inline]
     pub fn finish(&mut self, policy: &mut Policy, attempt: u32, outcome: &Outcome<'_>, now: Nanos) -> Step {
         let now = policy.tick(now);
-        let resend = self.resend;
-        if outcome.method.is_some() {
-            self.resend = policy.settings.resend_after(resend, outcome);
-        }
+        self.heed(&policy.settings, outcome);
         let Some(running) = self.take_running(|running| running.number == attempt) else {
-            let is_retry_unsafe = self.resend < resend && matches!(self.phase, Phase::Sleeping);
-            return if is_retry_unsafe { self.call_off_retry(policy) } else { self.poll(policy, now) };
+            return self.poll(policy, now);
         };
         if outcome.kind == Kind::Deadline {
             policy.events.push(Event::Timeout { attempt, after: now - running.held.started });
@@ -199,6 +199,17 @@ impl Call {
             self.not_before = self.not_before.max(now + wait);
         }
         if self.is_running() { self.wait() } else { self.after_failure(policy, outcome, judgement.retryable) }
+    }
+
+    /// Notes what an attempt's error shows of its request. Work that timed out shows that only as it ends, so
+    /// an unsafe method calls off a retry that is already waiting, at the next poll.
+    #[inline]
+    pub fn heed(&mut self, settings: &Settings, outcome: &Outcome<'_>) {
+        if outcome.method.is_some() {
+            let resend = settings.resend_after(self.resend, outcome);
+            self.showed_unsafe_method |= resend < self.resend;
+            self.resend = resend;
+        }
     }
 
     fn watch_attempts(&mut self, policy: &mut Policy, hedge_at: Nanos) -> Step {
@@ -254,9 +265,12 @@ impl Call {
         first.take_if(|running| is_it(running)).or_else(|| second.take_if(|running| is_it(running)))
     }
 
-    /// The breaker's leave, while the call waits for a slot.
+    /// The breaker's leave, while the call waits for a slot that it may use.
     pub(crate) fn queued_with(&self) -> Option<Ticket> {
-        if let Phase::Queued { ticket, .. } = self.phase { Some(ticket) } else { None }
+        match self.phase {
+            Phase::Queued { ticket, .. } if !self.showed_unsafe_method => Some(ticket),
+            _ => None,
+        }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use tripline::{
     Verdict,
 };
 
-use crate::host::{FAILURE, Host, OK, failure, ms, told_to_wait};
+use crate::host::{FAILURE, Host, OK, failure, ms, overlay, told_to_wait};
 use crate::test;
 
 fn hedgeable() -> CallOptions {
@@ -85,6 +85,15 @@ fn a_retry_is_called_off_when_the_attempt_that_timed_out_shows_an_unsafe_method(
         (failure.code, failure.reason, failure.attempts),
         (ErrorCode::Timeout, Reason::NotIdempotent, 1)
     );
+}
+
+#[test]
+fn a_failure_that_comes_after_the_deadline_but_before_its_timer_is_reported_as_a_timeout() {
+    let mut host = Host::new(json!({ "retry": {}, "timeLimiter": { "totalDuration": "1s" } }));
+    let mut call = host.running();
+    host.now = Nanos::from_secs(2);
+    assert!(matches!(host.finish(&mut call, Outcome::response(503)), Step::End(Ending::Failed(_))));
+    assert!(host.events().contains(&tripline::Event::Timeout { attempt: 0, after: host.now }));
 }
 
 #[test]
@@ -288,4 +297,20 @@ fn a_nested_policy_that_only_limits_time_is_retried() {
     let timed_out = Host::new(json!({ "timeLimiter": {} })).run(&[]).failure();
     let run = Host::new(json!({ "retry": {} })).run(&[Outcome::nested(timed_out), OK]);
     assert_eq!(run.ending, Ending::Served);
+}
+
+#[test]
+fn a_late_error_that_shows_an_unsafe_method_calls_off_a_retry_that_waits_for_its_turn_or_a_slot() {
+    let limits = [
+        (json!({ "rateLimiter": { "limitForPeriod": 1, "limitRefreshPeriod": "3s" } }), Step::Sleep),
+        (json!({ "bulkhead": { "maxConcurrentCalls": 1, "queueCapacity": 1 } }), Step::Queue),
+    ];
+    for (limit, waiting) in limits {
+        let mut host = Host::new(overlay(json!({ "retry": {}, "timeLimiter": {} }), limit));
+        let mut call = host.running();
+        assert!(matches!(host.wake(&mut call), Step::TimedOut { .. }));
+        assert_eq!([host.poll(&mut call), host.wake(&mut call)], [Step::Sleep, waiting]);
+        let step = host.finish(&mut call, Outcome { method: Some("post"), ..FAILURE });
+        assert_eq!((failure(step).reason, host.snapshot().queued_calls), (Reason::NotIdempotent, 0));
+    }
 }

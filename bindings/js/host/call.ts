@@ -209,7 +209,7 @@ export class Call {
 
   /** The error of an attempt that timed out may show that it must not be run again. */
   #reportLate(attempt: Attempt, error: unknown): void {
-    if (this.#id === OVER || this.#waiter?.isQueued) return;
+    if (this.#id === OVER) return;
     const now = this.#handle.clock.now();
     report(this.#handle.id, attempt, true, error, undefined);
     this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);

@@ -191,7 +191,14 @@ fn drive(call: u32, input: Input<'_>) -> u32 {
 #[wasm_bindgen]
 pub fn finish(call: u32, attempt: u32, now: f64) -> u32 {
     let report = with_engine(|engine| engine.report.take().unwrap_or_default());
-    drive(call, &mut |call, policy, _| call.finish(policy, attempt, &report.outcome(), nanos(now)))
+    drive(call, &mut |call, policy, slot| match slot {
+        // An attempt that timed out has ended just as the next was given its slot.
+        Some(slot) => {
+            call.heed(policy.settings(), &report.outcome());
+            call.accept(policy, slot, nanos(now))
+        }
+        None => call.finish(policy, attempt, &report.outcome(), nanos(now)),
+    })
 }
 
 /// Wakes a call. `is_due` says that its timer fired, which settles any doubt that rounding leaves.

@@ -253,6 +253,25 @@ test("work that answers its timeout with an error that shows a POST is not run a
   );
 });
 
+test("a POST that ends late is not run again by a retry that is queued for its slot", async () => {
+  const bulkhead = { maxConcurrentCalls: 1, maxWaitDuration: "1m" };
+  for (const [method, runs] of [
+    ["post", 1],
+    ["get", 2],
+  ]) {
+    const { clock, policy } = manualPolicy({ retry: { maxAttempts: 2 }, timeLimiter: {}, bulkhead });
+    const work = manualWork();
+    const call = track(policy.execute(work));
+    await clock.advance(2000);
+    assert.equal(policy.snapshot().queuedCalls, 1);
+    work.runs[0].reject({ config: { method } });
+    await clock.advance(0);
+    const { queuedCalls, concurrentCalls } = policy.snapshot();
+    assert.deepEqual([work.runs.length, queuedCalls, concurrentCalls], [runs, 0, runs - 1]);
+    assert.equal(call.error?.code, runs === 1 ? "TIMEOUT" : undefined);
+  }
+});
+
 test("a classifier that gives false has no opinion", async () => {
   const { policy } = manualPolicy(
     {},
