@@ -80,7 +80,7 @@ fn run(input: &mut Input<'_>) -> Result<()> {
                         trial.begin(CallOptions::default());
                     }
                     if choice == 7 {
-                        let _ = (trial.keep_slot(), trial.offer_slot());
+                        let _ = trial.offer_slot();
                     }
                     exercise(trial.policy, input, &mut trial.now).map(|()| trial.now)
                 })?;

@@ -68,6 +68,7 @@ enum History {
 struct Ring {
     size: u32,
     next: u32,
+    #[cfg_attr(feature = "cell", serde(with = "serde_bytes"))]
     bits: Vec<u8>,
 }
 

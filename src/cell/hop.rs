@@ -2,7 +2,8 @@
 
 use crate::Settings;
 
-/// The request header that ties a call's attempts together. The route in front overwrites it with a new id.
+/// The request header that ties a call's attempts together. The route in front overwrites it with a new id, and
+/// the route behind removes it.
 pub const LINK_HEADER: &str = "x-tripline-call";
 /// The response header on which the route in front sends the request again.
 pub const RETRY_HEADER: &str = "x-tripline-retry";

@@ -1,6 +1,6 @@
 //! What the cell holds, as bytes: the layout's number, the state in postcard's format, and a checksum.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::lease::Lease;
 use crate::policy::Parts;
@@ -20,7 +20,7 @@ const MAX_WINDOW_SECONDS: u32 = 120;
 /// A second's number, and four counts of up to 2^28 calls.
 const BYTES_PER_SECOND: u32 = 21;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Deserialize)]
 pub(super) struct Image {
     /// The fingerprint of the settings that `parts` was last fitted to.
     pub fitted_to: u64,
@@ -29,11 +29,11 @@ pub(super) struct Image {
 }
 
 impl Image {
-    pub fn encode(&self, expected_len: usize) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(expected_len + Lease::MAX_BYTES);
-        bytes.push(LAYOUT);
+    /// The bytes of the image that has these fields.
+    pub fn encode(fitted_to: u64, parts: &Parts, leases: &[Lease]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(FIXED_BYTES);
         // Plain data always serialises into a vector.
-        let mut bytes = postcard::to_extend(self, bytes).unwrap_or_default();
+        bytes = postcard::to_extend(&(LAYOUT, fitted_to, parts, leases), bytes).unwrap_or_default();
         bytes.extend(checksum(&bytes).to_le_bytes());
         bytes
     }
@@ -63,6 +63,15 @@ pub(super) fn fingerprint(settings: &Settings) -> u64 {
 /// Refuses settings that a cell cannot honour: a window that could outgrow it, or a limit for a whole fleet.
 pub fn check_fit(settings: &Settings) -> Result<(), SettingsError> {
     room_for_leases(settings).map(drop)
+}
+
+/// Says which of the settings have no effect in a proxy, and why.
+pub fn ignored_settings(settings: &Settings) -> impl Iterator<Item = &'static str> {
+    let hedge = "hedge is ignored: Envoy runs one attempt at a time";
+    let cancel = "timeLimiter.cancelRunningFuture: false is ignored: \
+                  Envoy cancels the upstream request when it answers the client";
+    let runs_on = settings.time_limiter.as_ref().is_some_and(|limiter| !limiter.cancel_running_future);
+    settings.hedge.is_some().then_some(hedge).into_iter().chain(runs_on.then_some(cancel))
 }
 
 /// How many leases fit beside the rest of the state at its largest.
@@ -97,8 +106,7 @@ mod tests {
     fn encoded(kind: WindowType, size: u32) -> Vec<u8> {
         let breaker = CircuitBreaker::new().sliding_window_type(kind).sliding_window_size(size);
         let settings = Settings::new().circuit_breaker(breaker).validate().unwrap();
-        Image { fitted_to: 0, parts: Policy::new(settings, 7, Nanos::ZERO).parts, leases: Vec::new() }
-            .encode(0)
+        Image::encode(0, &Policy::new(settings, 7, Nanos::ZERO).parts, &[])
     }
 
     #[test]

@@ -67,16 +67,19 @@ impl Holder {
         Self { id, max_leases, share: Share::default(), unleased: Share::default(), unserved_since: 0 }
     }
 
-    /// Frees what silent workers held, and makes the counts include what this one really holds.
-    pub fn check_in(&self, leases: &mut Vec<Lease>, slots: &mut Slots, now: Nanos) {
+    /// Frees what silent workers held, and makes the counts include what this one really holds. The leases
+    /// of the live ones go to `others`.
+    pub fn check_in(&self, leases: &[Lease], others: &mut Vec<Lease>, slots: &mut Slots, now: Nanos) {
         Share::replace_in(slots, self.unleased, self.share);
-        leases.retain(|lease| {
+        others.clear();
+        for lease in leases {
             let is_live = (now.as_secs() as u32).wrapping_sub(lease.renewed) <= LEASE_SECONDS;
-            if lease.holder == self.id || !is_live {
+            if is_live && lease.holder != self.id {
+                others.push(*lease);
+            } else {
                 Share::replace_in(slots, lease.share, Share::default());
             }
-            lease.holder != self.id && is_live
-        });
+        }
     }
 
     /// How many of the other workers are owed a slot before this one.

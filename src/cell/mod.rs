@@ -3,13 +3,18 @@
 //! Each worker has a [`Replica`]. An input is tried on the cell's latest state, and tried again if another
 //! worker wrote first, so the workers together decide exactly as one policy would. An input that changes
 //! nothing, such as a success in a healthy breaker, needs no write.
+//!
+//! A proxy gives its inputs through a [`Relay`], one for each request.
 
 pub mod hop;
 mod image;
 mod lease;
+mod relay;
 
-pub use image::{LAYOUT, MAX_BYTES, check_fit};
+pub use image::{LAYOUT, MAX_BYTES, check_fit, ignored_settings};
+pub use relay::{Arrival, Next, Relay, Response};
 
+use crate::telemetry::Readings;
 use crate::{Call, CallOptions, Counters, Event, Nanos, Policy, SettingsError, Slot, Topic, ValidSettings};
 use image::Image;
 use lease::{Holder, Lease, Share};
@@ -22,6 +27,8 @@ pub const HEARTBEAT: Nanos = Nanos::from_secs(1);
 
 /// For this long after a read, a success that changes nothing needs no other.
 const FRESH: Nanos = Nanos::from_millis(1);
+/// How late the retry budget may hear of a call.
+const BUDGET_LAG: Nanos = Nanos::from_millis(10);
 
 /// The kind of an input. The two of a healthy call are spared what they can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +68,8 @@ pub struct Replica {
     read_at: Nanos,
     /// The calls that the retry budget has not heard of. Counting each at once would cost it a write.
     uncounted_calls: u32,
-    counters: Counters,
+    /// The other workers' leases during a try, and all of them after it.
+    leases: Vec<Lease>,
 }
 
 /// The latest state, on which to try an input.
@@ -82,7 +90,6 @@ pub struct Trial<'a> {
 struct Change {
     needs_write: bool,
     fitted_to: u64,
-    leases: Vec<Lease>,
     holder: Holder,
     uncounted_calls: u32,
 }
@@ -107,7 +114,7 @@ impl Trial<'_> {
     }
 
     /// Whether the state was last fitted to this replica's settings.
-    pub fn is_claimed(&self) -> bool {
+    fn is_claimed(&self) -> bool {
         self.fitted_to == self.fingerprint
     }
 
@@ -120,15 +127,14 @@ impl Trial<'_> {
         self.policy.offer_slot(self.now)
     }
 
-    /// Takes back the slot of the attempt that has just finished, for a response that is still streaming.
-    pub fn keep_slot(&mut self) -> Option<Slot> {
-        self.policy.settings.bulkhead.as_ref()?;
-        self.policy.parts.slots.in_use = self.policy.parts.slots.in_use.saturating_add(1);
-        Some(Slot(()))
+    /// Takes back the slot of the attempt that has just finished, and says whether it had one.
+    fn keep_slot(&mut self) -> bool {
+        let has_slot = self.policy.settings.bulkhead.is_some();
+        self.policy.parts.slots.in_use = self.policy.parts.slots.in_use.saturating_add(has_slot.into());
+        has_slot
     }
 
-    /// Gives back a slot that was [kept](Self::keep_slot). It is only borrowed, as the try may be repeated.
-    pub fn free_slot(&mut self, _slot: &Slot) {
+    fn free_slot(&mut self) {
         self.policy.parts.slots.give_back(1);
     }
 }
@@ -154,7 +160,7 @@ impl Replica {
             image,
             read_at: Nanos::ZERO,
             uncounted_calls: 0,
-            counters: Counters::default(),
+            leases: Vec::new(),
         })
     }
 
@@ -165,32 +171,47 @@ impl Replica {
         input: Input,
         mut act: impl FnMut(&mut Trial<'_>) -> T,
     ) -> T {
-        if input == Input::Success && self.policy.tick(store.now()) - self.read_at < FRESH {
-            let (value, change) = self.try_input(input, &mut act);
-            if !change.needs_write {
-                self.commit(&change);
-                return value;
-            }
-            self.roll_back();
-        }
+        let counters = self.policy.counters.clone();
+        let mut trusts_image =
+            input == Input::Success && self.policy.tick(store.now()) - self.read_at < FRESH;
         let mut tries = 0;
         loop {
-            tries += 1;
-            let (bytes, version) = store.load();
-            // Read after the cell, the clock is never behind a time that is in it.
-            self.read_at = self.policy.tick(store.now());
-            let is_readable = self.adopt(bytes);
+            let cell = (!std::mem::take(&mut trusts_image)).then(|| self.read(store));
             let (value, mut change) = self.try_input(input, &mut act);
-            if (is_readable && !change.needs_write) || self.write(store, version, &mut change) {
-                self.commit(&change);
-                return value;
-            }
-            if tries == MAX_TRIES {
+            let stands = match cell {
+                Some((version, is_readable)) => {
+                    tries += 1;
+                    (is_readable && !change.needs_write) || self.write(store, version, change.fitted_to)
+                }
+                None => !change.needs_write,
+            };
+            if !stands {
                 self.policy.parts.clone_from(&self.image.parts);
-                self.commit(&Change { holder: self.holder.carrying(&change.holder), ..change });
-                return value;
+                if tries < MAX_TRIES {
+                    self.roll_back(&counters);
+                    continue;
+                }
+                change.holder = self.holder.carrying(&change.holder);
             }
-            self.roll_back();
+            (self.holder, self.uncounted_calls) = (change.holder, change.uncounted_calls);
+            return value;
+        }
+    }
+
+    /// The time of the last input.
+    pub fn now(&self) -> Nanos {
+        self.policy.now
+    }
+
+    /// When to [`sync`](Self::sync) at the latest; [`Nanos::NEVER`] if the cell knows all that this worker does.
+    pub fn sync_at(&self) -> Nanos {
+        if self.uncounted_calls > 0 { self.now() + BUDGET_LAG } else { Nanos::NEVER }
+    }
+
+    /// Tells the retry budget of the calls that have begun here.
+    pub fn sync(&mut self, store: &mut impl Store) {
+        if self.uncounted_calls > 0 {
+            self.update(store, Input::Other, |_| ());
         }
     }
 
@@ -199,61 +220,67 @@ impl Replica {
         self.policy.poll_event()
     }
 
-    /// What this worker's inputs have added to the totals since they were last taken.
-    pub fn take_counters(&mut self) -> Counters {
-        std::mem::take(&mut self.counters)
+    /// The metrics, whose totals are what this worker has added since they were last taken, and whether the
+    /// gauges are valid. They are not once another config has [claimed](Trial::claim) the state.
+    ///
+    /// It also does what [`sync`](Self::sync) does, and counts as a [`HEARTBEAT`].
+    pub fn take_readings(&mut self, store: &mut impl Store) -> (Readings, bool) {
+        let counters = self.policy.take_counters();
+        let read = |trial: &mut Trial<'_>| trial.is_claimed().then(|| Readings::of(trial.policy, trial.now));
+        let claimed = self.update(store, Input::Other, read);
+        let has_gauges = claimed.is_some();
+        let mut readings = claimed.unwrap_or_else(|| Readings::new(self.policy.settings.clone()));
+        readings.add_counters(&counters);
+        (readings, has_gauges)
     }
 
     fn try_input<T>(&mut self, input: Input, act: &mut impl FnMut(&mut Trial<'_>) -> T) -> (T, Change) {
-        let Self { policy, holder, image, .. } = self;
-        let (now, mut leases, mut uncounted_calls) = (policy.now, image.leases.clone(), self.uncounted_calls);
-        holder.check_in(&mut leases, &mut policy.parts.slots, now);
+        let Self { policy, holder, image, leases, .. } = self;
+        let (now, mut uncounted_calls) = (policy.now, self.uncounted_calls);
+        holder.check_in(&image.leases, leases, &mut policy.parts.slots, now);
         if input == Input::Other && uncounted_calls > 0 {
             policy.parts.budget.catch_up(now);
             policy.parts.budget.count_calls(std::mem::take(&mut uncounted_calls));
         }
 
         let before = Share::of(&policy.parts.slots);
-        let (fitted_to, ahead) = (image.fitted_to, holder.others_ahead(&leases, now));
+        let (fitted_to, ahead) = (image.fitted_to, holder.others_ahead(leases, now));
         let mut trial =
             Trial { policy, now, fitted_to, fingerprint: self.fingerprint, ahead, uncounted_calls };
         let value = act(&mut trial);
         let Trial { fitted_to, uncounted_calls, .. } = trial;
 
-        let holder = holder.check_out(&mut leases, before, &policy.parts.slots, now);
+        let holder = holder.check_out(leases, before, &policy.parts.slots, now);
         let needs_write =
-            fitted_to != image.fitted_to || leases != image.leases || policy.parts != image.parts;
-        (value, Change { needs_write, fitted_to, leases, holder, uncounted_calls })
+            fitted_to != image.fitted_to || *leases != image.leases || policy.parts != image.parts;
+        (value, Change { needs_write, fitted_to, holder, uncounted_calls })
     }
 
-    fn commit(&mut self, change: &Change) {
-        (self.holder, self.uncounted_calls) = (change.holder, change.uncounted_calls);
-        self.counters.merge(&self.policy.take_counters());
-    }
-
-    fn roll_back(&mut self) {
-        self.policy.parts.clone_from(&self.image.parts);
-        self.policy.take_counters();
+    fn roll_back(&mut self, counters: &Counters) {
+        self.policy.counters.clone_from(counters);
         self.policy.events.pending.clear();
     }
 
-    /// Takes on the cell's state. If that cannot be read, the last known state takes its place.
-    fn adopt(&mut self, bytes: Vec<u8>) -> bool {
+    /// Takes on the cell's state, and says whether it is readable. If not, the last known state stays.
+    fn read<S: Store>(&mut self, store: &mut S) -> (S::Version, bool) {
+        let (bytes, version) = store.load();
+        // Read after the cell, the clock is never behind a time that is in it.
+        self.read_at = self.policy.tick(store.now());
         if bytes != self.bytes || bytes.is_empty() {
-            let Some(image) = Image::decode(&bytes) else { return false };
+            let Some(image) = Image::decode(&bytes) else { return (version, false) };
             self.policy.parts.clone_from(&image.parts);
             (self.bytes, self.image) = (bytes, image);
         }
-        true
+        (version, true)
     }
 
-    fn write<S: Store>(&mut self, store: &mut S, version: S::Version, change: &mut Change) -> bool {
-        let leases = std::mem::take(&mut change.leases);
-        let image = Image { fitted_to: change.fitted_to, parts: self.policy.parts.clone(), leases };
-        let bytes = image.encode(self.bytes.len());
+    fn write<S: Store>(&mut self, store: &mut S, version: S::Version, fitted_to: u64) -> bool {
+        let bytes = Image::encode(fitted_to, &self.policy.parts, &self.leases);
         let is_written = store.swap(&bytes, version);
         if is_written {
-            (self.bytes, self.image) = (bytes, image);
+            (self.bytes, self.image.fitted_to) = (bytes, fitted_to);
+            self.image.parts.clone_from(&self.policy.parts);
+            std::mem::swap(&mut self.image.leases, &mut self.leases);
         }
         is_written
     }

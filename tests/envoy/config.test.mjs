@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { after, test } from "node:test";
 import { load } from "js-yaml";
@@ -34,6 +34,7 @@ const proxy = await startProxy(
       add("/all-three/", "backend_1", "route", "metadata");
       add("/route/", "backend_1", "route");
       add("/cluster/", "backend_1", "other");
+      add("/bare/", "backend_0", "other");
       add("/odd/", "backend_0", "", ODD_NAME);
       add("/typo/", "backend_0", "", "metadta");
       add("/hopless/", "backend_0", "hopless");
@@ -57,7 +58,7 @@ test("a crooked path gets the policy of the path that the backend sees", async (
 });
 
 test("a request with no policy, or no route, passes untouched", async () => {
-  const response = await proxy.call("open", [503], { headers: { "x-tripline-policy": "route" } });
+  const response = await proxy.call("bare", [503], { headers: { "x-tripline-policy": "route" } });
   assert.deepEqual([response.status, response.text, response.code], [503, "upstream", undefined]);
   assert.equal((await send(`${proxy.url}/nowhere`)).status, 404);
 });
@@ -70,6 +71,28 @@ test("metadata that names no policy is logged", async () => {
 test("a policy's name stays text in a body and a label", async () => {
   assert.equal(await policyAt("odd"), ODD_NAME);
   await proxy.untilStat("tripline_refusals_total", { name: ODD_NAME, code: "CIRCUIT_BREAKER_OPEN" }, 1);
+});
+
+test("the command passes any name and text on to the filter", async (t) => {
+  const [names, body] = [[`a\${b}`, "line\nbreak", "\x7f\x85é", "backend_0"], "\x7f\x85\u2028\uffff😀\\"];
+  const file = writeConfig(
+    Object.fromEntries(names.map((name) => [name, { ...refuses, fallback: { body } }])),
+  );
+  const routes = (address) => [
+    `/open/@${address}`,
+    ...names.map((name, index) => `/${index}/=${name}@${address}`),
+  ];
+  const odd = await startProxy({}, { file, routes });
+  t.after(odd.finish);
+  for (const index of names.keys()) assert.equal((await odd.call(index, [200])).text, body);
+  assert.equal((await odd.call("open", [200])).text, "upstream", "a cluster is named like a policy");
+  await odd.untilStat("tripline_refusals_total", { name: "line\\nbreak" }, 1);
+});
+
+test("the command names the settings that have no effect in Envoy", () => {
+  const file = writeConfig({ pay: { timeLimiter: { timeoutDuration: "1s", cancelRunningFuture: false } } });
+  const { stderr } = spawnSync(process.env.TRIPLINE_CLI, ["envoy", file, "--route", "/=pay@127.0.0.1:9"]);
+  assert.match(String(stderr), /note: pay: timeLimiter.cancelRunningFuture: false is ignored/);
 });
 
 test("without the hop a policy says that it cannot retry, and still falls back", async () => {
@@ -141,7 +164,9 @@ test("the manual's fragments make a working config", async (t) => {
   const envoy = await launch({ ...bootstrap, bootstrap_extensions: hop.bootstrap_extensions });
   t.after(envoy.stop);
 
-  assert.equal((await send(`${envoy.url}/flights/${upstream.script([503, 200]).id}`)).status, 200);
+  const { id, seen } = upstream.script([503, 200]);
+  assert.equal((await send(`${envoy.url}/flights/${id}`)).status, 200);
+  assert.equal(seen[1].headers["x-tripline-call"], undefined);
   assert.equal((await send(`${envoy.url}/recommendations/${upstream.script([503]).id}`)).text, "[]");
 });
 

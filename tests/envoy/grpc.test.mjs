@@ -16,9 +16,9 @@ const server = createServer().on("stream", (stream) => {
 const headersOnly = (status) => (stream) =>
   stream.respond({ ...GRPC, "grpc-status": status }, { endStream: true });
 const withMessage =
-  (status, delayMs = 0) =>
+  (status, delayMs = 0, headers = {}) =>
   async (stream) => {
-    stream.respond(GRPC, { waitForTrailers: true });
+    stream.respond({ ...GRPC, ...headers }, { waitForTrailers: true });
     stream.on("wantTrailers", () => stream.sendTrailers({ "grpc-status": status }));
     await sleep(delayMs);
     stream.end(MESSAGE);
@@ -71,6 +71,11 @@ test("with retryMethods, UNAVAILABLE is retried and the message and trailers arr
   assert.equal((await call("posts", [withMessage(14)])).status, "14", "a message was delivered already");
 });
 
+test("the status of a response that declares its length crosses the hop", async () => {
+  const { status, body } = await call("posts", [withMessage(0, 0, { "content-length": MESSAGE.length })]);
+  assert.deepEqual([status, body], ["0", MESSAGE]);
+});
+
 test("the status in the trailers is judged, and a refusal is UNAVAILABLE", async () => {
   for (const status of [0, 13, 5, 13, 14])
     assert.equal((await call("judged", [withMessage(status)])).status, `${status}`);
@@ -96,6 +101,16 @@ test("a stream that breaks before its status is a failure", async () => {
     .resume()
     .end(MESSAGE);
   await proxy.untilJudged("retried", "failed", 2);
+});
+
+test("a stream that its client cancels is no failure", async () => {
+  for (const name of ["retried", "timed"]) {
+    replies = [(stream) => stream.respond(GRPC)];
+    const stream = session.request({ ":method": "POST", ":path": `/${name}/Get`, ...GRPC });
+    await once(stream.end(MESSAGE), "response");
+    stream.close(constants.NGHTTP2_CANCEL);
+    await proxy.untilJudged(name, "ignored", 1);
+  }
 });
 
 test("the rate limit is RESOURCE_EXHAUSTED", async () => {

@@ -84,7 +84,8 @@ export function send(url, { body, ...options } = {}) {
 
 export function writeConfig(policies) {
   const file = join(scratch, "policies.json");
-  writeFileSync(file, JSON.stringify({ policies }));
+  const escaped = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  writeFileSync(file, JSON.stringify({ policies }).replace(/[\x7f-\x9f\uffff]/g, escaped));
   return file;
 }
 

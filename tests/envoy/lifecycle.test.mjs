@@ -91,6 +91,19 @@ test("state and calls outlive a reload, and a bad reload changes nothing", async
   await proxy.reload(bad, "rejected");
   assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
   await proxy.untilFree("slots", 2);
+
+  // The filter takes this one, in which nothing has a breaker. Envoy does not.
+  const late = proxy.bootstrapFor(writeConfig({ ...policies(3), tripped: { bulkhead: {} } }));
+  managerOf(late.static_resources.listeners[0]).http_filters.pop();
+  await proxy.reload(late, "rejected");
+  assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
+});
+
+test("a reload shows in the stats without a call", async (t) => {
+  const policies = (initialState) => ({ switched: { circuitBreaker: { initialState } } });
+  const proxy = await startReloadable(t, policies("CLOSED"), "600");
+  await proxy.reload(proxy.bootstrapFor(writeConfig(policies("FORCED_OPEN"))), "success");
+  await proxy.untilState("switched", "FORCED_OPEN");
 });
 
 test("a live VM keeps its permits, and a crashed one's come back", async (t) => {

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { connect } from "node:http2";
 import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { eventually, startProxy, times } from "./harness.mjs";
+import { eventually, routesOf, startProxy, times } from "./harness.mjs";
 
 const one = { maxConcurrentCalls: 1, queueCapacity: 10 };
 const retry = { maxAttempts: 2, waitDuration: "1ms" };
@@ -17,6 +17,8 @@ const proxy = await startProxy(
     hopQueue: { bulkhead: one, retry },
     brief: { bulkhead: { ...one, maxWaitDuration: "50ms" } },
     opening: { bulkhead: one, circuitBreaker: touchy },
+    crowd: { bulkhead: { maxConcurrentCalls: 1, queueCapacity: 1_000 }, circuitBreaker: touchy },
+    rush: { rateLimiter: { limitForPeriod: 500, limitRefreshPeriod: "1s", timeoutDuration: "1m" } },
     forced: { circuitBreaker: { initialState: "FORCED_OPEN" } },
     uploads: { circuitBreaker: touchy, timeLimiter: { timeoutDuration: "2s" } },
     budget: { retry: { ...retry, budget: { ratio: 0.01, minRetries: 3 } } },
@@ -31,7 +33,13 @@ const proxy = await startProxy(
     },
     adaptive: { bulkhead: { maxConcurrentCalls: 20, adaptive: { minLimit: 2, maxLimit: 20 } } },
   },
-  { workers: 4 },
+  {
+    workers: 4,
+    edit({ static_resources: { listeners } }) {
+      const route = routesOf(listeners[0]).find(({ match }) => match.prefix === "/rush/");
+      Object.assign(route, { route: undefined, direct_response: { status: 200 } });
+    },
+  },
 );
 after(proxy.finish);
 
@@ -127,6 +135,27 @@ test("waiters are refused when the breaker opens, and the response that opened i
     (await Promise.all(calls)).map((headers) => headers[":status"]),
     [500, 503, 503],
   );
+});
+
+/** Asks on one connection, and so of one worker. Gives the code or status of each response. */
+function askAtOnce(t, count, path) {
+  const session = connect(proxy.url);
+  t.after(() => session.destroy());
+  const ask = async () => (await once(session.request({ ":path": path }).resume(), "response"))[0];
+  return Promise.all(times(count, () => ask().then((it) => it["x-tripline-error"] ?? it[":status"])));
+}
+
+test("a thousand waiters are refused at the same moment", async (t) => {
+  const first = proxy.call("crowd", ["hang"]);
+  await first.arrived();
+  const crowd = askAtOnce(t, 1_000, "/crowd/0");
+  await proxy.untilQueued("crowd", 1_000);
+  first.seen[0].response.writeHead(500).end();
+  assert.deepEqual(new Set(await crowd), new Set(["CIRCUIT_BREAKER_OPEN"]));
+});
+
+test("hundreds of calls whose turn comes at the same moment are let through", async (t) => {
+  assert.deepEqual(new Set(await askAtOnce(t, 1_500, "/rush/0")), new Set([200]));
 });
 
 test("a waiter gives up after maxWaitDuration", async () => {

@@ -22,7 +22,11 @@ const proxy = await startProxy(
     posts: { retry: { ...retry, retryMethods: ["POST"] } },
     keyed: { retry: { ...retry, trustIdempotencyKey: true } },
     covered: { retry, fallback },
-    hedged: { retry, hedge: { delay: "1ms" } },
+    hedged: {
+      retry,
+      hedge: { delay: "1ms" },
+      timeLimiter: { timeoutDuration: "1m", cancelRunningFuture: false },
+    },
     forced: { retry, circuitBreaker: { initialState: "FORCED_OPEN" } },
     direct: { circuitBreaker: {} },
   },
@@ -174,10 +178,11 @@ test("a client that leaves during a backoff causes no further attempt", async ()
   await proxy.untilFree("patient", 1);
 });
 
-test("a hedge is not made, and the log says so", async () => {
+test("the log names the settings that have no effect here", async () => {
   const response = await proxy.call("hedged", [(reply) => setTimeout(() => reply.end(), 100)]);
   assert.deepEqual([response.status, response.seen.length], [200, 1]);
   await proxy.untilLogged(/hedged: hedge is ignored/);
+  await proxy.untilLogged(/hedged: timeLimiter.cancelRunningFuture: false is ignored/);
 });
 
 const internal = (headers) => Object.keys(headers).filter((name) => /^x-tripline-(call|retry)$/.test(name));

@@ -3,17 +3,14 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tripline::cell::{HEARTBEAT, Input, LAYOUT, Replica, Trial};
-use tripline::telemetry::Readings;
+use tripline::cell::{self, HEARTBEAT, Input, LAYOUT, Replica};
 use tripline::{Level, Nanos, OneLine, Place, Queue, SettingsError, Topic, ValidSettings};
 
 use crate::exchange::Exchange;
 use crate::host::{self, SharedData};
 use crate::stats::Stats;
-use crate::timers::{Alarm, Timer};
+use crate::timers::{self, Alarm, Timer};
 
-/// How soon a call shows in the stats. Publishing each by itself would cost more than deciding it.
-const STATS_DELAY: Nanos = Nanos::from_millis(10);
 /// No worker hears of a slot that another frees, so one with waiters looks this often.
 const QUEUE_POLL: Nanos = Nanos::from_millis(1);
 
@@ -21,57 +18,63 @@ pub struct Gate {
     pub name: String,
     pub settings: ValidSettings,
     queue: RefCell<Queue<Rc<Exchange>>>,
-    key: String,
-    replica: RefCell<Replica>,
+    shared: RefCell<(Replica, SharedData)>,
     stats: Stats,
+    /// How soon a call shows in the stats.
+    stats_delay: Nanos,
+    publish_at: Cell<Nanos>,
     timer: RefCell<Option<Timer>>,
-    has_missed_hop: Cell<bool>,
+    /// Whether a request without the hop is worth a warning.
+    wants_hop: Cell<bool>,
 }
 
 impl Gate {
-    pub fn open(name: &str, settings: &ValidSettings) -> Result<Rc<Self>, SettingsError> {
+    pub fn open(name: &str, settings: &ValidSettings, stats_delay: Nanos) -> Result<Rc<Self>, SettingsError> {
         let replica = Replica::new(settings.clone(), Topic::LOGGED, host::random(), host::now())?;
         let gate = Rc::new(Self {
             name: name.to_owned(),
             settings: settings.clone(),
             queue: RefCell::default(),
-            key: format!("tripline/{LAYOUT}/{name}"),
-            replica: RefCell::new(replica),
+            shared: RefCell::new((replica, SharedData(format!("tripline/{LAYOUT}/{name}")))),
             stats: Stats::define(name, settings),
+            stats_delay,
+            publish_at: Cell::new(Nanos::NEVER),
             timer: RefCell::default(),
-            has_missed_hop: Cell::new(false),
+            wants_hop: Cell::new(cell::hop::is_needed(settings)),
         });
-        if settings.hedge.is_some() {
-            gate.warn("hedge is ignored: Envoy runs one attempt at a time");
-        }
-        gate.share(Input::Other, "", |trial| trial.claim());
+        cell::ignored_settings(settings).for_each(|text| gate.warn(text));
         gate.publish();
         Ok(gate)
     }
 
-    /// Gives the policy an input; `act` may be run more than once. `cause` is for the log.
+    /// Fits the shared state to this config, as its first call would.
+    pub fn claim(&self) {
+        self.share("", |replica, cell| replica.update(cell, Input::Other, |trial| trial.claim()));
+        self.publish();
+    }
+
+    /// Gives the policy an input. `cause` is for the log.
     pub fn update<T>(
         self: &Rc<Self>,
-        input: Input,
         cause: &str,
-        mut act: impl FnMut(&mut Trial<'_>) -> T,
+        input: impl FnOnce(&mut Replica, &mut SharedData) -> T,
     ) -> T {
-        let mut now = Nanos::ZERO;
-        let value = self.share(input, cause, |trial| {
-            now = trial.now;
-            act(trial)
-        });
-        self.wake_by(now + STATS_DELAY);
+        let value = self.share(cause, input);
+        let (replica, _) = &*self.shared.borrow();
+        self.publish_at.set(self.publish_at.get().min(replica.now() + self.stats_delay));
+        self.wake_by(self.publish_at.get().min(replica.sync_at()));
         value
     }
 
-    fn share<T>(&self, input: Input, cause: &str, act: impl FnMut(&mut Trial<'_>) -> T) -> T {
-        let value = self.replica.borrow_mut().update(&mut SharedData(&self.key), input, act);
-        let mut has_moved = false;
-        while let Some(event) = self.replica.borrow_mut().poll_event() {
+    fn share<T>(&self, cause: &str, input: impl FnOnce(&mut Replica, &mut SharedData) -> T) -> T {
+        let mut shared = self.shared.borrow_mut();
+        let (replica, cell) = &mut *shared;
+        let (value, mut has_moved) = (input(replica, cell), false);
+        while let Some(event) = replica.poll_event() {
             has_moved |= event.topic() == Topic::StateChange;
             event.log_line(&self.name, cause).inspect(|line| host::log(line.level, &line.text));
         }
+        drop(shared);
         // Whoever sees the response that moved the breaker sees the new state in the stats too.
         if has_moved {
             self.publish();
@@ -79,21 +82,16 @@ impl Gate {
         value
     }
 
-    pub fn publish(&self) {
-        let (mut readings, is_current) = self.share(Input::Other, "", |trial| match trial.is_claimed() {
-            true => (Readings::of(trial.policy, trial.now), true),
-            // The gauges belong to the config that took over.
-            false => (Readings::new(self.settings.clone()), false),
-        });
-        readings.add_counters(&self.replica.borrow_mut().take_counters());
+    fn publish(&self) {
+        let (readings, has_gauges) = self.share("", Replica::take_readings);
         self.stats.add_counters(&readings);
-        if is_current {
+        if has_gauges {
             self.stats.set_gauges(&readings);
         }
     }
 
-    pub fn join_queue(self: &Rc<Self>, waiter: Rc<Exchange>, now: Nanos) -> Place {
-        self.wake_by(now + QUEUE_POLL);
+    pub fn join_queue(self: &Rc<Self>, waiter: Rc<Exchange>) -> Place {
+        self.wake_by(host::now() + QUEUE_POLL);
         self.queue.borrow_mut().join(waiter)
     }
 
@@ -108,7 +106,7 @@ impl Gate {
     pub fn serve_queue(self: &Rc<Self>) {
         let first = || self.queue.borrow().front().cloned();
         while let Some(waiter) = first() {
-            if !waiter.try_slot() {
+            if !timers::has_turns() || !waiter.try_slot() {
                 return self.wake_by(host::now() + QUEUE_POLL);
             }
         }
@@ -122,7 +120,7 @@ impl Gate {
     }
 
     pub fn note_missing_hop(&self) {
-        if !self.has_missed_hop.replace(true) {
+        if self.wants_hop.take() {
             self.warn("retry is off on a route without the internal hop; `tripline envoy` writes one");
         }
     }
@@ -133,11 +131,23 @@ impl Gate {
 }
 
 impl Alarm for Gate {
-    /// Publishing also renews this worker's lease, and shows what time alone has changed.
     fn ring(self: Rc<Self>) {
         self.timer.take();
         self.serve_queue();
+        let now = host::now();
+        if now < self.publish_at.get() {
+            self.share("", Replica::sync);
+        } else {
+            // This also renews the worker's lease, and shows what time alone has changed.
+            self.publish();
+            self.publish_at.set(now + HEARTBEAT);
+        }
+        self.wake_by(self.publish_at.get());
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
         self.publish();
-        self.wake_by(host::now() + HEARTBEAT);
     }
 }

@@ -54,11 +54,14 @@ pub fn marked_reply() -> Reply {
 }
 
 impl Link {
-    /// Takes the link out of the current request.
-    pub fn take() -> Option<Self> {
-        let link = host::header(HttpRequestHeaders, names::LINK_HEADER)?;
-        host::set_header(HttpRequestHeaders, names::LINK_HEADER, None);
-        Some(Self(link))
+    /// The current request's link. The route removes it: if the filter did, Envoy would match the route again.
+    pub fn read() -> Option<Self> {
+        host::header(HttpRequestHeaders, names::LINK_HEADER).map(Self)
+    }
+
+    /// The hop speaks HTTP/1, in which a response that has a length can have no trailers.
+    pub fn make_room_for_trailers(&self) {
+        host::set_header(HttpResponseHeaders, "content-length", None);
     }
 
     pub fn park(self, gate: Rc<Gate>, call: Call) {

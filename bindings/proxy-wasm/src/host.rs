@@ -95,20 +95,20 @@ pub fn resume_request() {
 }
 
 /// The entry of Envoy's shared data that has this key.
-pub struct SharedData<'a>(pub &'a str);
+pub struct SharedData(pub String);
 
-impl Store for SharedData<'_> {
+impl Store for SharedData {
     type Version = u32;
 
     fn load(&mut self) -> (Vec<u8>, u32) {
         // A write without a version always wins. One with a version that no entry has can only create.
         const ABSENT: u32 = u32::MAX;
-        let (bytes, version) = hostcalls::get_shared_data(self.0).unwrap_or_default();
+        let (bytes, version) = hostcalls::get_shared_data(&self.0).unwrap_or_default();
         (bytes.unwrap_or_default(), version.unwrap_or(ABSENT))
     }
 
     fn swap(&mut self, bytes: &[u8], version: u32) -> bool {
-        hostcalls::set_shared_data(self.0, Some(bytes), Some(version)).is_ok()
+        hostcalls::set_shared_data(&self.0, Some(bytes), Some(version)).is_ok()
     }
 
     fn now(&mut self) -> Nanos {

@@ -11,12 +11,12 @@
 // The SDK's entry point has no documentation, and nothing else here is public.
 #![allow(missing_docs)]
 
-mod attempt;
 mod exchange;
 mod gate;
 mod hop;
 mod host;
 mod policies;
+mod reading;
 mod stats;
 mod timers;
 
@@ -24,26 +24,31 @@ use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{Action, ContextType, LogLevel};
-use tripline::Level;
+use tripline::{Level, Nanos};
 
 use exchange::Exchange;
 use policies::Policies;
+use timers::Timer;
+
+/// Envoy may still reject a config that the filter has read. One that lives this long was taken.
+const PROBATION: Nanos = Nanos::from_secs(1);
 
 proxy_wasm::main! {{
     // This also sends a panic's message to Envoy's log.
     proxy_wasm::set_log_level(LogLevel::Info);
-    proxy_wasm::set_root_context(|id| Box::new(Plugin { id, policies: None }));
+    proxy_wasm::set_root_context(|id| Box::new(Plugin { id, policies: None, probation: None }));
 }}
 
 /// One config of the filter. After a reload, a VM has the old and the new one for a while.
 struct Plugin {
     id: u32,
     policies: Option<Rc<Policies>>,
+    probation: Option<Timer>,
 }
 
 impl Context for Plugin {
     fn on_done(&mut self) -> bool {
-        self.policies.iter().for_each(|policies| policies.publish());
+        (self.policies, self.probation) = (None, None);
         timers::remove_root(self.id);
         true
     }
@@ -58,11 +63,13 @@ impl RootContext for Plugin {
                 return false;
             }
         }
+        self.probation = self.policies.as_ref().map(|policies| Timer::set(host::now() + PROBATION, policies));
         timers::add_root(self.id);
         true
     }
 
     fn on_tick(&mut self) {
+        timers::renew_turns();
         timers::ring_due();
         stats::publish_memory();
     }
@@ -72,6 +79,7 @@ impl RootContext for Plugin {
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
+        timers::renew_turns();
         Some(Box::new(Stream { id, policies: self.policies.clone()?, exchange: None }))
     }
 }
@@ -84,10 +92,20 @@ struct Stream {
     exchange: Option<Rc<Exchange>>,
 }
 
+impl Stream {
+    fn decide(&self, decide: impl FnOnce(&Rc<Exchange>) -> Action) -> Action {
+        let action = self.exchange.as_ref().map_or(Action::Continue, decide);
+        timers::arm();
+        action
+    }
+}
+
 impl Context for Stream {
     fn on_done(&mut self) -> bool {
         if let Some(exchange) = self.exchange.take() {
             exchange.on_done();
+            timers::catch_up();
+            timers::arm();
         }
         true
     }
@@ -96,7 +114,7 @@ impl Context for Stream {
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _count: usize, is_last: bool) -> Action {
         self.exchange = Exchange::open(self.id, &self.policies, is_last);
-        self.exchange.as_ref().map_or(Action::Continue, Exchange::on_request_headers)
+        self.decide(Exchange::on_request_headers)
     }
 
     fn on_http_request_body(&mut self, size: usize, is_last: bool) -> Action {
@@ -109,11 +127,14 @@ impl HttpContext for Stream {
     }
 
     fn on_http_response_headers(&mut self, _count: usize, is_last: bool) -> Action {
+        if self.exchange.as_ref().is_some_and(|exchange| exchange.has_replied()) {
+            return Action::Continue;
+        }
         // A backend must not be able to ask for a retry.
-        if self.policies.is_behind_hop && !self.exchange.as_ref().is_some_and(|it| it.has_replied()) {
+        if self.policies.is_behind_hop {
             hop::unmark_response();
         }
-        self.exchange.as_ref().map_or(Action::Continue, |exchange| exchange.on_response_headers(is_last))
+        self.decide(|exchange| exchange.on_response_headers(is_last))
     }
 
     fn on_http_response_trailers(&mut self, _count: usize) -> Action {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tripline::config::{Config, Environment, Format};
-use tripline::{Level, SettingsError, cell};
+use tripline::{Level, Nanos, SettingsError, cell};
 
 use crate::gate::Gate;
+use crate::timers::Alarm;
 use crate::{hop, host};
 
 pub struct Policies {
@@ -30,9 +31,10 @@ impl Policies {
             cell::check_fit(settings).map_err(|error| error.under(name))?;
         }
         config.notices().iter().for_each(|notice| host::log(Level::Info, &notice.to_string()));
+        let delay = stats_delay(&config);
         let declared = config
             .policies()
-            .map(|(name, settings)| Ok((name.into(), Gate::open(name, settings)?)))
+            .map(|(name, settings)| Ok((name.into(), Gate::open(name, settings, delay)?)))
             .collect::<Result<_, SettingsError>>()?;
         Ok(Self { is_behind_hop: hop::is_declared(), config, declared, undeclared: RefCell::default() })
     }
@@ -49,16 +51,25 @@ impl Policies {
     fn by_defaults(&self, name: Vec<u8>) -> Option<Rc<Gate>> {
         let open = |name: &Vec<u8>| {
             let name = String::from_utf8_lossy(name);
-            let gate = self.config.get(&name).and_then(|settings| Gate::open(&name, settings));
+            let gate = self
+                .config
+                .get(&name)
+                .and_then(|settings| Gate::open(&name, settings, stats_delay(&self.config)));
             gate.inspect_err(|error| host::log(Level::Error, &format!("a route is not protected: {error}")))
                 .ok()
         };
         self.undeclared.borrow_mut().entry(name).or_insert_with_key(open).clone()
     }
+}
 
-    /// Publishes the counts that are still waiting.
-    pub fn publish(&self) {
-        let undeclared = self.undeclared.borrow();
-        self.declared.values().chain(undeclared.values().flatten()).for_each(|gate| gate.publish());
+/// Rings once it is clear that Envoy has taken this config.
+impl Alarm for Policies {
+    fn ring(self: Rc<Self>) {
+        self.declared.values().for_each(|gate| gate.claim());
     }
+}
+
+/// To publish a policy's stats costs more than to decide a call, so the more policies, the less often.
+fn stats_delay(config: &Config) -> Nanos {
+    Nanos::from_millis(config.policies().count().max(10) as u64).min(cell::HEARTBEAT)
 }

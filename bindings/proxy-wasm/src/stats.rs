@@ -27,7 +27,8 @@ pub struct Stats {
 
 impl Stats {
     pub fn define(policy: &str, settings: &Settings) -> Self {
-        let mut stats = Self::default();
+        // No tag's pattern matches a line break.
+        let (mut stats, policy) = (Self::default(), policy.replace('\n', "\\n"));
         for family in FAMILIES.iter().filter(|family| family.applies_to(settings)) {
             let (kind, list) = match family.kind {
                 MetricType::Gauge => (StatType::Gauge, &mut stats.gauges),

@@ -1,6 +1,6 @@
 //! Any number of timers, on the one periodic tick that a root context has.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -9,6 +9,12 @@ use proxy_wasm::hostcalls;
 use tripline::Nanos;
 
 use crate::host;
+
+/// How many requests are woken in one go.
+///
+/// Envoy resumes or answers each from within the callback that the one before set off, so they nest, and 300
+/// overflow V8's stack. The stack is empty again at a tick and at a new request, which [`renew_turns`].
+const TURNS: u32 = 32;
 
 /// What a timer wakes.
 pub trait Alarm {
@@ -32,6 +38,9 @@ struct Timers {
 
 thread_local! {
     static TIMERS: RefCell<Timers> = RefCell::default();
+    static TURNS_LEFT: Cell<u32> = const { Cell::new(TURNS) };
+    /// Whether timers that were due had to wait for a turn.
+    static IS_BEHIND: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Timer {
@@ -81,14 +90,36 @@ pub fn arm() {
     });
 }
 
+pub fn renew_turns() {
+    TURNS_LEFT.set(TURNS);
+}
+
+pub fn has_turns() -> bool {
+    TURNS_LEFT.get() > 0
+}
+
+pub fn take_turn() {
+    TURNS_LEFT.set(TURNS_LEFT.get().saturating_sub(1));
+}
+
+/// Goes on where the last tick ran out of turns. A busy worker has too few ticks to leave it all to them.
+pub fn catch_up() {
+    if IS_BEHIND.get() && has_turns() {
+        ring_due();
+    }
+}
+
 pub fn ring_due() {
     let now = host::now();
     let pop_due = |timers: &mut Timers| {
         timers.pending.first_entry().filter(|entry| entry.key().0 <= now).map(|entry| entry.remove())
     };
-    while let Some(alarm) = TIMERS.with_borrow_mut(pop_due) {
+    while has_turns()
+        && let Some(alarm) = TIMERS.with_borrow_mut(pop_due)
+    {
         alarm.upgrade().into_iter().for_each(Alarm::ring);
     }
+    IS_BEHIND.set(!has_turns());
     TIMERS.with_borrow_mut(Timers::set_tick);
 }
 

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};
+use tripline::ValidSettings;
 use tripline::cell::hop;
 use tripline::telemetry::{FAMILIES, NAME_LABEL};
 
@@ -24,9 +25,14 @@ const PROTOCOL_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolO
 pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> Value {
     let (hopping, direct): (Vec<_>, Vec<_>) = routes.iter().partition(|route| route.needs_hop());
     let filter = wasm_filter(&args.wasm, "", &direct);
-    let table = routes
-        .iter()
-        .map(|route| if route.needs_hop() { to_hop(route, filter.is_some()) } else { to_backend(route) });
+    let table = routes.iter().map(|route| {
+        let mut entry = if route.needs_hop() { to_hop(route) } else { to_backend(route) };
+        if filter.is_some() && (route.needs_hop() || route.policy.is_none()) {
+            entry["typed_per_filter_config"] =
+                json!({ FILTER: typed("envoy.config.route.v3.FilterConfig", json!({ "disabled": true })) });
+        }
+        entry
+    });
     let front = json!({
         "stat_prefix": "ingress",
         // This tells the backend the client's address, and drops the x-envoy-* headers that clients send.
@@ -106,22 +112,34 @@ fn filter_chains(mut manager: Value, routes: Vec<Value>, filter: Option<Value>) 
 
 /// The filter with the policies of `routes`, if they have any.
 fn wasm_filter(wasm: &str, root_id: &str, routes: &[&Route<'_>]) -> Option<Value> {
-    let policies: BTreeMap<_, _> = routes
-        .iter()
-        .filter_map(|route| route.policy)
-        .map(|(name, settings)| (name, settings.to_value()))
-        .collect();
-    // The placeholders are already filled in, so what still looks like one is text.
-    let text = json!({ "policies": policies }).to_string().replace("${", r"\\${");
+    let policies: BTreeMap<_, _> = routes.iter().filter_map(|route| route.policy).collect();
     let config = json!({
         "name": FILTER,
         "root_id": root_id,
         "failure_policy": "FAIL_RELOAD",
-        "configuration": typed("google.protobuf.StringValue", json!({ "value": text })),
+        "configuration": typed("google.protobuf.StringValue", json!({ "value": config_text(&policies) })),
         "vm_config": { "vm_id": FILTER, "runtime": "envoy.wasm.runtime.v8", "code": { "local": { "filename": wasm } } },
     });
     (!policies.is_empty())
         .then(|| extension(FILTER, "envoy.extensions.filters.http.wasm.v3.Wasm", json!({ "config": config })))
+}
+
+/// JSON that the filter, which takes it for YAML, reads as these very policies.
+fn config_text(policies: &BTreeMap<&str, &ValidSettings>) -> String {
+    let entry = |(name, settings): (&&str, &&ValidSettings)| {
+        // The placeholders are already filled in, so what still looks like one is text. A name has none.
+        format!("{}:{}", json!(name), json!(settings.to_value()).to_string().replace("${", r"\\${"))
+    };
+    let entries: Vec<_> = policies.iter().map(entry).collect();
+    let mut text = String::new();
+    for c in format!(r#"{{"policies":{{{}}}}}"#, entries.join(",")).chars() {
+        match c {
+            // YAML takes these only as escapes.
+            '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => text += &format!(r"\u{:04x}", u32::from(c)),
+            _ => text.push(c),
+        }
+    }
+    text
 }
 
 fn to_backend(route: &Route<'_>) -> Value {
@@ -132,12 +150,15 @@ fn to_backend(route: &Route<'_>) -> Value {
         // The policy has the time limits. Envoy's own 15 seconds would cut longer ones short.
         entry["route"]["timeout"] = "0s".into();
     }
+    if route.needs_hop() {
+        entry["request_headers_to_remove"] = json!([hop::LINK_HEADER]);
+    }
     entry
 }
 
-fn to_hop(route: &Route<'_>, passes_filter: bool) -> Value {
+fn to_hop(route: &Route<'_>) -> Value {
     let retry = route.policy.and_then(|(_, settings)| settings.retry.as_ref());
-    let mut entry = json!({
+    json!({
         "match": { "prefix": route.written.prefix },
         "request_headers_to_add": [{
             "header": { "key": hop::LINK_HEADER, "value": "%UNIQUE_ID%" },
@@ -154,12 +175,7 @@ fn to_hop(route: &Route<'_>, passes_filter: bool) -> Value {
                 "retry_back_off": { "base_interval": "0.001s", "max_interval": "0.001s" },
             },
         },
-    });
-    if passes_filter {
-        entry["typed_per_filter_config"] =
-            json!({ FILTER: typed("envoy.config.route.v3.FilterConfig", json!({ "disabled": true })) });
-    }
-    entry
+    })
 }
 
 fn cluster(name: &str, address: Value, is_http2: bool, most_calls: u32) -> Value {

@@ -3,11 +3,12 @@
 mod bootstrap;
 mod route;
 
+use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
-use tripline::cell;
+use tripline::{OneLine, cell};
 
 use crate::source::Source;
 use route::{Route, WrittenRoute};
@@ -63,5 +64,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     routes.sort_by_key(|route| std::cmp::Reverse(route.written.prefix.len()));
 
     config.notices().iter().for_each(|notice| eprintln!("note: {notice}"));
+    let policies: BTreeMap<_, _> = routes.iter().filter_map(|route| route.policy).collect();
+    for (name, settings) in policies {
+        cell::ignored_settings(settings).for_each(|text| eprintln!("note: {}: {text}", OneLine(name)));
+    }
     Ok(writeln!(stdout(), "{:#}", bootstrap::bootstrap(&args, &routes))?)
 }
