@@ -1,5 +1,6 @@
 //! Times tripline-native beside its peers, and prints Markdown. An argument keeps the rows whose name holds it.
 
+mod layers;
 mod memory;
 mod tasks;
 mod threads;
@@ -23,7 +24,7 @@ impl Table {
         self.filters.is_empty() || self.filters.iter().any(|filter| case.contains(filter))
     }
 
-    /// Compares the first contender, which is tripline, with the fastest of the rest.
+    /// Compares the first contender, which is tripline or a floor under it, with the fastest of the rest.
     fn row(&self, case: &str, target: Option<f64>, contenders: impl FnOnce() -> Vec<Contender>) {
         if !self.wants(case) {
             return;
@@ -55,6 +56,7 @@ fn main() {
     println!("|---|--:|---|--:|--:|---|");
     threads::rows(&table);
     tasks::rows(&table);
+    layers::rows(&table);
     for line in footprint.into_iter().chain(table.wants("soak").then(memory::soak)) {
         println!("\n{line}");
     }

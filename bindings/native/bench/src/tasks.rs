@@ -1,22 +1,23 @@
-//! 64 tasks that call work which yields once, as in a server. The time is a call's, as a worker sees it.
+//! Tasks that call work which yields once, as in a server. The time is a call's, as a worker sees it.
 
 use std::future::{Ready, poll_fn};
+use std::hint::black_box;
 use std::io;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Semaphore;
 use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_resilience::bulkhead::BulkheadLayer;
 use tower_resilience::circuitbreaker::CircuitBreakerLayer;
 use tower_resilience::retry::RetryLayer;
 use tower_resilience::timelimiter::TimeLimiterLayer;
 use tripline_native::settings::{Bulkhead, CircuitBreaker, Retry, TimeLimiter};
-use tripline_native::{Policy, Settings};
+use tripline_native::{Policy, Settings, Topic};
 
 use crate::{Contender, SLICE, Table};
 
-const TASKS: usize = 64;
-const BATCH: u32 = 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn yield_once() {
@@ -37,7 +38,7 @@ async fn work(request: u32) -> Result<u32, io::Error> {
 }
 
 /// What a task calls: each has its own clone.
-trait Client: Clone + Send + 'static {
+pub trait Client: Clone + Send + 'static {
     fn send(&mut self, request: u32) -> impl Future<Output = bool> + Send;
 }
 
@@ -47,37 +48,116 @@ impl Client for Policy {
     }
 }
 
-#[derive(Clone)]
-struct Stack<S>(S);
-
-impl<S: Service<u32, Future: Send, Error: Send> + Clone + Send + 'static> Client for Stack<S> {
+/// What any fair queue pays to pass its slots from task to task.
+impl Client for Arc<Semaphore> {
     async fn send(&mut self, request: u32) -> bool {
-        self.0.ready().await.is_ok() && self.0.call(request).await.is_ok()
+        let _slot = self.acquire().await;
+        work(request).await.is_ok()
     }
 }
 
-fn contender(name: &'static str, workers: usize, client: impl Client) -> Contender {
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_time().build().unwrap();
-    let measure = move || {
-        let start = Instant::now();
-        let spawn = |mut client: _| {
-            runtime.spawn(async move {
-                let mut calls = 0;
-                while start.elapsed() < SLICE {
-                    for request in 0..BATCH {
-                        assert!(Client::send(&mut client, request).await, "{name}");
+/// A tower service, and how its requests are made.
+#[derive(Clone)]
+pub struct Stack<S, R>(pub S, pub fn(u32) -> R);
+
+impl<R: Clone + 'static, S: Service<R, Future: Send, Error: Send> + Clone + Send + 'static> Client for Stack<S, R> {
+    async fn send(&mut self, request: u32) -> bool {
+        if self.0.ready().await.is_err() {
+            return false;
+        }
+        let response = self.0.call(self.1(request));
+        response.await.is_ok()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Crowd {
+    pub tasks: usize,
+    pub workers: usize,
+    pub slots: u32,
+    /// Whether a listener hears of every success.
+    pub is_heard: bool,
+}
+
+impl Crowd {
+    pub const USUAL: Self = Self { tasks: 64, workers: 2, slots: 1_000, is_heard: false };
+
+    pub fn on(self, name: &'static str, client: impl Client) -> Contender {
+        let Self { tasks, workers, .. } = self;
+        let batch = if tasks > 1_000 { 4 } else { 20 };
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_time().build().unwrap();
+        let measure = move || {
+            // No task calls until all are there, or the first would be done before the last began.
+            let gate = Arc::new(tokio::sync::RwLock::new(Instant::now()));
+            let mut start = gate.blocking_write();
+            let spawn = |mut client: _| {
+                let gate = Arc::clone(&gate);
+                runtime.spawn(async move {
+                    let (start, mut calls) = (*gate.read().await, 0);
+                    while calls == 0 || start.elapsed() < SLICE {
+                        for request in 0..batch {
+                            assert!(Client::send(&mut client, request).await, "{name}");
+                        }
+                        calls += batch;
                     }
-                    calls += BATCH;
-                }
-                calls
-            })
+                    (calls, start.elapsed())
+                })
+            };
+            let tasks: Vec<_> = vec![client.clone(); tasks].into_iter().map(spawn).collect();
+            *start = Instant::now();
+            drop(start);
+            let (mut calls, mut time) = (0, Duration::ZERO);
+            // The last first, so that this thread is seldom woken.
+            for task in tasks.into_iter().rev() {
+                let (its_calls, its_time) = runtime.block_on(task).unwrap();
+                (calls, time) = (calls + its_calls, time.max(its_time));
+            }
+            time.as_nanos() as f64 * workers as f64 / f64::from(calls)
         };
-        let tasks: Vec<_> = vec![client.clone(); TASKS].into_iter().map(spawn).collect();
-        let calls: u32 = tasks.into_iter().map(|task| runtime.block_on(task).unwrap()).sum();
-        start.elapsed().as_nanos() as f64 * workers as f64 / f64::from(calls)
-    };
-    Contender(name, Box::new(measure))
+        Contender(name, Box::new(measure))
+    }
+
+    pub fn policy(self) -> Policy {
+        let policy = Policy::new("bench", full_stack(self.slots)).unwrap();
+        if self.is_heard {
+            policy.on(Topic::Success, |event| _ = black_box(event));
+        }
+        policy
+    }
+
+    fn tripline(self) -> Contender {
+        self.on("tripline", self.policy())
+    }
+
+    pub fn tower_resilience<R, T, F>(self, request: fn(u32) -> R, work: fn(R) -> F) -> Contender
+    where
+        R: Clone + Send + Sync + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<T, io::Error>> + Send + 'static,
+    {
+        let breaker = CircuitBreakerLayer::builder().sliding_window_size(100);
+        let breaker = if self.is_heard { breaker.on_success(|state| _ = black_box(state)) } else { breaker };
+        let stack = ServiceBuilder::new()
+            .layer(RetryLayer::builder().max_attempts(3).build())
+            .layer(breaker.build().unwrap())
+            .layer(TimeLimiterLayer::builder().timeout_duration(TIMEOUT).build())
+            .layer(BulkheadLayer::builder().max_concurrent_calls(self.slots as usize).build().unwrap())
+            .service(service_fn(work));
+        self.on("tower-resilience", Stack(stack, request))
+    }
+
+    /// The limit is outermost, where it is not cloned for every call.
+    pub fn tower<R, T, F>(self, request: fn(u32) -> R, work: fn(R) -> F) -> Contender
+    where
+        R: Clone + Send + 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<T, io::Error>> + Send + 'static,
+    {
+        let layers =
+            ServiceBuilder::new().concurrency_limit(self.slots as usize).retry(Retries(2)).timeout(TIMEOUT);
+        self.on("tower, with no breaker", Stack(layers.service(service_fn(work)), request))
+    }
 }
 
 pub fn full_stack(slots: u32) -> Settings {
@@ -88,49 +168,41 @@ pub fn full_stack(slots: u32) -> Settings {
         .bulkhead(Bulkhead::new().max_concurrent_calls(slots).queue_capacity(1_000))
 }
 
-fn tripline(workers: usize, slots: u32) -> Contender {
-    contender("tripline", workers, Policy::new("bench", full_stack(slots)).unwrap())
-}
-
-fn tower_resilience(workers: usize, slots: u32) -> Contender {
-    let stack = ServiceBuilder::new()
-        .layer(RetryLayer::builder().max_attempts(3).build())
-        .layer(CircuitBreakerLayer::builder().sliding_window_size(100).build().unwrap())
-        .layer(TimeLimiterLayer::builder().timeout_duration(TIMEOUT).build())
-        .layer(BulkheadLayer::builder().max_concurrent_calls(slots as usize).build().unwrap())
-        .service(service_fn(work));
-    contender("tower-resilience", workers, Stack(stack))
-}
-
 #[derive(Clone)]
 struct Retries(u32);
 
-impl<T, E> tower::retry::Policy<u32, T, E> for Retries {
+impl<R: Clone, T, E> tower::retry::Policy<R, T, E> for Retries {
     type Future = Ready<()>;
 
-    fn retry(&mut self, _: &mut u32, result: &mut Result<T, E>) -> Option<Ready<()>> {
+    fn retry(&mut self, _: &mut R, result: &mut Result<T, E>) -> Option<Ready<()>> {
         self.0 = self.0.checked_sub(1).filter(|_| result.is_err())?;
         Some(std::future::ready(()))
     }
 
-    fn clone_request(&mut self, request: &u32) -> Option<u32> {
-        Some(*request)
+    fn clone_request(&mut self, request: &R) -> Option<R> {
+        Some(request.clone())
     }
-}
-
-/// The limit is outermost, where it is not cloned for every call.
-fn tower(workers: usize, slots: u32) -> Contender {
-    let layers = ServiceBuilder::new().concurrency_limit(slots as usize).retry(Retries(2)).timeout(TIMEOUT);
-    contender("tower, with no breaker", workers, Stack(layers.service(service_fn(work))))
 }
 
 pub fn rows(table: &Table) {
-    for (on, workers, target) in [("1 worker", 1, 3.0), ("2 workers", 2, 5.0)] {
-        let case = format!("full stack, 64 tasks on {on}");
-        table.row(&case, Some(target), || vec![tripline(workers, 1_000), tower_resilience(workers, 1_000)]);
-        table.row(&case, Some(1.0), || vec![tripline(workers, 1_000), tower(workers, 1_000)]);
+    let usual = Crowd::USUAL;
+    let queued = Crowd { slots: 8, ..usual };
+    let cases = [
+        ("full stack, 64 tasks on 1 worker", Crowd { workers: 1, ..usual }, Some(3.0)),
+        ("full stack, 64 tasks on 2 workers", usual, Some(5.0)),
+        ("full stack, 100,000 tasks on 2 workers", Crowd { tasks: 100_000, slots: 100_000, ..usual }, None),
+        ("full queue, 64 tasks for 8 slots on 1 worker", Crowd { workers: 1, ..queued }, None),
+        ("full queue, 64 tasks for 8 slots on 2 workers", queued, None),
+    ];
+    for (case, crowd, target) in cases {
+        table.row(case, target, || vec![crowd.tripline(), crowd.tower_resilience(|n| n, work)]);
+        table.row(case, target.and(Some(1.0)), || vec![crowd.tripline(), crowd.tower(|n| n, work)]);
     }
-    let case = "full queue, 64 tasks for 8 slots on 2 workers";
-    table.row(case, None, || vec![tripline(2, 8), tower_resilience(2, 8)]);
-    table.row(case, None, || vec![tripline(2, 8), tower(2, 8)]);
+    table.row("floor: a full queue at a bare semaphore, 2 workers", None, || {
+        vec![queued.on("semaphore", Arc::new(Semaphore::new(8))), queued.tower(|n| n, work)]
+    });
+    let heard = Crowd { is_heard: true, ..usual };
+    table.row("full stack with a listener for every success, 2 workers", None, || {
+        vec![heard.tripline(), heard.tower_resilience(|n| n, work)]
+    });
 }

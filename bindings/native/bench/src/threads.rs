@@ -1,18 +1,22 @@
 //! Blocking calls from threads that share one breaker or rate limiter. The time is a call's, as a thread sees it.
 
+use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use failsafe::{CircuitBreaker as _, backoff, failure_policy};
-use tripline_native::settings::{CircuitBreaker, RateLimiter, WindowType};
-use tripline_native::{Policy, Settings};
+use tripline_native::settings::{CircuitBreaker, RateLimiter, Retry, WindowType};
+use tripline_native::{Policy, Settings, State};
 
 use crate::{Contender, SLICE, Table};
 
 const OPEN_WAIT: Duration = Duration::from_secs(60);
 const BATCH: u32 = 1_000;
+const POLICIES: usize = 10_000;
 
 type Reply = Result<u32, &'static str>;
 
@@ -82,20 +86,82 @@ impl Load {
         self.on("recloser", move |reply| breaker.call(|| *reply).is_ok())
     }
 
-    fn governor(self) -> Contender {
-        // It counts in whole nanoseconds, so it has no higher rate.
-        let quota = governor::Quota::per_second(NonZeroU32::new(1_000_000_000).unwrap());
+    fn governor(self, quota: governor::Quota) -> Contender {
         let limiter = governor::RateLimiter::direct(quota);
         self.on("governor", move |reply| limiter.check().is_ok() && reply.is_ok())
+    }
+
+    /// What any library pays that times its calls.
+    fn two_clock_readings(self) -> Contender {
+        let clock = quanta::Clock::new();
+        self.on("clock", move |reply| {
+            let (start, is_ok) = (clock.raw(), reply.is_ok());
+            black_box(clock.delta_as_nanos(start, clock.raw()));
+            is_ok
+        })
+    }
+
+    /// Three attempts with no wait between them, then a fallback.
+    fn tripline_with_fallback(self, breaker: CircuitBreaker) -> Contender {
+        let settings = Settings::new().circuit_breaker(breaker).retry(Retry::new().wait_duration(Duration::ZERO));
+        let policy = Policy::new("bench", settings).unwrap();
+        self.on("tripline", move |reply| {
+            policy.execute_blocking_or(|_| reply.map(Some), |_| Ok(None)).unwrap().is_some()
+        })
+    }
+
+    /// `attempt` gives `Err(true)` for a failure, and `Err(false)` for a refusal, which is not retried.
+    fn backon(self, name: &'static str, attempt: impl Fn(&Reply) -> Result<u32, bool> + Sync + 'static) -> Contender {
+        let waits = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
+        self.on(name, move |reply| (|| attempt(reply)).retry(waits).when(|failed| *failed).call().is_ok())
+    }
+
+    fn backon_and_failsafe(self, opens_after: u32) -> Contender {
+        let policy = failure_policy::consecutive_failures(opens_after, backoff::constant(OPEN_WAIT));
+        let breaker = failsafe::Config::new().failure_policy(policy).build();
+        self.backon("backon and failsafe", move |reply| {
+            breaker.call(|| *reply).map_err(|error| matches!(error, failsafe::Error::Inner(_)))
+        })
+    }
+
+    fn backon_and_recloser(self) -> Contender {
+        let breaker = recloser::Recloser::custom().open_wait(OPEN_WAIT).build();
+        self.backon("backon and recloser", move |reply| {
+            breaker.call(|| *reply).map_err(|error| matches!(error, recloser::Error::Inner(_)))
+        })
+    }
+
+    /// Each call goes to another of many breakers, in an order that the processor cannot foresee.
+    fn spread<T: Sync + 'static>(
+        self,
+        name: &'static str,
+        make: impl Fn() -> T,
+        call: impl Fn(&T, &Reply) -> bool + Sync + 'static,
+    ) -> Contender {
+        thread_local! {
+            static DICE: Cell<u64> = Cell::new(RandomState::new().hash_one(()));
+        }
+        let breakers: Vec<_> = (0..POLICIES).map(|_| make()).collect();
+        self.on(name, move |reply| {
+            DICE.set(DICE.get().wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
+            call(&breakers[(DICE.get() >> 32) as usize % POLICIES], reply)
+        })
     }
 }
 
 pub fn rows(table: &Table) {
+    breakers(table);
+    fallbacks(table);
+    limiters(table);
+}
+
+fn breakers(table: &Table) {
     let breakers = [
         ("breaker, healthy, 2 threads", 2, 0, Some(2.0)),
         ("breaker, 1% failures, 2 threads", 2, 1, Some(1.0)),
         ("breaker, healthy, 1 thread", 1, 0, None),
         ("breaker, 10% failures, 2 threads", 2, 10, None),
+        ("breaker, 10% failures, 1 thread", 1, 10, None),
         ("breaker, 100% failures and so open, 2 threads", 2, 100, None),
     ];
     for (case, threads, failures, target) in breakers {
@@ -117,13 +183,52 @@ pub fn rows(table: &Table) {
         vec![load.breaker(breaker), load.failsafe_over_time()]
     });
 
+    let load = Load { threads: 2, failures: 0 };
+    table.row("10,000 breakers, healthy, 2 threads", None, || {
+        let ours = || Policy::new("bench", Settings::new().circuit_breaker(CircuitBreaker::new())).unwrap();
+        let policy = || failure_policy::consecutive_failures(50, backoff::constant(OPEN_WAIT));
+        let failsafe = || failsafe::Config::new().failure_policy(policy()).build();
+        let recloser = || recloser::Recloser::custom().closed_len(100).build();
+        vec![
+            load.spread("tripline", ours, |policy, reply| policy.execute_blocking(|_| *reply).is_ok()),
+            load.spread("failsafe", failsafe, |breaker, reply| breaker.call(|| *reply).is_ok()),
+            load.spread("recloser", recloser, |breaker, reply| breaker.call(|| *reply).is_ok()),
+        ]
+    });
+    let load = Load { threads: 1, failures: 0 };
+    table.row("floor: two clock readings and no policy, 1 thread", None, || {
+        vec![load.two_clock_readings(), load.failsafe(), load.recloser(100)]
+    });
+}
+
+fn fallbacks(table: &Table) {
+    let load = Load { threads: 2, failures: 100 };
+    table.row("retry and fallback, 100% failures and so open, 2 threads", None, || {
+        let ours = load.tripline_with_fallback(CircuitBreaker::new());
+        vec![ours, load.backon_and_failsafe(50), load.backon_and_recloser()]
+    });
+    table.row("retry and fallback, 100% failures and never open, 2 threads", None, || {
+        let ours = load.tripline_with_fallback(CircuitBreaker::new().initial_state(State::MetricsOnly));
+        vec![ours, load.backon_and_failsafe(u32::MAX)]
+    });
+}
+
+fn limiters(table: &Table) {
     for (case, threads, target) in
         [("rate limiter, 2 threads", 2, Some(1.0)), ("rate limiter, 1 thread", 1, None)]
     {
-        let (load, limiter) =
-            (Load { threads, failures: 0 }, RateLimiter::new().limit_for_period(1_000_000_000));
+        // governor counts in whole nanoseconds, so it has no higher rate.
+        const RATE: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
+        let (load, limiter) = (Load { threads, failures: 0 }, RateLimiter::new().limit_for_period(RATE.get()));
         table.row(case, target, || {
-            vec![load.tripline(Settings::new().rate_limiter(limiter)), load.governor()]
+            vec![load.tripline(Settings::new().rate_limiter(limiter)), load.governor(governor::Quota::per_second(RATE))]
         });
     }
+    // The one call that is admitted fails, so that no caller gets a value.
+    let load = Load { threads: 2, failures: 100 };
+    table.row("rate limiter, used up, 2 threads", None, || {
+        let limiter = RateLimiter::new().limit_for_period(1).limit_refresh_period(Duration::from_secs(3_600));
+        let quota = governor::Quota::per_hour(NonZeroU32::MIN);
+        vec![load.tripline(Settings::new().rate_limiter(limiter)), load.governor(quota)]
+    });
 }
