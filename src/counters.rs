@@ -131,13 +131,13 @@ impl Counters {
         self.add(micros, Histogram::micros(duration));
     }
 
-    pub(crate) fn count_refusal(&mut self, code: ErrorCode) {
+    pub(crate) fn count_refusal(&mut self, code: ErrorCode, calls: u64) {
         let counter = match code {
             ErrorCode::CircuitBreakerOpen => Counter::RefusedByBreaker,
             ErrorCode::BulkheadFull => Counter::RefusedByBulkhead,
             _ => Counter::RefusedByRateLimiter,
         };
-        self.add(counter, 1);
+        self.add(counter, calls);
     }
 }
 

@@ -121,30 +121,31 @@ impl Event {
         }
     }
 
-    /// The line to log, if any. `cause` describes the call's last error or status, and may be empty.
-    ///
-    /// Refusals have no line: an open breaker would flood the log.
-    pub fn log_line(&self, policy: &str, cause: &str) -> Option<LogLine> {
-        let (level, what, cause) = match *self {
-            Self::StateChange { from, to } => {
-                let level = if to == State::Closed { Level::Info } else { Level::Warn };
-                (level, format!("circuit breaker went from {from} to {to}"), "")
-            }
-            Self::Retry { attempt, delay } => {
-                (Level::Warn, format!("attempt {attempt} failed, retry in {delay}"), cause)
-            }
-            Self::Timeout { attempt: 0, after } => {
-                (Level::Error, format!("timed out after waiting {after}"), "")
-            }
-            Self::Timeout { attempt, after } => {
-                (Level::Error, format!("attempt {attempt} timed out after {after}"), "")
-            }
+    /// How much its log line matters, if it has one. Refusals have none: an open breaker would flood the log.
+    #[inline]
+    pub fn level(&self) -> Option<Level> {
+        match self {
+            Self::StateChange { to: State::Closed, .. } => Some(Level::Info),
+            Self::StateChange { .. } | Self::Retry { .. } => Some(Level::Warn),
+            Self::Timeout { .. } => Some(Level::Error),
             // Retrying gave up. A timeout that ends a call by itself has had its line.
-            Self::Failure { failure, .. }
-                if !matches!(failure.reason, Reason::NotRetryable | Reason::DeadlinePassed) =>
-            {
-                (Level::Error, failure.to_string(), cause)
+            Self::Failure { failure, .. } => {
+                (!matches!(failure.reason, Reason::NotRetryable | Reason::DeadlinePassed))
+                    .then_some(Level::Error)
             }
+            _ => None,
+        }
+    }
+
+    /// The line to log, if any. `cause` describes the call's last error or status, and may be empty.
+    pub fn log_line(&self, policy: &str, cause: &str) -> Option<LogLine> {
+        let level = self.level()?;
+        let (what, cause) = match *self {
+            Self::StateChange { from, to } => (format!("circuit breaker went from {from} to {to}"), ""),
+            Self::Retry { attempt, delay } => (format!("attempt {attempt} failed, retry in {delay}"), cause),
+            Self::Timeout { attempt: 0, after } => (format!("timed out after waiting {after}"), ""),
+            Self::Timeout { attempt, after } => (format!("attempt {attempt} timed out after {after}"), ""),
+            Self::Failure { failure, .. } => (failure.to_string(), cause),
             _ => return None,
         };
         let mut text = format!("{}: {what}", OneLine(policy));

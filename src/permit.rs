@@ -154,7 +154,7 @@ impl Policy {
     }
 
     pub(crate) fn note_refusal(&mut self, refusal: Refusal) {
-        self.counters.count_refusal(refusal.code);
+        self.counters.count_refusal(refusal.code, 1);
         self.events.push(Event::Rejected(refusal));
     }
 

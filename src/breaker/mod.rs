@@ -283,6 +283,21 @@ impl Breaker {
         is_healthy.then_some(if self.window.is_timed() { next_second } else { Nanos::NEVER })
     }
 
+    /// Whether a healthy breaker stays so after this many results, however bad, in the same second.
+    pub fn withstands(&self, results: u32, settings: &CircuitBreaker) -> bool {
+        let Phase::Closed { failures_in_a_row, .. } = self.phase else { return true };
+        let total = self.window.total;
+        let stays_below = |count: u32, threshold: f64| {
+            (count.saturating_add(results) as f32 * 100.0 / total.calls as f32) < threshold as f32
+        };
+        self.window.has_minimum(settings)
+            && stays_below(total.failed, settings.failure_rate_threshold)
+            && stays_below(total.slow, settings.slow_call_rate_threshold)
+            && settings
+                .consecutive_failures
+                .is_none_or(|limit| failures_in_a_row.saturating_add(results) < limit)
+    }
+
     /// Takes fast successes that were admitted and ended while the breaker was healthy.
     #[inline]
     pub fn record_successes(&mut self, generation: u32, count: u32) {
