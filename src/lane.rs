@@ -5,14 +5,14 @@
 
 use std::ops::Deref;
 
-use crate::breaker::Ticket;
+use crate::breaker::{Mark, Ticket};
 use crate::http::{Hints, Resend};
 use crate::judge::Judgement;
 use crate::permit::Held;
 use crate::settings::TimeLimiter;
 use crate::{
-    Attempt, Call, CallOptions, Counter, ErrorCode, Failure, Histogram, Kind, Nanos, Outcome, Policy, Reason,
-    Settings, Slot, State, Topic,
+    Attempt, Call, CallOptions, Counter, ErrorCode, Event, Failure, Histogram, Kind, Nanos, Outcome, Policy,
+    Reason, Refusal, Settings, Slot, State, Topic, Verdict,
 };
 
 /// What a host may do without asking, until it next gives the policy an input.
@@ -31,7 +31,7 @@ pub struct Lane {
     pub permits: Option<u64>,
 }
 
-/// What happened in a [`Lane`], or at a [`Barrier`].
+/// What happened in a [`Lane`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// The calls that began. Only a retry budget reads it.
@@ -42,8 +42,6 @@ pub struct Usage {
     pub slots: i64,
     /// The successes that were absorbed.
     pub successes: u64,
-    /// The calls that a [`Barrier`] refused. They are among `calls`.
-    pub refusals: u64,
 }
 
 /// A [`Lane`] with the little that it needs of the settings: plain numbers, which threads can read without
@@ -111,29 +109,39 @@ impl Terms {
     }
 }
 
-/// The opposite of a [`Lane`]: an open breaker's word that a host may refuse every call without asking, until
-/// it next gives the policy an input. The default refuses nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The opposite of a [`Lane`]: the policy's word that a host may refuse every call for one permit without
+/// asking, until it next gives the policy an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Barrier {
+    /// Which part refuses.
+    pub code: ErrorCode,
     /// From this time on the policy must be asked.
     pub until: Nanos,
-    /// When the breaker admits a call again; [`Nanos::NEVER`] if it is forced open.
+    /// When a call is admitted again; [`Nanos::NEVER`] if that is not known.
     pub opens_at: Nanos,
 }
 
 impl Barrier {
-    /// How a call that begins at `now` ends, or `None` if the policy must be asked. The host counts it in
-    /// [`Usage::refusals`].
+    /// How a call that begins at `now` ends, or `None` if the policy must be asked. The host counts it for
+    /// [`Policy::absorb_refusals`], and gives any listener its [`event`](Self::event).
     #[inline]
     pub fn refuses(&self, options: &CallOptions, now: Nanos) -> Option<Failure> {
-        (now < self.until && options.total_duration != Some(Nanos::ZERO)).then(|| Failure {
-            code: ErrorCode::CircuitBreakerOpen,
+        // A call's own deadline changes how long it would wait for its turn.
+        let is_usual = |total| total > Nanos::ZERO && self.code != ErrorCode::RateLimited;
+        (now < self.until && options.total_duration.is_none_or(is_usual)).then(|| Failure {
+            code: self.code,
             reason: Reason::Refused,
             attempts: 0,
             retry_after: (self.opens_at != Nanos::NEVER).then(|| self.opens_at - now),
             may_have_executed: false,
             keeps_result: false,
         })
+    }
+
+    /// The event of a call that it refused.
+    #[inline]
+    pub fn event(&Failure { code, retry_after, .. }: &Failure) -> Event {
+        Event::Rejected(Refusal { code, retry_after })
     }
 }
 
@@ -173,9 +181,40 @@ impl Outcome<'_> {
             && self.hints == Hints::NONE
             && (self.is_plain_success() || settings().judge(self) == Judgement::SUCCESS)
     }
+
+    /// How a first attempt's call ends, if this is a failure that is not retried and tells the policy nothing
+    /// more. Within the policy's [`tolerance`](Policy::tolerance), the terms [absorb](Terms::absorbs) it too.
+    pub fn routine_failure<S: Deref<Target = Settings>>(
+        &self,
+        settings: impl FnOnce() -> S,
+    ) -> Option<Failure> {
+        let is_routine = self.kind != Kind::Deadline
+            && self.hints == Hints::NONE
+            && settings().judge(self)
+                == Judgement { verdict: Verdict::Failure, retryable: false, unserved: true };
+        is_routine.then(|| Failure {
+            code: ErrorCode::Unknown,
+            reason: Reason::NotRetryable,
+            attempts: 1,
+            retry_after: None,
+            may_have_executed: self.may_have_executed(),
+            keeps_result: true,
+        })
+    }
 }
 
 impl Lane {
+    /// The event of a success that was absorbed.
+    #[inline]
+    pub fn event(duration: Nanos) -> Event {
+        Event::Success { attempts: 1, duration }
+    }
+
+    /// Whether it has no slot or no permit left, so that a [`Barrier`] may stand.
+    pub fn is_spent(&self) -> bool {
+        self.slots == Some(0) || self.permits == Some(0)
+    }
+
     /// The terms on which calls use this lane.
     #[inline]
     pub fn terms(&self, settings: &Settings) -> Terms {
@@ -224,12 +263,17 @@ impl Policy {
         (!must_ask).then(|| parts.breaker.ticket().generation)
     }
 
-    /// The lane that is open now, if any.
+    /// The lane that is open now, if any. There is none while [`Topic::Success`] is subscribed to.
     pub fn lane(&mut self, now: Nanos) -> Option<Lane> {
+        if self.events.wants(Topic::Success) { None } else { self.lane_with_events(now) }
+    }
+
+    /// As [`lane`](Self::lane), for a host that gives its listeners the [`Lane::event`] of each success.
+    #[inline]
+    pub fn lane_with_events(&mut self, now: Nanos) -> Option<Lane> {
         let now = self.catch_up(now);
         let Self { settings, parts, .. } = self;
-        let needs_every_call = settings.watches_latency() || self.events.wants(Topic::Success);
-        if needs_every_call || parts.slots.queued > 0 || parts.pacing.is_active(now) {
+        if settings.watches_latency() || parts.slots.queued > 0 || parts.pacing.is_active(now) {
             return None;
         }
         // Over a limit that was lowered, a slot that is returned must not be taken again.
@@ -253,16 +297,73 @@ impl Policy {
         })
     }
 
-    /// The barrier that stands now, if any.
+    /// Whether `lane` still holds after one call's next input: its `outcome`, or with `None` a poll.
+    ///
+    /// If so, calls can go on using the lane meanwhile. The host first reports their [`Usage`] so far, with
+    /// all of the lane's slots as taken.
+    pub fn keeps_lane(&self, lane: &Lane, outcome: Option<&Outcome<'_>>, now: Nanos) -> bool {
+        /// An attempt and its hedge.
+        const MOST_RESULTS: u32 = 2;
+        let spares_limits = match outcome {
+            Some(outcome) => outcome.hints == Hints::NONE,
+            None => lane.slots.is_none() && lane.permits.is_none(),
+        };
+        let breaker = self.settings.circuit_breaker.as_ref();
+        now < lane.until
+            && spares_limits
+            && breaker.is_none_or(|breaker| self.parts.breaker.withstands(MOST_RESULTS, breaker))
+    }
+
+    /// How many [routine failures](Outcome::routine_failure) a lane that opens now can take, in whatever order
+    /// among its successes. It is 0 with a retry part, whose failures need the policy anyway.
+    pub fn tolerance(&self) -> u32 {
+        if self.settings.retry.is_some() {
+            return 0;
+        }
+        let breaker = self.settings.circuit_breaker.as_ref();
+        let withstands =
+            |failures| breaker.is_none_or(|breaker| self.parts.breaker.withstands(failures, breaker));
+        (0..7).rev().fold(0, |most, bit| if withstands(most | 1 << bit) { most | 1 << bit } else { most })
+    }
+
+    /// The barrier that stands now, if any: an open breaker's, or that of a limit which is used up.
     pub fn barrier(&mut self, now: Nanos) -> Option<Barrier> {
         let now = self.catch_up(now);
-        let opens_at = self.parts.breaker.refuses_until(self.settings.circuit_breaker.as_ref()?)?;
         let total = self.settings.time_limiter.as_ref().and_then(|limits| limits.total_duration);
-        if now >= opens_at || total == Some(Nanos::ZERO) || self.events.wants(Topic::Rejected) {
+        let breaker = self.settings.circuit_breaker.as_ref();
+        let (code, until, opens_at) =
+            match breaker.and_then(|breaker| self.parts.breaker.refuses_until(breaker)) {
+                Some(opens_at) if self.budget().is_some() => {
+                    (ErrorCode::CircuitBreakerOpen, self.parts.budget.catch_up(now), opens_at)
+                }
+                Some(opens_at) => (ErrorCode::CircuitBreakerOpen, Nanos::NEVER, opens_at),
+                None => {
+                    let lane = self.lane_with_events(now)?;
+                    let (code, opens_at) = self.spent_limit(&lane, total.unwrap_or(Nanos::NEVER), now)?;
+                    (code, lane.until, opens_at)
+                }
+            };
+        (now < opens_at && total != Some(Nanos::ZERO)).then(|| Barrier {
+            code,
+            until: until.min(opens_at),
+            opens_at,
+        })
+    }
+
+    /// The limit that refuses a call of `total` duration and is left unchanged by that, and until when.
+    fn spent_limit(&self, lane: &Lane, total: Nanos, now: Nanos) -> Option<(ErrorCode, Nanos)> {
+        let Self { settings, parts, .. } = self;
+        let Some(limiter) = &settings.rate_limiter else {
+            let has_queue = parts.slots.clone().try_enqueue(settings.bulkhead.as_ref()?).is_some();
+            return (lane.slots == Some(0) && !has_queue).then_some((ErrorCode::BulkheadFull, Nanos::NEVER));
+        };
+        // A share of a fleet's limit keeps count of the calls that it refuses.
+        if parts.limiter.allowance().is_some() {
             return None;
         }
-        let period_end = if self.budget().is_some() { self.parts.budget.catch_up(now) } else { Nanos::NEVER };
-        Some(Barrier { until: opens_at.min(period_end), opens_at })
+        let patience = limiter.timeout_duration.min(total - Nanos(1));
+        let retry_after = parts.limiter.clone().reserve(limiter, 1, patience, now).err()??;
+        Some((ErrorCode::RateLimited, now + retry_after))
     }
 
     /// Takes what happened on the terms of `generation`. It takes no time, so that the usage lands in the
@@ -278,13 +379,34 @@ impl Policy {
             clamp(u64::from(self.parts.slots.in_use).saturating_add_signed(usage.slots));
         self.counters.add(Counter::SuccessfulAttempts, usage.successes);
         self.counters.add(Counter::SuccessfulWithoutRetry, usage.successes);
-        self.counters.add(Counter::RefusedByBreaker, usage.refusals);
-        self.counters.add(Counter::FailedWithoutRetry, usage.refusals);
+    }
+
+    /// Takes a routine failure, after the `successes` that came since the last one. The rest of the lane's
+    /// [`Usage`] follows the last.
+    pub fn absorb_failure(&mut self, successes: u64, duration: Nanos) {
+        let ticket = self.parts.breaker.ticket();
+        self.absorb_usage(ticket.generation, Usage { successes, ..Usage::default() });
+        self.with_breaker(|breaker, cx| breaker.record(ticket, Mark { failed: true, slow: false }, cx));
+        self.counters.count_attempt(Verdict::Failure, duration);
+        self.counters.add(Counter::FailedWithoutRetry, 1);
+        self.counters.durations.observe(duration);
+    }
+
+    /// Takes the number of calls that `barrier` refused, before any other input.
+    pub fn absorb_refusals(&mut self, barrier: &Barrier, calls: u64) {
+        self.absorb_usage(0, Usage { calls, ..Usage::default() });
+        self.counters.count_refusal(barrier.code, calls);
+        self.counters.add(Counter::FailedWithoutRetry, calls);
     }
 
     /// Takes the durations of absorbed successes. Only metrics show them, so they can wait for their reader.
     pub fn absorb_durations(&mut self, successes: &Histogram) {
         self.counters.add(Counter::SuccessfulMicros, successes.total_micros);
         self.counters.durations.merge(successes);
+    }
+
+    /// Takes a number of fallbacks that gave a value. They too can wait for the reader of the metrics.
+    pub fn absorb_fallbacks(&mut self, successes: u64) {
+        self.counters.add(Counter::SuccessfulFallbacks, successes);
     }
 }

@@ -96,13 +96,11 @@ fn a_barrier_refuses_as_the_open_breaker_would_until_its_wait_is_over() {
 }
 
 #[test]
-fn a_barrier_leaves_a_call_without_time_and_a_listener_for_refusals_to_the_policy() {
+fn a_barrier_leaves_a_call_without_time_to_the_policy() {
     let forced = json!({ "initialState": "FORCED_OPEN" });
     let mut host = unobserved(json!({ "circuitBreaker": forced }));
     let no_time = CallOptions { total_duration: Some(Nanos::ZERO), ..CallOptions::default() };
     assert_eq!(host.policy.barrier(host.now).unwrap().refuses(&no_time, host.now), None);
-    host.policy.subscribe([Topic::Rejected]);
-    assert_eq!(host.policy.barrier(host.now), None);
 
     let mut host = unobserved(json!({ "circuitBreaker": forced, "timeLimiter": { "totalDuration": 0 } }));
     assert_eq!(host.policy.barrier(host.now), None);

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::ops::ControlFlow;
 
-use tripline::{Ending, ErrorCode, Failure, Outcome, Step};
+use tripline::{Ending, ErrorCode, Event, Failure, Outcome, Step};
 
 use crate::flight::Flight;
 use crate::{Details, Error, Policy};
@@ -28,6 +28,7 @@ impl<T, E> Ended<T, E> {
     }
 
     /// Breaks with the result if no fallback is due, and otherwise starts one with the error to give it.
+    #[inline]
     pub fn into_fallback(self, policy: &Policy) -> ControlFlow<Result<T, Error<E>>, Error<E>> {
         let Self::Failed { details, .. } = self else { return ControlFlow::Break(self.into_result()) };
         policy.fallback_started(details.failure.code);
@@ -36,13 +37,19 @@ impl<T, E> Ended<T, E> {
 }
 
 impl Policy {
+    #[inline]
     pub(crate) fn fallback_started(&self, code: ErrorCode) {
-        self.with_locked(|locked, _| locked.core.fallback_started(code));
+        self.shared.listeners.tell(Event::Fallback(code));
     }
 
+    #[inline]
     pub(crate) fn fallback_ended(&self, succeeded: bool) {
-        // It only moves a counter, so the lane can stay open.
-        self.shared.lock().core.fallback_ended(succeeded);
+        if succeeded {
+            self.shared.stripes.count_fallback();
+        } else {
+            // It only moves a counter, so the lane can stay open.
+            self.shared.lock().core.fallback_ended(false);
+        }
     }
 }
 

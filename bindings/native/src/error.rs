@@ -85,6 +85,7 @@ impl<E> Details<E> {
 }
 
 impl<E> Error<E> {
+    #[inline]
     pub(crate) fn new(details: Details<E>) -> Self {
         match details {
             Details { cause: Some(error), failure: Failure { keeps_result: true, .. }, .. } => {

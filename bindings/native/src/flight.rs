@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use tripline::{Call, CallOptions, Ending, Lingering, Nanos, Outcome, Pass, Place, Step};
+use tripline::{
+    Barrier, Call, CallOptions, Ending, Event, Failure, Kind, Lane, Lingering, Nanos, Outcome, Pass, Place,
+    Step,
+};
 
 use crate::shared::{Locked, Shared};
 use crate::sync::MutexGuard;
@@ -38,20 +41,27 @@ impl<'a> Flight<'a> {
     }
 
     /// Gives the first step.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self) -> Step {
-        self.begin_unasked().unwrap_or_else(|| self.begin_under_lock())
+        match self.shared.stripes.begin(&self.options, self.now) {
+            Some(answer) => self.begin_unasked(answer),
+            None => self.begin_under_lock(),
+        }
     }
 
     /// Begins in the lane, or is refused at the barrier.
-    #[inline]
-    fn begin_unasked(&mut self) -> Option<Step> {
-        let stripes = &self.shared.stripes;
-        if let Some(pass) = stripes.begin(&self.options, self.now) {
-            self.progress = Progress::Lane(pass);
-            return Some(Step::Start(pass.attempt()));
+    #[inline(always)]
+    fn begin_unasked(&mut self, answer: Result<Pass, Failure>) -> Step {
+        match answer {
+            Ok(pass) => {
+                self.progress = Progress::Lane(pass);
+                Step::Start(pass.attempt())
+            }
+            Err(failure) => {
+                self.shared.listeners.tell(Barrier::event(&failure));
+                Step::End(Ending::Failed(failure))
+            }
         }
-        stripes.refuse(&self.options, self.now).map(|failure| Step::End(Ending::Failed(failure)))
     }
 
     #[cold]
@@ -62,33 +72,52 @@ impl<'a> Flight<'a> {
         }
         // The lane may have been shut only for another thread's question. Shutting it again would send
         // the next thread here too, for ever.
-        self.begin_unasked().unwrap_or_else(|| self.ask(guard, &"", Asking::poll))
+        let Some(answer) = self.shared.stripes.begin(&self.options, self.now) else {
+            return self.ask(guard, false, &"", Asking::poll);
+        };
+        drop(guard);
+        self.begin_unasked(answer)
     }
 
     /// Ends the call with a success, if the lane can count it.
-    #[inline]
+    #[inline(always)]
     pub fn absorb(&mut self, outcome: &Outcome<'_>, now: Nanos) -> bool {
         self.now = now;
-        let Progress::Lane(pass) = &self.progress else { return false };
-        let shared = self.shared;
-        let is_absorbed = outcome.is_routine(|| shared.settings())
-            && (shared.stripes.absorb(pass, now) || Self::absorb_after_question(shared, pass, now));
-        if is_absorbed {
-            self.progress = Progress::Idle;
+        let (shared, Progress::Lane(pass)) = (self.shared, &self.progress) else { return false };
+        if !outcome.is_routine(|| shared.settings()) {
+            return false;
         }
-        is_absorbed
+        let counted =
+            shared.stripes.absorb(pass, now).or_else(|| Self::absorb_after_question(shared, pass, now));
+        let Some(duration) = counted else { return false };
+        self.progress = Progress::Idle;
+        shared.listeners.tell(Lane::event(duration));
+        true
     }
 
     #[cold]
-    fn absorb_after_question(shared: &Shared, pass: &Pass, now: Nanos) -> bool {
-        let _guard = shared.lock();
-        shared.stripes.absorb(pass, now)
+    fn absorb_after_question(shared: &Shared, pass: &Pass, now: Nanos) -> Option<Nanos> {
+        let mut guard = shared.lock();
+        let counted = shared.stripes.absorb(pass, now);
+        if counted.is_none() {
+            // Its word may be full, and only shutting empties that.
+            shared.shut(&mut guard);
+        }
+        counted
     }
 
     /// Reports an outcome that [`absorb`](Self::absorb) has just declined.
     #[cold]
     pub fn finish(&mut self, attempt: u32, outcome: &Outcome<'_>, cause: &dyn Display) -> Step {
-        self.ask(self.shared.lock(), cause, |asking, locked, now| {
+        if let (shared, Progress::Lane(pass)) = (self.shared, &self.progress)
+            && let Some(failure) = outcome.routine_failure(|| shared.settings())
+            && let Some(duration) = shared.stripes.absorb_failure(pass, self.now)
+        {
+            self.progress = Progress::Idle;
+            shared.listeners.tell(Event::Failure { failure, duration });
+            return Step::End(Ending::Failed(failure));
+        }
+        self.go_on(Some(outcome), cause, |asking, locked, now| {
             asking.call.finish(&mut locked.core, attempt, outcome, now)
         })
     }
@@ -97,7 +126,7 @@ impl<'a> Flight<'a> {
     #[cold]
     pub fn poll(&mut self, now: Nanos, lingering: Option<Lingering>, cause: &dyn Display) -> Step {
         self.now = now;
-        self.ask(self.shared.lock(), cause, |asking, locked, now| {
+        self.go_on(None, cause, |asking, locked, now| {
             lingering.into_iter().for_each(|lingering| locked.core.release(lingering));
             asking.poll(locked, now)
         })
@@ -138,15 +167,28 @@ impl<'a> Flight<'a> {
         asking.queued.as_ref().map(|(_, waiter)| &**waiter)
     }
 
+    /// Gives a call that has begun its next input, which reports `outcome` or else is a poll.
+    fn go_on<T>(
+        &mut self,
+        outcome: Option<&Outcome<'_>>,
+        cause: &dyn Display,
+        input: impl FnOnce(&mut Asking, &mut Locked, Nanos) -> T,
+    ) -> T {
+        let guard = self.shared.lock();
+        let keeps_lane = guard.keeps_lane(outcome, self.now);
+        self.ask(guard, keeps_lane, cause, input)
+    }
+
     fn ask<T>(
         &mut self,
         guard: MutexGuard<'_, Locked>,
+        keeps_lane: bool,
         cause: &dyn Display,
         input: impl FnOnce(&mut Asking, &mut Locked, Nanos) -> T,
     ) -> T {
         let Self { shared, options, now, .. } = *self;
         let mut fresh = None;
-        let answer = shared.decide(guard, now, cause, |locked| {
+        let answer = shared.decide(guard, keeps_lane, now, cause, |locked| {
             let call = match &mut self.progress {
                 Progress::Core(asking) => return input(asking, locked, now),
                 Progress::Lane(pass) => pass.into_call(locked.core.settings(), options),
@@ -166,7 +208,7 @@ impl<'a> Flight<'a> {
     fn cancel(&mut self) {
         if !matches!(&self.progress, Progress::Core(asking) if asking.call.is_over()) {
             self.now = self.shared.clock.now();
-            self.ask(self.shared.lock(), &"", Asking::cancel);
+            self.go_on(Some(&Outcome::of(Kind::Cancelled)), &"", Asking::cancel);
         }
     }
 }

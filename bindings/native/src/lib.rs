@@ -37,6 +37,7 @@ mod clock;
 mod ending;
 mod error;
 mod events;
+mod failures;
 mod flight;
 #[cfg(feature = "tokio")]
 mod future;
@@ -44,6 +45,7 @@ mod future;
 pub mod http;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+mod notice;
 mod permit;
 mod policy;
 #[cfg(feature = "redis")]

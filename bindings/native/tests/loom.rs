@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use loom::cell::UnsafeCell;
 use loom::thread::spawn;
-use tripline_native::settings::{Bulkhead, CircuitBreaker, RateLimiter, TimeLimiter};
+use tripline_native::settings::{Bulkhead, CircuitBreaker, RateLimiter, Retry, TimeLimiter};
 use tripline_native::{Counter, ManualClock, Options, Outcome, Policy, Settings, State};
 
 const OK: Result<(), &str> = Ok(());
@@ -42,6 +42,10 @@ fn succeed(policy: &Policy) -> bool {
     policy.execute_blocking(|_| OK).is_ok()
 }
 
+fn fail(policy: &Policy) -> bool {
+    policy.execute_blocking(|_| DOWN).is_ok()
+}
+
 fn assert_idle(policy: &Policy) {
     assert_eq!((policy.snapshot().concurrent_calls, policy.snapshot().queued_calls), (0, 0));
 }
@@ -56,6 +60,33 @@ fn a_success_is_counted_once_beside_a_failure() {
         let _ = beside(&policy, succeed, || policy.execute_blocking(|_| DOWN));
         assert_eq!((policy.snapshot().buffered_calls, policy.snapshot().failed_calls), (3, 1));
         assert_eq!(policy.counters().durations.count(), 3);
+    });
+}
+
+#[test]
+fn a_failure_that_leaves_the_lane_open_loses_no_count_and_no_slot() {
+    // With a retry part the core is told at once, and without one later.
+    for retry in [Some(Retry::new().max_attempts(1)), None] {
+        let parts = Settings::new().circuit_breaker(CircuitBreaker::new().minimum_number_of_calls(9));
+        check(Settings { retry, ..parts.bulkhead(Bulkhead::new().max_concurrent_calls(4)) }, |policy| {
+            assert!((0..7).all(|_| succeed(&policy)) && !fail(&policy));
+            let snapshot = |policy: &Policy| (succeed(policy), policy.snapshot().failed_calls);
+            let ((served, failed), _) = beside(&policy, snapshot, || fail(&policy));
+            assert!(served && matches!(failed, 1 | 2));
+            assert_eq!((policy.snapshot().buffered_calls, policy.snapshot().failed_calls), (11, 2));
+            assert_idle(&policy);
+        });
+    }
+}
+
+#[test]
+fn a_full_bulkhead_refuses_no_call_that_begins_after_its_slot_is_back() {
+    check(one_slot(0), |policy| {
+        let permit = policy.acquire().unwrap();
+        let (theirs, ours) = beside(&policy, succeed, || (drop(permit), succeed(&policy)).1);
+        assert!(theirs || ours);
+        assert_eq!(policy.counters()[Counter::RefusedByBulkhead], u64::from(theirs != ours));
+        assert_idle(&policy);
     });
 }
 

@@ -52,8 +52,9 @@ fn reqwest(crowd: Crowd, name: &'static str, middleware: impl Middleware) -> Con
 pub fn rows(table: &Table) {
     for (on, workers) in [("1 worker", 1), ("2 workers", 2)] {
         let crowd = Crowd { workers, ..Crowd::USUAL };
-        let layer =
-            || crowd.on("tripline", Stack(ClientLayer::new(crowd.policy()).layer(service_fn(answer)), request));
+        let layer = || {
+            crowd.on("tripline", Stack(ClientLayer::new(crowd.policy()).layer(service_fn(answer)), request))
+        };
         let case = format!("tower layer, full stack, {on}");
         table.row(&case, None, || vec![layer(), crowd.tower_resilience(request, answer)]);
         table.row(&case, None, || vec![layer(), crowd.tower(request, answer)]);
@@ -62,7 +63,11 @@ pub fn rows(table: &Table) {
             let waits = ExponentialBackoff::builder().build_with_max_retries(2);
             vec![
                 reqwest(crowd, "tripline", PolicyMiddleware::new(crowd.policy())),
-                reqwest(crowd, "reqwest-retry, which only retries", RetryTransientMiddleware::new_with_policy(waits)),
+                reqwest(
+                    crowd,
+                    "reqwest-retry, which only retries",
+                    RetryTransientMiddleware::new_with_policy(waits),
+                ),
             ]
         });
     }

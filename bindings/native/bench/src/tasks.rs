@@ -60,7 +60,9 @@ impl Client for Arc<Semaphore> {
 #[derive(Clone)]
 pub struct Stack<S, R>(pub S, pub fn(u32) -> R);
 
-impl<R: Clone + 'static, S: Service<R, Future: Send, Error: Send> + Clone + Send + 'static> Client for Stack<S, R> {
+impl<R: Clone + 'static, S: Service<R, Future: Send, Error: Send> + Clone + Send + 'static> Client
+    for Stack<S, R>
+{
     async fn send(&mut self, request: u32) -> bool {
         if self.0.ready().await.is_err() {
             return false;
@@ -85,8 +87,11 @@ impl Crowd {
     pub fn on(self, name: &'static str, client: impl Client) -> Contender {
         let Self { tasks, workers, .. } = self;
         let batch = if tasks > 1_000 { 4 } else { 20 };
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_time().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(workers)
+            .enable_time()
+            .build()
+            .unwrap();
         let measure = move || {
             // No task calls until all are there, or the first would be done before the last began.
             let gate = Arc::new(tokio::sync::RwLock::new(Instant::now()));

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
 use std::num::NonZeroU32;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
@@ -101,9 +102,28 @@ impl Load {
         })
     }
 
+    /// A window of the last calls must know how many successes came before each failure, on any thread.
+    fn shared_order(self) -> Contender {
+        #[repr(align(128))]
+        #[derive(Default)]
+        struct Count(AtomicU64);
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local! {
+            static OWN: usize = THREADS.fetch_add(1, Relaxed) % 2;
+        }
+        let (clock, counts) = (quanta::Clock::new(), <[Count; 2]>::default());
+        self.on("order", move |reply| {
+            let (own, start) = (OWN.with(|own| *own), clock.raw());
+            black_box(clock.delta_as_nanos(start, clock.raw()));
+            counts[own].0.fetch_add(1, Relaxed);
+            reply.inspect_err(|_| _ = black_box(counts[1 - own].0.load(Relaxed))).is_ok()
+        })
+    }
+
     /// Three attempts with no wait between them, then a fallback.
     fn tripline_with_fallback(self, breaker: CircuitBreaker) -> Contender {
-        let settings = Settings::new().circuit_breaker(breaker).retry(Retry::new().wait_duration(Duration::ZERO));
+        let settings =
+            Settings::new().circuit_breaker(breaker).retry(Retry::new().wait_duration(Duration::ZERO));
         let policy = Policy::new("bench", settings).unwrap();
         self.on("tripline", move |reply| {
             policy.execute_blocking_or(|_| reply.map(Some), |_| Ok(None)).unwrap().is_some()
@@ -111,7 +131,11 @@ impl Load {
     }
 
     /// `attempt` gives `Err(true)` for a failure, and `Err(false)` for a refusal, which is not retried.
-    fn backon(self, name: &'static str, attempt: impl Fn(&Reply) -> Result<u32, bool> + Sync + 'static) -> Contender {
+    fn backon(
+        self,
+        name: &'static str,
+        attempt: impl Fn(&Reply) -> Result<u32, bool> + Sync + 'static,
+    ) -> Contender {
         let waits = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(2);
         self.on(name, move |reply| (|| attempt(reply)).retry(waits).when(|failed| *failed).call().is_ok())
     }
@@ -199,6 +223,10 @@ fn breakers(table: &Table) {
     table.row("floor: two clock readings and no policy, 1 thread", None, || {
         vec![load.two_clock_readings(), load.failsafe(), load.recloser(100)]
     });
+    let load = Load { threads: 2, failures: 10 };
+    table.row("floor: the same, and the order of 10% failures, 2 threads", None, || {
+        vec![load.shared_order(), load.failsafe(), load.recloser(100)]
+    });
 }
 
 fn fallbacks(table: &Table) {
@@ -219,9 +247,13 @@ fn limiters(table: &Table) {
     {
         // governor counts in whole nanoseconds, so it has no higher rate.
         const RATE: NonZeroU32 = NonZeroU32::new(1_000_000_000).unwrap();
-        let (load, limiter) = (Load { threads, failures: 0 }, RateLimiter::new().limit_for_period(RATE.get()));
+        let (load, limiter) =
+            (Load { threads, failures: 0 }, RateLimiter::new().limit_for_period(RATE.get()));
         table.row(case, target, || {
-            vec![load.tripline(Settings::new().rate_limiter(limiter)), load.governor(governor::Quota::per_second(RATE))]
+            vec![
+                load.tripline(Settings::new().rate_limiter(limiter)),
+                load.governor(governor::Quota::per_second(RATE)),
+            ]
         });
     }
     // The one call that is admitted fails, so that no caller gets a value.

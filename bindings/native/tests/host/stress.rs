@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::Poll;
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use tripline_native::{Counter, Policy, State};
 
 use crate::{DOWN, OK, Reply, held, policy, settings};
@@ -58,12 +58,12 @@ async fn call_and_cancel(policy: Policy, upstream: Arc<Upstream>, mut rng: Rng) 
     }
 }
 
-fn stress(slots: u64, queue: u64) {
+fn stress(slots: u64, queue: u64, retry: Json) {
     const PERMITS: u64 = 15_000;
     let json = |window: u32| {
         json!({
             "circuitBreaker": { "slidingWindowSize": window, "failureRateThreshold": 90, "waitDurationInOpenState": 1 },
-            "retry": { "waitDuration": 0 },
+            "retry": retry,
             "timeLimiter": { "timeoutDuration": "1m" },
             "bulkhead": { "maxConcurrentCalls": slots, "queueCapacity": queue },
             "rateLimiter": { "limitForPeriod": PERMITS, "limitRefreshPeriod": "1000h", "timeoutDuration": 0 },
@@ -102,12 +102,13 @@ fn stress(slots: u64, queue: u64) {
 
 #[test]
 fn a_narrow_bulkhead_with_a_queue_is_never_overrun_and_ends_empty() {
-    stress(4, 16);
+    stress(4, 16, json!({ "waitDuration": 0 }));
 }
 
 #[test]
 fn a_bulkhead_that_is_sometimes_full_is_never_overrun_and_ends_empty() {
-    stress(24, 0);
+    stress(24, 0, json!({ "waitDuration": 0 }));
+    stress(24, 0, json!(false));
 }
 
 #[test]
