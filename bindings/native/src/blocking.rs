@@ -108,11 +108,14 @@ impl<'a, C> Call<'a, C> {
 #[cold]
 fn wait(policy: &Policy, flight: &mut Flight<'_>, cause: &dyn Display) -> Step {
     let (clock, wake_at) = (&policy.shared.clock, flight.wake_at());
-    if let Some(waiter) = flight.waiter() {
-        waiter.block(clock.until(wake_at));
-        return flight.leave_queue(clock.now(), cause);
+    match flight.waiter() {
+        Some(waiter) if waiter.block(clock.until(wake_at)) => return flight.leave_queue(clock.now(), cause),
+        // Only real time lets another thread free a slot, so a manual clock moves after the wait.
+        Some(_) => clock.skip_to(wake_at),
+        None => {
+            clock.skip_to(wake_at);
+            std::thread::sleep(clock.until(wake_at));
+        }
     }
-    clock.skip_to(wake_at);
-    std::thread::sleep(clock.until(wake_at));
     flight.poll(clock.after(wake_at), None, cause)
 }

@@ -27,6 +27,18 @@ impl<T, E> Ended<T, E> {
         }
     }
 
+    #[cfg(feature = "reqwest")]
+    #[inline]
+    pub fn map_err<F>(self, change: impl FnOnce(E) -> F) -> Ended<T, F> {
+        match self {
+            Self::Served(result) => Ended::Served(result.map_err(change)),
+            Self::Failed { details: Details { policy, failure, status, cause }, value } => Ended::Failed {
+                details: Details { policy, failure, status, cause: cause.map(change) },
+                value,
+            },
+        }
+    }
+
     /// Breaks with the result if no fallback is due, and otherwise starts one with the error to give it.
     #[inline]
     pub fn into_fallback(self, policy: &Policy) -> ControlFlow<Result<T, Error<E>>, Error<E>> {

@@ -84,14 +84,6 @@ impl Policy {
         id
     }
 
-    /// A future may borrow from its caller, so it cannot be left to run on.
-    #[cfg(feature = "tokio")]
-    #[cold]
-    pub(crate) fn warn_of_dropped_future(&self) {
-        let advice = "a future that timed out is dropped despite cancelRunningFuture: false; spawn work that must go on";
-        tracing::warn!(target: "tripline", policy = self.name(), "{}: {advice}", tripline::OneLine(self.name()));
-    }
-
     /// Removes a listener.
     pub fn off(&self, id: ListenerId) {
         self.change_listeners(|listeners| listeners.retain(|listener| listener.id != id));

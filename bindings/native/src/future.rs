@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 
 use tripline::{CallOptions, Outcome, Step};
 
+use crate::detach::let_go_on;
 use crate::ending::{Ended, Last};
 use crate::flight::Flight;
 use crate::timer::Timer;
@@ -17,8 +18,9 @@ impl Policy {
     /// Runs `work` under the policy. `work` may be run again: for work that must not be, see
     /// [`Call::idempotent`].
     ///
-    /// An attempt that times out, or loses to its hedge, is dropped. Dropping the call cancels it and frees
-    /// all that it holds. It is `Send` if `work`, its future and its error are.
+    /// An attempt that times out, or loses to its hedge, is dropped; see [`detachable`](crate::detachable) for
+    /// work that must go on. Dropping the call cancels it and frees all that it holds. It is `Send` if
+    /// `work`, its future and its error are.
     ///
     /// ```
     /// use std::{future::pending, io};
@@ -96,10 +98,7 @@ impl<'a, C> Call<'a, C> {
     }
 
     #[inline]
-    pub(crate) fn drive<T, E: Display, F>(
-        self,
-        work: impl FnMut(Attempt<'a>) -> F,
-    ) -> impl Future<Output = Ended<T, E>>
+    fn drive<T, E: Display, F>(self, work: impl FnMut(Attempt<'a>) -> F) -> impl Future<Output = Ended<T, E>>
     where
         F: Future<Output = Result<T, E>>,
         C: Classify<T, E>,
@@ -118,61 +117,65 @@ enum Woken<R> {
 /// Does what the core says until the call ends. If `judge` gives no outcome for an attempt's result, it has
 /// taken over the flight, and the result goes to the caller.
 #[inline]
-pub(crate) async fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
+#[allow(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(crate) fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
     policy: &'a Policy,
     options: CallOptions,
     mut work: impl FnMut(Attempt<'a>) -> F,
     mut judge: impl FnMut(&mut Result<T, E>, &mut Flight<'_>, u32) -> Option<Outcome<'static>>,
-) -> Ended<T, E> {
-    let clock = &policy.shared.clock;
-    let mut last = Last::NOTHING;
-    // It is declared before the attempts, so that their work is dropped before their slots are freed.
-    let mut flight = Flight::new(&policy.shared, options);
-    let mut attempts = Attempts { first: pin!(None), first_number: 0, hedge: None };
-    let mut step = flight.begin();
-    loop {
-        match step {
-            Step::Start(attempt) => attempts.start(attempt.number, work(Attempt { policy, attempt })),
-            Step::TimedOut { attempt, lingering, abort } => {
-                if !abort {
-                    policy.warn_of_dropped_future();
+) -> impl Future<Output = Ended<T, E>> {
+    async move {
+        let clock = &policy.shared.clock;
+        let mut last = Last::NOTHING;
+        // It is declared before the attempts, so that their work is dropped before their slots are freed.
+        let mut flight = Flight::new(&policy.shared, options);
+        let mut attempts = Attempts { first: pin!(None), first_number: 0, hedge: None };
+        let mut step = flight.begin();
+        loop {
+            match step {
+                Step::Start(attempt) => attempts.start(attempt.number, work(Attempt { policy, attempt })),
+                Step::TimedOut { attempt, mut lingering, abort } => {
+                    if abort {
+                        attempts.stop(attempt);
+                    } else {
+                        let_go_on(policy, lingering.take(), || attempts.stop(attempt));
+                    }
+                    step = flight.poll(flight.now, lingering, &last);
+                    continue;
                 }
-                attempts.stop(attempt);
-                step = flight.poll(flight.now, lingering, &last);
-                continue;
+                Step::End(ending) => return last.end(policy, ending),
+                Step::Sleep => clock.skip_to(flight.wake_at()),
+                Step::Wait | Step::Queue => {}
             }
-            Step::End(ending) => return last.end(policy, ending),
-            Step::Sleep => clock.skip_to(flight.wake_at()),
-            Step::Wait | Step::Queue => {}
+            let woken = {
+                let mut timer = Timer::new(flight.wake_at(), flight.now);
+                poll_fn(|cx| {
+                    if let Poll::Ready((attempt, result)) = attempts.poll(cx) {
+                        Poll::Ready(Woken::Finished { attempt, result })
+                    } else if flight.waiter().is_some_and(|waiter| waiter.has_slot(cx.waker())) {
+                        Poll::Ready(Woken::Served)
+                    } else {
+                        timer.poll(clock, cx).map(|()| Woken::Due)
+                    }
+                })
+                .await
+            };
+            step = match woken {
+                Woken::Finished { attempt, mut result } => {
+                    let now = clock.now();
+                    let outcome = judge(&mut result, &mut flight, attempt);
+                    let Some(outcome) = outcome.filter(|outcome| !flight.absorb(outcome, now)) else {
+                        return Ended::Served(result);
+                    };
+                    match last.report(policy, &mut flight, attempt, result, &outcome) {
+                        Break(ended) => return ended,
+                        Continue(step) => step,
+                    }
+                }
+                Woken::Due => flight.poll(clock.after(flight.wake_at()), None, &last),
+                Woken::Served => flight.leave_queue(clock.now(), &last),
+            };
         }
-        let woken = {
-            let mut timer = Timer::new(flight.wake_at(), flight.now);
-            poll_fn(|cx| {
-                if let Poll::Ready((attempt, result)) = attempts.poll(cx) {
-                    Poll::Ready(Woken::Finished { attempt, result })
-                } else if flight.waiter().is_some_and(|waiter| waiter.has_slot(cx.waker())) {
-                    Poll::Ready(Woken::Served)
-                } else {
-                    timer.poll(clock, cx).map(|()| Woken::Due)
-                }
-            })
-            .await
-        };
-        step = match woken {
-            Woken::Finished { attempt, mut result } => {
-                let now = clock.now();
-                let outcome = judge(&mut result, &mut flight, attempt);
-                let Some(outcome) = outcome.filter(|outcome| !flight.absorb(outcome, now)) else {
-                    return Ended::Served(result);
-                };
-                match last.report(policy, &mut flight, attempt, result, &outcome) {
-                    Break(ended) => return ended,
-                    Continue(step) => step,
-                }
-            }
-            Woken::Due => flight.poll(clock.after(flight.wake_at()), None, &last),
-            Woken::Served => flight.leave_queue(clock.now(), &last),
-        };
     }
 }
 

@@ -3,6 +3,8 @@
 use std::error::Error as StdError;
 use std::io::{self, ErrorKind};
 use std::iter::successors;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderValue, Response};
@@ -10,7 +12,7 @@ use tripline::http::{Hints, status_of_grpc};
 use tripline::{Kind, Outcome};
 
 use crate::classify::{name_of, of_nested};
-use crate::{Classify, Policy};
+use crate::{Classify, Error, Policy};
 
 /// The classifier for work that gives an `http::Response`, or with the `reqwest` feature a `reqwest::Response`.
 ///
@@ -31,13 +33,74 @@ use crate::{Classify, Policy};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Http;
 
-impl<B, E: StdError + 'static> Classify<Response<B>, E> for Http {
-    fn classify(&self, result: &Result<Response<B>, E>, policy: &Policy) -> Outcome<'static> {
-        match result {
-            Ok(response) => of_response(policy, response.status().as_u16(), response.headers()),
-            Err(error) => of_error(error, Redirects::Possible),
+impl Http {
+    /// The same classifier for errors that are boxes and not errors themselves: `Box<dyn Error>`, tower's
+    /// `BoxError`, `anyhow::Error` and `eyre::Report`.
+    ///
+    /// ```
+    /// use tripline_native::{Policy, Preset, http::Http};
+    ///
+    /// let policy = Policy::new("search", Preset::Standard)?;
+    /// let send = |_| -> Result<_, Box<dyn std::error::Error>> { Ok(http::Response::builder().body("")?) };
+    /// assert!(policy.call().classify(Http.boxed_errors()).execute_blocking(send).is_ok());
+    /// # Ok::<(), tripline_native::SettingsError>(())
+    /// ```
+    pub fn boxed_errors(self) -> BoxedHttp {
+        BoxedHttp
+    }
+}
+
+/// See [`Http::boxed_errors`].
+#[derive(Clone, Copy, Debug)]
+pub struct BoxedHttp;
+
+impl<T: Head, E: StdError + 'static> Classify<T, E> for Http {
+    fn classify(&self, result: &Result<T, E>, policy: &Policy) -> Outcome<'static> {
+        result.as_ref().map_or_else(|error| of_error(error, Redirects::Possible), |head| head.outcome(policy))
+    }
+}
+
+impl<T: Head, E: Deref<Target: DynError>> Classify<T, E> for BoxedHttp {
+    fn classify(&self, result: &Result<T, E>, policy: &Policy) -> Outcome<'static> {
+        result
+            .as_ref()
+            .map_or_else(|error| of_chain(error.as_dyn(), Redirects::Possible), |head| head.outcome(policy))
+    }
+}
+
+pub(crate) use sealed::{DynError, Head};
+
+mod sealed {
+    use super::{Outcome, Policy, Response, StdError, of_response};
+
+    /// A response of the `http` crate or of reqwest.
+    pub trait Head {
+        fn outcome(&self, policy: &Policy) -> Outcome<'static>;
+    }
+
+    impl<B> Head for Response<B> {
+        #[inline]
+        fn outcome(&self, policy: &Policy) -> Outcome<'static> {
+            of_response(policy, self.status().as_u16(), self.headers())
         }
     }
+
+    /// `dyn Error`, be it `Send` and `Sync` or not.
+    pub trait DynError {
+        fn as_dyn(&self) -> &(dyn StdError + 'static);
+    }
+
+    macro_rules! dyn_errors {
+        ($($error:ty),*) => {$(
+            impl DynError for $error {
+                fn as_dyn(&self) -> &(dyn StdError + 'static) {
+                    self
+                }
+            }
+        )*};
+    }
+
+    dyn_errors!(dyn StdError, dyn StdError + Send, dyn StdError + Send + Sync);
 }
 
 /// The outcome of a gRPC call that failed with this code, for a classifier. It is judged as the HTTP status that
@@ -92,6 +155,16 @@ pub(crate) fn of_request<'a>(
     }
 }
 
+/// Whether a request may be sent again. One that no part would send again is not copied, and so may not.
+#[cfg(any(feature = "tower", feature = "reqwest"))]
+pub(crate) fn resend(
+    settings: &tripline::Settings,
+    mut request: tripline::http::Request<'_>,
+) -> tripline::http::Resend {
+    request.is_replayable &= settings.retry.is_some() || settings.hedge.is_some();
+    settings.resend(&request)
+}
+
 pub(crate) fn of_response(policy: &Policy, status: u16, headers: &HeaderMap) -> Outcome<'static> {
     let settings = policy.shared.settings();
     let mut outcome = Outcome::response(status);
@@ -113,7 +186,7 @@ pub(crate) fn of_error<E: StdError + 'static>(error: &E, redirects: Redirects) -
 /// What the first link of an error's chain that says anything says.
 pub(crate) fn of_chain(error: &(dyn StdError + 'static), redirects: Redirects) -> Outcome<'static> {
     let unsent = if redirects == Redirects::Never { Kind::Unsent } else { Kind::Transport };
-    let known = successors(Some(error), |&error| error.source()).find_map(|error| {
+    let known = chain(error).find_map(|error| {
         #[cfg(feature = "reqwest")]
         if let Some(outcome) = crate::reqwest::of_error(error, unsent) {
             return Some(outcome);
@@ -125,6 +198,35 @@ pub(crate) fn of_chain(error: &(dyn StdError + 'static), redirects: Redirects) -
         }
     });
     known.unwrap_or(Outcome::of(Kind::Transport))
+}
+
+/// An error and all that caused it.
+pub(crate) fn chain<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    successors(Some(error), |&error| wrapped_in(error).or_else(|| error.source()))
+}
+
+/// The error inside a well-known wrapper that passes for it, and whose `source` therefore skips it.
+fn wrapped_in<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
+    #[cfg(feature = "reqwest")]
+    if let Some(inner) = crate::reqwest::wrapped_in(error) {
+        return Some(inner);
+    }
+    let in_io = || Some(error.downcast_ref::<io::Error>()?.get_ref()?.as_dyn());
+    let in_arc = || Some(error.downcast_ref::<Arc<dyn StdError + Send + Sync>>()?.as_ref().as_dyn());
+    in_io()
+        .or_else(in_arc)
+        .or_else(|| passed_on::<io::Error>(error))
+        .or_else(|| passed_on::<Arc<dyn StdError + Send + Sync>>(error))
+}
+
+/// The `E` that a nested policy passed on unchanged.
+pub(crate) fn passed_on<'a, E: StdError + 'static>(
+    error: &'a (dyn StdError + 'static),
+) -> Option<&'a (dyn StdError + 'static)> {
+    let Error::<E>::Inner(inner) = error.downcast_ref()? else { return None };
+    Some(inner)
 }
 
 /// hyper's connector has no public type for this. Its words alone prove nothing: an upstream could say them.

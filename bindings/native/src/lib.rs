@@ -34,6 +34,8 @@ mod blocking;
 mod call;
 mod classify;
 mod clock;
+#[cfg(feature = "tokio")]
+mod detach;
 mod ending;
 mod error;
 mod events;
@@ -64,6 +66,8 @@ mod waiter;
 
 pub use call::{Attempt, Call};
 pub use classify::{Classify, Standard};
+#[cfg(feature = "tokio")]
+pub use detach::detachable;
 pub use error::{Details, Error};
 pub use events::ListenerId;
 pub use permit::Permit;
@@ -71,9 +75,9 @@ pub use policy::{Options, Policy};
 pub use registry::Registry;
 pub use tripline::settings::Preset;
 pub use tripline::{
-    Ask, Counter, Counters, ErrorCode, Event, Kind, ManualClock, Nanos, Outcome, Reason, Refusal, Settings,
-    SettingsError, Snapshot, State, Topic, TransitionError, ValidSettings, Value, Verdict, config, settings,
-    telemetry,
+    Ask, Clock, Counter, Counters, ErrorCode, Event, Failure, Histogram, Kind, ManualClock, Nanos, Outcome,
+    Reason, Refusal, Settings, SettingsError, Snapshot, State, Topic, TransitionError, ValidSettings, Value,
+    Verdict, config, settings, telemetry,
 };
 
 /// Runs the samples of the manual.

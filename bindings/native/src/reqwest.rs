@@ -16,16 +16,18 @@
 //! ```
 
 use std::error::Error as StdError;
+use std::fmt::{self, Display};
 
 use http::Extensions;
 use reqwest::{Request, Response};
 pub use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use reqwest_middleware::{Middleware, Next};
+use tripline::http::Resend;
 use tripline::{CallOptions, Kind, Outcome, Verdict};
 
 use crate::future::drive;
-use crate::http::{self as judge, Http, Redirects};
-use crate::{Classify, Error, Policy};
+use crate::http::{self as judge, Head, Redirects, chain, passed_on};
+use crate::{Error, Policy};
 
 /// Sends every request of a client under a policy.
 ///
@@ -63,27 +65,32 @@ impl Middleware for PolicyMiddleware {
         let policy = &self.policy;
         let mut facts = judge::of_request(request.method(), request.headers(), extensions);
         facts.is_replayable = request.body().is_none_or(|body| body.as_bytes().is_some());
-        let options =
-            CallOptions { resend: Some(policy.shared.settings().resend(&facts)), ..CallOptions::default() };
+        let resend = judge::resend(&policy.shared.settings(), facts);
+        let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
 
-        let (mut original, given) = (Some(request), &*extensions);
-        let send = move |_| {
-            let request = original.as_ref().and_then(Request::try_clone).or_else(|| original.take());
-            let request = request.expect("the core sends a streamed body only once");
+        let mut original = Some(request);
+        let send = |_| {
+            let copy = original.as_ref().filter(|_| resend != Resend::Never).and_then(Request::try_clone);
+            let request = copy.or_else(|| original.take()).expect("a request is replayable or sent once");
             // A hedge runs beside its attempt, so each has extensions of its own.
-            let (next, mut extensions) = (next.clone(), given.clone());
-            async move { next.run(request, &mut extensions).await.map(|response| (response, extensions)) }
+            let (next, mut extensions) = (next.clone(), extensions.clone());
+            async move {
+                next.run(request, &mut extensions)
+                    .await
+                    .map(|response| (response, extensions))
+                    .map_err(Logged)
+            }
         };
         let ended = drive(policy, options, send, |result, _, _| {
             Some(match result {
-                Ok((response, _)) => {
-                    judge::of_response(policy, response.status().as_u16(), response.headers())
+                Ok((response, _)) => response.outcome(policy),
+                Err(Logged(reqwest_middleware::Error::Reqwest(error))) => {
+                    judge::of_error(error, self.redirects)
                 }
-                Err(reqwest_middleware::Error::Reqwest(error)) => judge::of_error(error, self.redirects),
-                Err(error) => judge::of_error(error, self.redirects),
+                Err(Logged(error)) => judge::of_error(error, self.redirects),
             })
         });
-        match ended.await.into_result() {
+        match ended.await.map_err(|Logged(error)| error).into_result() {
             Ok((response, written)) => {
                 *extensions = written;
                 Ok(response)
@@ -94,27 +101,46 @@ impl Middleware for PolicyMiddleware {
     }
 }
 
+/// An error as the cause in a log line. reqwest's own message has no cause, but has the URL, which may hold a key.
+struct Logged(reqwest_middleware::Error);
+
+impl Display for Logged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(error) = chain(&self.0).find(|error| error.is::<reqwest::Error>()) else {
+            return self.0.fmt(f);
+        };
+        chain(error)
+            .last()
+            .filter(|root| !root.is::<reqwest::Error>())
+            .map_or(Ok(()), |root| write!(f, "{root}"))
+    }
+}
+
 /// The policy's error inside the client's, if it was the policy that ended the request.
 pub fn policy_error(error: &reqwest_middleware::Error) -> Option<&Error<reqwest_middleware::Error>> {
     let reqwest_middleware::Error::Middleware(error) = error else { return None };
     error.downcast_ref()
 }
 
-impl<E: StdError + 'static> Classify<Response, E> for Http {
-    fn classify(&self, result: &Result<Response, E>, policy: &Policy) -> Outcome<'static> {
-        match result {
-            Ok(response) => judge::of_response(policy, response.status().as_u16(), response.headers()),
-            Err(error) => judge::of_error(error, Redirects::Possible),
-        }
+impl Head for Response {
+    #[inline]
+    fn outcome(&self, policy: &Policy) -> Outcome<'static> {
+        judge::of_response(policy, self.status().as_u16(), self.headers())
+    }
+}
+
+/// The error inside one of the middleware's, or inside a nested policy's that passed on reqwest's.
+pub(crate) fn wrapped_in<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
+    match error.downcast_ref() {
+        Some(reqwest_middleware::Error::Reqwest(inner)) => Some(inner),
+        Some(reqwest_middleware::Error::Middleware(inner)) => Some(inner.as_ref()),
+        None => passed_on::<reqwest::Error>(error).or_else(|| passed_on::<reqwest_middleware::Error>(error)),
     }
 }
 
 /// What `error` says, if it is reqwest's and says more than that the transport failed.
 pub(crate) fn of_error(error: &(dyn StdError + 'static), unsent: Kind) -> Option<Outcome<'static>> {
-    let error = match error.downcast_ref() {
-        Some(reqwest_middleware::Error::Reqwest(error)) => error,
-        _ => error.downcast_ref::<reqwest::Error>()?,
-    };
+    let error = error.downcast_ref::<reqwest::Error>()?;
     if let Some(status) = error.status() {
         Some(Outcome { status: Some(status.as_u16()), ..Outcome::of(Kind::Error) })
     } else if error.is_builder() {

@@ -22,13 +22,12 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Blocks this thread until it is unparked, for at most `patience`, or less for no reason.
+#[cfg_attr(tripline_loom, allow(unused_variables))]
 pub(crate) fn park(patience: Duration) {
     #[cfg(not(tripline_loom))]
     thread::park_timeout(patience);
     #[cfg(tripline_loom)]
-    if !patience.is_zero() {
-        thread::park();
-    }
+    thread::park();
 }
 
 /// Which stripe a thread uses.

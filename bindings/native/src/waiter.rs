@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tripline::Slot;
 
@@ -47,14 +47,22 @@ impl Waiter {
     /// Whether the slot is here. If not, `waker` is woken when it comes.
     pub fn has_slot(&self, waker: &Waker) -> bool {
         let mut mail = lock(&self.0);
-        mail.waker = mail.slot.is_none().then(|| waker.clone());
-        mail.slot.is_some()
+        let has_slot = mail.slot.is_some();
+        if !has_slot && !mail.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            mail.waker = Some(waker.clone());
+        }
+        has_slot
     }
 
-    /// Blocks until the slot comes, for at most `patience`, or less for no reason.
-    pub fn block(&self, patience: Duration) {
-        if !self.has_slot(&Arc::new(Unpark(thread::current())).into()) {
-            park(patience);
+    /// Blocks until the slot comes, or gives `false` after `patience`.
+    pub fn block(&self, patience: Duration) -> bool {
+        let (start, waker) = (Instant::now(), Arc::new(Unpark(thread::current())).into());
+        while !self.has_slot(&waker) {
+            match patience.saturating_sub(start.elapsed()) {
+                Duration::ZERO => return false,
+                left => park(left),
+            }
         }
+        true
     }
 }

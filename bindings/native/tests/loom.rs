@@ -67,8 +67,11 @@ fn a_success_is_counted_once_beside_a_failure() {
 fn a_failure_that_leaves_the_lane_open_loses_no_count_and_no_slot() {
     // With a retry part the core is told at once, and without one later.
     for retry in [Some(Retry::new().max_attempts(1)), None] {
-        let parts = Settings::new().circuit_breaker(CircuitBreaker::new().minimum_number_of_calls(9));
-        check(Settings { retry, ..parts.bulkhead(Bulkhead::new().max_concurrent_calls(4)) }, |policy| {
+        let mut settings = Settings::new()
+            .circuit_breaker(CircuitBreaker::new().minimum_number_of_calls(9))
+            .bulkhead(Bulkhead::new().max_concurrent_calls(4));
+        settings.retry = retry;
+        check(settings, |policy| {
             assert!((0..7).all(|_| succeed(&policy)) && !fail(&policy));
             let snapshot = |policy: &Policy| (succeed(policy), policy.snapshot().failed_calls);
             let ((served, failed), _) = beside(&policy, snapshot, || fail(&policy));

@@ -102,13 +102,11 @@ impl<S, R, const BOXED: bool> ClientService<S, R, BOXED> {
     ) -> ResponseFuture<C, Error<E>>
     where
         S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
-        R: Replay<B> + 'static,
+        R: Replay<B>,
     {
         let (policy, inner) = (self.layer.policy.clone(), self.inner.clone());
-        Box::pin(async move {
-            exchange::<R, _, _, _, _>(&policy, inner, request, Side::Client, wrap, of_error)
-                .await
-                .into_result()
+        exchange::<R, _, _, _, _, _>(policy, inner, request, Side::Client, wrap, of_error, |_, ended, _| {
+            ended.into_result()
         })
     }
 }
@@ -117,7 +115,7 @@ impl<S, R, B: Send + 'static, C: 'static> Service<Request<B>> for ClientService<
 where
     S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
     S::Error: StdError + Send + 'static,
-    R: Replay<B> + 'static,
+    R: Replay<B>,
 {
     type Response = Response<ResponseBody<C>>;
     type Error = Error<S::Error>;
@@ -136,7 +134,7 @@ impl<S, R, B: Send + 'static, C: 'static> Service<Request<B>> for ClientService<
 where
     S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
     S::Error: Into<Box<dyn StdError + Send + Sync>>,
-    R: Replay<B> + 'static,
+    R: Replay<B>,
 {
     type Response = Response<ResponseBody<C>>;
     type Error = Error<AnyError>;

@@ -22,38 +22,52 @@ use tower_service::Service;
 use tripline::http::{Resend, status_of_grpc_header};
 use tripline::{CallOptions, Outcome};
 
-use crate::Policy;
 use crate::ending::Ended;
-use crate::flight::Unjudged;
+use crate::flight::{Flight, Unjudged};
 use crate::future::drive;
-use crate::http::{of_request, of_response};
+use crate::http::{Head, of_request, of_response, resend};
+use crate::{Policy, detachable};
 
 /// The future of both services.
 pub type ResponseFuture<B, E> = Pin<Box<dyn Future<Output = Result<Response<ResponseBody<B>>, E>> + Send>>;
 
-/// How a request's body is copied for another attempt.
-pub trait Replay<B> {
-    /// A copy of `body`; `None` if it can be sent only once. The answer must be the same each time.
-    fn copy(body: &B) -> Option<B>;
-}
-
-/// Clones the body, as of `Full<Bytes>` or `String`.
+/// Clones a request's body for another attempt. The body must be `Clone`, as `Full<Bytes>` and `String` are.
 #[derive(Clone, Copy, Debug)]
 pub struct Cloned;
 
-impl<B: Clone> Replay<B> for Cloned {
-    fn copy(body: &B) -> Option<B> {
-        Some(body.clone())
-    }
-}
-
-/// Sends a body once, unless it is empty. For those that cannot be cloned, as of tonic and axum.
+/// Sends a body once, unless it is empty. The body must be `Default`, as those of tonic and axum are.
 #[derive(Clone, Copy, Debug)]
 pub struct Streamed;
 
-impl<B: Body + Default> Replay<B> for Streamed {
-    fn copy(body: &B) -> Option<B> {
-        body.is_end_stream().then(B::default)
+use sealed::Replay;
+
+mod sealed {
+    use super::{Body, Cloned, Streamed};
+
+    /// How a request's body is copied for another attempt.
+    pub trait Replay<B> {
+        fn can_copy(body: &B) -> bool;
+        fn copy(body: &B) -> B;
+    }
+
+    impl<B: Clone> Replay<B> for Cloned {
+        fn can_copy(_: &B) -> bool {
+            true
+        }
+
+        fn copy(body: &B) -> B {
+            body.clone()
+        }
+    }
+
+    impl<B: Body + Default> Replay<B> for Streamed {
+        fn can_copy(body: &B) -> bool {
+            body.is_end_stream()
+        }
+
+        fn copy(_: &B) -> B {
+            B::default()
+        }
     }
 }
 
@@ -64,62 +78,77 @@ enum Side {
     Server,
 }
 
-/// Sends `request` to `inner` under the policy. An error of `inner` is passed through `wrap`, then `of_error`.
-async fn exchange<R: Replay<B>, S, B, C, E: Display>(
-    policy: &Policy,
+/// Sends `request` to `inner` under the policy, and gives what `end` makes of its ending and of whether it is
+/// gRPC. An error of `inner` is passed through `wrap`, then `of_error`.
+fn exchange<R: Replay<B>, S, B, C, E, G>(
+    policy: Policy,
     inner: S,
     request: Request<B>,
     side: Side,
     wrap: fn(S::Error) -> E,
     of_error: fn(&E) -> Outcome<'static>,
-) -> Ended<Response<ResponseBody<C>>, E>
+    end: impl FnOnce(&Policy, Ended<Response<ResponseBody<C>>, E>, bool) -> Result<Response<ResponseBody<C>>, G>
+    + Send
+    + 'static,
+) -> ResponseFuture<C, G>
 where
-    S: Service<Request<B>, Response = Response<C>> + Clone,
+    S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
+    B: Send + 'static,
+    C: 'static,
+    E: Display + Send + 'static,
 {
     let is_grpc_call = is_grpc(request.headers());
-    let resend = resend::<R, B>(policy, &request, side);
+    let mut facts = of_request(request.method(), request.headers(), request.extensions());
+    (facts.is_proxied, facts.is_replayable) = (side == Side::Server, R::can_copy(request.body()));
+    let settings = policy.shared.settings();
     // A hedge could not be called off by a response whose status is yet to come.
-    let resend = if is_grpc_call { resend.min(Resend::Always) } else { resend };
+    let resend = resend(&settings, facts).min(if is_grpc_call { Resend::Always } else { Resend::AndHedge });
+    let goes_on = settings.time_limiter.as_ref().is_some_and(|limits| !limits.cancel_running_future);
+    drop(settings);
 
-    let mut original = Some(request.into_parts());
-    let send = move |_| {
-        let spare = original.as_ref().filter(|_| resend != Resend::Never);
-        let copy = spare.and_then(|(head, body)| R::copy(body).map(|body| (head.clone(), body)));
-        let (head, body) = copy.or_else(|| original.take()).expect("a body is replayable or sent once");
-        let mut inner = inner.clone();
-        async move {
-            poll_fn(|cx| inner.poll_ready(cx)).await.map_err(wrap)?;
-            let response = inner.call(Request::from_parts(head, body));
-            Ok(response.await.map_err(wrap)?.map(ResponseBody::new))
-        }
-    };
-    let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
-    drive(policy, options, send, |result, flight, attempt| {
-        let response = match result {
-            Ok(response) => response,
-            Err(error) => return Some(of_error(error)),
+    let (copy, mut original): (fn(&B) -> B, _) = (R::copy, Some(request.into_parts()));
+    Box::pin(async move {
+        let original = &mut original;
+        let send = move |_| {
+            let request = match original {
+                Some((head, body)) if resend != Resend::Never => (head.clone(), copy(body)),
+                _ => original.take().expect("a request is replayable or sent once"),
+            };
+            let mut inner = inner.clone();
+            async move {
+                poll_fn(|cx| inner.poll_ready(cx)).await.map_err(wrap)?;
+                let response = inner.call(Request::from_parts(request.0, request.1));
+                let response = if goes_on { detachable(response).await } else { response.await };
+                Ok(response.map_err(wrap)?.map(ResponseBody::new))
+            }
         };
-        let headers = response.headers();
-        if !(is_grpc_call && response.status() == StatusCode::OK && is_grpc(headers)) {
-            Some(of_response(policy, response.status().as_u16(), headers))
-        } else if headers.contains_key(GRPC_STATUS) {
-            Some(of_response(policy, grpc_status(headers), headers))
-        } else {
-            response.body_mut().judge_at_end(Unjudged::new(policy.clone(), flight, attempt));
-            None
-        }
+        let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
+        let ended = drive(&policy, options, send, |result, flight, attempt| match result {
+            Ok(response) if is_grpc_call => of_grpc_response(&policy, response, flight, attempt),
+            Ok(response) => Some(response.outcome(&policy)),
+            Err(error) => Some(of_error(error)),
+        })
+        .await;
+        end(&policy, ended, is_grpc_call)
     })
-    .await
 }
 
-fn resend<R: Replay<B>, B>(policy: &Policy, request: &Request<B>, side: Side) -> Resend {
-    let settings = policy.shared.settings();
-    let mut facts = of_request(request.method(), request.headers(), request.extensions());
-    facts.is_proxied = side == Side::Server;
-    // A request that would not be sent again anyway need not be copied.
-    facts.is_replayable =
-        (settings.retry.is_some() || settings.hedge.is_some()) && R::copy(request.body()).is_some();
-    settings.resend(&facts)
+/// Gives `None`, and leaves the flight to the response's body, if the status is yet to come.
+fn of_grpc_response<C>(
+    policy: &Policy,
+    response: &mut Response<ResponseBody<C>>,
+    flight: &mut Flight<'_>,
+    attempt: u32,
+) -> Option<Outcome<'static>> {
+    let headers = response.headers();
+    if response.status() != StatusCode::OK || !is_grpc(headers) {
+        Some(response.outcome(policy))
+    } else if headers.contains_key(GRPC_STATUS) {
+        Some(of_response(policy, grpc_status(headers), headers))
+    } else {
+        response.body_mut().judge_at_end(Unjudged::new(policy.clone(), flight, attempt));
+        None
+    }
 }
 
 const GRPC_STATUS: &str = "grpc-status";

@@ -5,12 +5,13 @@ use std::fmt::Display;
 use std::task::{Context, Poll};
 
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
+use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
 use tripline::http::Reply;
 use tripline::{Failure, Kind, Outcome};
 
-use super::{Replay, ResponseBody, ResponseFuture, Side, Streamed, exchange, is_grpc};
+use super::{ResponseBody, ResponseFuture, Side, Streamed, exchange};
 use crate::classify::{name_of, of_nested};
 use crate::ending::Ended;
 use crate::{Details, Policy};
@@ -60,8 +61,7 @@ impl<S, B, C> Service<Request<B>> for ServerService<S>
 where
     S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
     S::Error: Display + Send + 'static,
-    Streamed: Replay<B>,
-    B: Send + 'static,
+    B: Body + Default + Send + 'static,
     C: 'static,
 {
     type Response = Response<ResponseBody<C>>;
@@ -74,17 +74,13 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (policy, inner) = (self.policy.clone(), self.inner.clone());
-        Box::pin(async move {
-            let is_grpc_call = is_grpc(request.headers());
-            match exchange::<Streamed, _, _, _, _>(&policy, inner, request, Side::Server, identity, of_error)
-                .await
-            {
-                Ended::Served(result) => result,
-                Ended::Failed { details: Details { failure, .. }, value } => {
-                    Ok(answer(&policy, &failure, value, is_grpc_call))
-                }
+        let end = |policy: &Policy, ended, is_grpc_call| match ended {
+            Ended::Served(result) => result,
+            Ended::Failed { details: Details { failure, .. }, value } => {
+                Ok(answer(policy, &failure, value, is_grpc_call))
             }
-        })
+        };
+        exchange::<Streamed, _, _, _, _, _>(policy, inner, request, Side::Server, identity, of_error, end)
     }
 }
 

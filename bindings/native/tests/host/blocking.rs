@@ -6,11 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
-use tripline::Clock;
-use tripline_native::settings::CircuitBreaker;
-use tripline_native::settings::Retry;
+use tripline_native::settings::{CircuitBreaker, Retry};
 use tripline_native::{
-    Counter, Error, ErrorCode, Nanos, Outcome, Policy, Registry, Settings, State, Verdict,
+    Clock, Counter, Error, ErrorCode, Nanos, Outcome, Policy, Registry, Settings, State, Verdict,
 };
 
 use crate::{DOWN, OK, Reply, held, manual, ms, policy, settings};
@@ -120,6 +118,19 @@ fn a_thread_gives_up_on_the_queue() {
     let _first = policy.acquire().unwrap();
     assert!(matches!(policy.execute_blocking(|_| OK), Err(Error::BulkheadFull(_))));
     assert_eq!(held(&policy), (1, 0));
+}
+
+#[test]
+fn a_thread_gives_up_on_the_queue_even_if_the_clock_stands_still() {
+    let json = json!({ "bulkhead": { "maxConcurrentCalls": 0, "maxWaitDuration": 20 } });
+    let (on_manual_clock, clock) = manual(json.clone());
+    assert!(matches!(on_manual_clock.execute_blocking(|_| OK), Err(Error::BulkheadFull(_))));
+    assert_eq!(clock.now(), Nanos::from_millis(20));
+
+    let paused =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let result = paused.block_on(async { policy(json).execute_blocking(|_| OK) });
+    assert!(matches!(result, Err(Error::BulkheadFull(_))));
 }
 
 #[test]

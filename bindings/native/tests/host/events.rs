@@ -9,6 +9,8 @@ use tracing::span::{Attributes, Id, Record};
 use tracing::{Metadata, Subscriber};
 use tripline_native::{Event, State, Topic};
 
+use crate::middleware::client;
+use crate::upstream::refusing;
 use crate::{DOWN, OK, Reply, manual, ms, poll_once};
 
 /// Keeps the events of one thread. It is global, because tracing caches who listens across threads.
@@ -58,6 +60,13 @@ fn events_go_to_tracing_with_their_cause_on_one_line() {
     clock.advance(ms(1_000));
     assert!(poll_once(call.as_mut()).is_ready());
     assert!(lines.lock().unwrap().last().unwrap().contains("dropped despite cancelRunningFuture"));
+
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let ((dead, _port), (policy, _)) = (refusing(), manual(json!({ "retry": { "maxAttempts": 1 } })));
+        client(&policy).get(format!("{dead}?key=secret")).send().await.unwrap_err();
+    });
+    let line = lines.lock().unwrap().pop().unwrap();
+    assert!(line.contains("refused") && !line.contains("secret"), "{line}");
 }
 
 #[test]
@@ -72,6 +81,16 @@ fn a_listener_hears_every_event_of_its_topic_until_it_is_removed() {
     policy.off(id);
     policy.execute_blocking(|_| OK).unwrap();
     assert!(matches!(heard.iter().collect::<Vec<_>>()[..], [Event::Success { .. }, Event::Success { .. }]));
+}
+
+#[test]
+fn the_id_of_another_policys_listener_removes_nothing() {
+    let [(policy, _), (other, _)] = [(); 2].map(|()| manual(json!({})));
+    let (sender, heard) = std::sync::mpsc::channel();
+    policy.on(Topic::Success, move |event| sender.send(*event).unwrap());
+    policy.off(other.on(Topic::Success, |_| {}));
+    policy.execute_blocking(|_| OK).unwrap();
+    assert_eq!(heard.try_iter().count(), 1);
 }
 
 #[test]

@@ -5,12 +5,13 @@ use std::future::pending;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Wake};
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::{Instant, sleep, timeout};
-use tripline_native::{Counter, Error, ErrorCode, ManualClock, Policy, State};
+use tripline_native::{Counter, Error, ErrorCode, ManualClock, Policy, State, detachable};
 
 use crate::{DOWN, OK, Reply, held, ms, policy, poll_once, settings};
 
@@ -181,6 +182,63 @@ async fn a_fallback_answers_a_timeout_but_not_a_cancellation() {
     assert!(timeout(ms(500), call()).await.is_err());
     assert_eq!(call().await, Ok(ErrorCode::Timeout));
     assert_eq!(policy.counters()[Counter::SuccessfulFallbacks], 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn detachable_work_outlives_its_timeout_only_if_asked_and_then_keeps_its_slot() {
+    for (cancels, caller_waits, goes_on) in [(false, 2_000, true), (true, 2_000, false), (false, 500, false)]
+    {
+        let policy = policy(json!({
+            "timeLimiter": { "timeoutDuration": "1s", "cancelRunningFuture": cancels }, "bulkhead": {},
+        }));
+        let (sender, ended) = std::sync::mpsc::channel();
+        let write = |millis| {
+            let sender = sender.clone();
+            detachable(async move { sender.send(after(millis, millis).await) })
+        };
+        let call = policy.execute(async |_| tokio::try_join!(write(3_000), write(6_000)));
+        assert!(!matches!(timeout(ms(caller_waits), call).await, Ok(Ok(_))));
+
+        sleep(ms(3_000)).await;
+        assert_eq!(held(&policy), (goes_on.into(), 0));
+        sleep(ms(3_000)).await;
+        assert_eq!((held(&policy), ended.try_iter().count()), ((0, 0), if goes_on { 2 } else { 0 }));
+    }
+}
+
+#[test]
+fn a_runtime_that_shuts_down_frees_the_slots_of_its_calls_for_another() {
+    let policy = policy(json!({
+        "bulkhead": { "maxConcurrentCalls": 2, "queueCapacity": 5 },
+        "timeLimiter": { "timeoutDuration": "1s", "cancelRunningFuture": false },
+    }));
+    for _ in 0..2 {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            policy.execute(|_| detachable(pending::<Reply>())).await.unwrap_err();
+            let _running_and_queued = (spawn(&policy, 500).await, spawn(&policy, 500).await);
+        });
+        assert_eq!(held(&policy), (2, 1));
+        drop(runtime);
+        assert_eq!(held(&policy), (0, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waker_that_panics_costs_nobody_else_a_turn() {
+    struct Broken;
+    impl Wake for Broken {
+        fn wake(self: Arc<Self>) {
+            panic!("in a waker");
+        }
+    }
+    let policy = policy(json!({ "bulkhead": { "maxConcurrentCalls": 0, "queueCapacity": 2 } }));
+    let mut first = pin!(policy.execute(|_| async { OK }));
+    assert!(first.as_mut().poll(&mut Context::from_waker(&Arc::new(Broken).into())).is_pending());
+    let (start, second) = (Instant::now(), spawn(&policy, 0).await);
+    policy.reconfigure(settings(json!({ "bulkhead": {} }))).unwrap();
+    assert_eq!(second.await.unwrap(), Ok(start));
 }
 
 /// Runs an idempotent call whose attempts take these times and end so. Gives its result, how long it took,

@@ -180,3 +180,18 @@ async fn a_clients_idempotency_key_does_not_make_a_server_run_its_handler_again(
         .unwrap();
     assert_eq!(RUNS.load(SeqCst), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_may_not_be_cancelled_runs_to_its_end_in_its_slot() {
+    static ENDS: AtomicU32 = AtomicU32::new(0);
+    let policy = policy(json!({ "timeLimiter": { "cancelRunningFuture": false }, "bulkhead": {} }));
+    let handler = async || {
+        tokio::time::sleep(ms(5_000)).await;
+        ENDS.fetch_add(1, SeqCst);
+    };
+    let app = Router::new().route("/", any(handler)).layer(ServerLayer::new(policy.clone()));
+    assert_eq!(app.oneshot(request("POST", "/", Body::empty())).await.unwrap().status(), 504);
+    assert_eq!((ENDS.load(SeqCst), held(&policy)), (0, (1, 0)));
+    tokio::time::sleep(ms(5_000)).await;
+    assert_eq!((ENDS.load(SeqCst), held(&policy)), (1, (0, 0)));
+}
