@@ -12,7 +12,7 @@ async function passesOnNode24(suite, env) {
   assert.match(stdout, /^# pass [1-9]/m);
 }
 
-for (const suite of ["fetch", "fetch-requests", "undici", "clients", "servers"]) {
+for (const suite of ["fetch", "fetch-requests", "undici", "undici-compose", "clients", "servers"]) {
   test(`${suite} on Node 24`, () => passesOnNode24(suite));
 }
 
@@ -20,5 +20,6 @@ test("the interceptor with undici 8", async () => {
   const cwd = await emptyFolder();
   await writeFile(join(cwd, "package.json"), "{}");
   await run(["npm", "install", "--prefer-offline", "--no-audit", "undici@8"], { cwd });
-  await passesOnNode24("undici", { UNDICI: join(cwd, "node_modules/undici/index.js") });
+  const env = { UNDICI: join(cwd, "node_modules/undici/index.js") };
+  for (const suite of ["undici", "undici-compose"]) await passesOnNode24(suite, env);
 });

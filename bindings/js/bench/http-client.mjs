@@ -3,7 +3,7 @@
 import { Policy } from "tripline";
 import { median } from "./table.mjs";
 
-const WARM_UP_MS = 1500;
+const WARM_UP_MS = 3000;
 const MEASURE_MS = 7000;
 const SLICE_MS = 4;
 const [client, url] = process.argv.slice(2);

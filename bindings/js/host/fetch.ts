@@ -101,19 +101,23 @@ export class FetchWork {
     watchHops();
   }
 
-  async send(attempt: Attempt): Promise<unknown> {
+  send(attempt: Attempt): Promise<unknown> {
     // fetch is slower with a signal, so it gets one only if something could abort it.
     const init = { ...this.#init };
     if (attempt.canBeAborted || this.#request) init.signal = attempt.canBeAborted ? attempt.signal : null;
     // This also holds for a connection that is refused inside `read`.
     attempt.mayBeRedirected = true;
-    let response: Response;
-    try {
-      response = await fetch(this.#freshInput(), init);
-    } catch (error) {
-      this.#explain(Object(error), attempt);
-      throw error;
-    }
+    // A stand-in for fetch may give its response at once.
+    return Promise.resolve(fetch(this.#freshInput(), init)).then(
+      (response) => this.#receive(response, attempt),
+      (error) => {
+        this.#explain(Object(error), attempt);
+        throw error;
+      },
+    );
+  }
+
+  #receive(response: Response, attempt: Attempt): unknown {
     attempt.response = response;
     if (this.signal && response.body) {
       // A `Request` passes its maker's abort on to its own signal only while it is reachable.

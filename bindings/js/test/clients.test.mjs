@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { errorCode } from "tripline";
 import { getGlobalDispatcher, request, setGlobalDispatcher } from "undici";
-import { manualPolicy, rejectionOf } from "./manual.mjs";
+import { manualPolicy, rejectionOf, track } from "./manual.mjs";
 import {
   endless,
   nextEvent,
@@ -75,6 +75,25 @@ for (const name of ["axios", "got", "ky", "ky inside execute"]) {
       await assert.rejects(recipes[name].send(manualPolicy(RETRY).policy, url, { method: "POST" }));
       assert.equal(requests.length, 1);
     }
+  });
+}
+
+for (const name of ["axios", "got", "ky", "ky inside execute"]) {
+  test(`${name} does not repeat a POST that timed out`, async (t) => {
+    const { url, requests } = await upstream(t, silence);
+    const { policy, clock } = manualPolicy({ retry: { waitDuration: 100 }, timeLimiter: {} });
+    const call = track(recipes[name].send(policy, url, { method: "POST" }));
+    await until(() => requests.length === 1);
+    await clock.advance(1000);
+    await until(() => call.status === "rejected");
+    assert.deepEqual([call.error.code, call.error.attempts], ["TIMEOUT", 1]);
+  });
+
+  test(`${name} fails and retries a GET that is redirected to a refused connection`, async (t) => {
+    const { url, requests } = await upstream(t, [307, { location: await refusedUrl() }]);
+    const { policy } = manualPolicy(RETRY);
+    await assert.rejects(recipes[name].send(policy, url), { code: "SERVICE_UNAVAILABLE" });
+    assert.deepEqual([requests.length, windowOf(policy)], [3, [3, 3]]);
   });
 }
 

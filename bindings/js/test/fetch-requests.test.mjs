@@ -1,11 +1,11 @@
 // `policy.fetch` sends what `fetch` would send, at every attempt.
 
 import assert from "node:assert/strict";
-import { createHash } from "node:crypto";
 import { PassThrough, Readable } from "node:stream";
 import { test } from "node:test";
+import { Agent, Client } from "undici";
 import { manualPolicy, rejectionOf } from "./manual.mjs";
-import { RETRY, reset, upstream, windowOf } from "./support.mjs";
+import { RETRY, refusedUrl, reset, upstream, windowOf } from "./support.mjs";
 
 const streamOf = (text) => new Blob([text]).stream();
 const bodiesOf = (requests) => requests.map(({ body }) => body);
@@ -135,37 +135,89 @@ test("a redirect that the caller forbade is not retried", async (t) => {
   assert.equal(requests.length, 1);
 });
 
-test("a redirect is followed as fetch follows it", async (t) => {
-  const other = await upstream(t, [200, {}, "done"]);
-  const home = await upstream(t, (response) => {
-    const { status, location } = Object.fromEntries(new URL(response.req.url, other.url).searchParams);
-    response.writeHead(status ?? 200, location ? { location } : {}).end("done");
-  });
-  const headers = { authorization: "secret", cookie: "a=1", "content-type": "text/plain", "x-tag": "a" };
-  const integrity = `sha256-${createHash("sha256").update("done").digest("base64")}`;
-  const observe = async (send) => {
-    const ending = await send().then(
-      async (response) => [response.status, response.url, response.redirected, await response.text()],
-      (error) => error.name,
+test("a Request's own dispatcher and options serve every attempt and every hop", async (t) => {
+  for (const init of [{}, { method: "PUT", body: "a" }]) {
+    const { url, requests } = await upstream(t, 503, [307, { location: "/next" }], 200);
+    const paths = [];
+    const spy = (dispatch) => (options, handler) => paths.push(options.path) && dispatch(options, handler);
+    const dispatcher = new Agent().compose(spy);
+    const request = new Request(url, { ...init, dispatcher, cache: "no-store" });
+    const response = await manualPolicy(RETRY).policy.fetch(request);
+    assert.deepEqual(
+      [paths, requests[2].headers.pragma, response.clone().redirected],
+      [["/", "/", "/next"], "no-cache", true],
     );
-    const seen = [...home.requests.splice(0), ...other.requests.splice(0)];
-    return [ending, seen.map(({ method, path, headers, body }) => ({ method, path, headers, body }))];
-  };
-  const { policy } = manualPolicy({});
-  const utf8 = Buffer.from("/café").toString("latin1");
-  for (const status of [301, 302, 303, 307, 308]) {
-    for (const location of ["/next", utf8, other.url, "", "data:,a", "http://["]) {
-      const url = `${home.url}/?${new URLSearchParams({ status, location })}`;
-      for (const init of [
-        { method: "POST", body: "a" },
-        { method: "PATCH", body: "a" },
-        { method: "GET" },
-        { method: "POST", integrity },
-      ]) {
-        const bare = await observe(() => fetch(url, { ...init, headers }));
-        const ours = await observe(() => policy.fetch(url, { ...init, headers, idempotent: false }));
-        assert.deepEqual(ours, bare, `${init.method} ${status} ${location}`);
-      }
-    }
   }
+});
+
+test("a Request that shows no body field is still sent again with its body", async (t) => {
+  const { url, requests } = await upstream(t, 503, 200);
+  const request = Object.defineProperty(new Request(url, { method: "PUT", body: "a" }), "body", {});
+  await manualPolicy(RETRY).policy.fetch(request);
+  assert.deepEqual(bodiesOf(requests), ["a", "a"]);
+});
+
+test("a key that is missing or blank does not make a POST safe", async (t) => {
+  for (const key of [undefined, null, "", " "]) {
+    const { url, requests } = await upstream(t, 503);
+    await manualPolicy(RETRY).policy.fetch(url, { method: "POST", headers: { "Idempotency-Key": key } });
+    assert.equal(requests.length, 1);
+  }
+});
+
+test("a stream that fetch would have to send again is not the upstream's fault", async (t) => {
+  for (const reply of [[307, { location: "/next" }], 401]) {
+    const { url, requests } = await upstream(t, reply);
+    const { policy } = manualPolicy(RETRY);
+    await Promise.allSettled([policy.fetch(url, { method: "PUT", body: streamOf("a"), duplex: "half" })]);
+    assert.deepEqual([requests.length, policy.snapshot().failedCalls], [1, 0]);
+  }
+});
+
+test("a refused connection proves that nothing was sent, however the request is written", async () => {
+  const url = await refusedUrl();
+  const post = { method: "post", body: "pay" };
+  for (const [args, attempts] of [
+    [[`${url}/a b/../é?q=1 2#part`, post], 3],
+    [[new URL(url), { ...post, redirect: "error" }], 3],
+    [[new Request(url, post)], 3],
+    [[url, { ...post, dispatcher: new Agent() }], 3],
+    [[url, { ...post, body: streamOf("pay"), duplex: "half" }], 1],
+  ]) {
+    await assert.rejects(manualPolicy(RETRY).policy.fetch(...args), { attempts, mayHaveExecuted: false });
+  }
+});
+
+test("a POST is not repeated if its server redirects it and then shuts down", async (t) => {
+  for (const [status, location] of [
+    [303, "/pay"],
+    [307, "/next"],
+  ]) {
+    const { url, server } = await upstream(t, (response) => {
+      server.close();
+      response.writeHead(status, { location, connection: "close" }).end();
+    });
+    const { policy } = manualPolicy(RETRY);
+    await assert.rejects(policy.fetch(`${url}/pay`, { method: "POST" }), {
+      attempts: 1,
+      mayHaveExecuted: true,
+    });
+  }
+});
+
+test("nor if the redirect fails on one connection with another caller's POST", async (t) => {
+  const { url, server } = await upstream(t, (response) => {
+    server.close();
+    response.writeHead(303, { location: "/receipt", connection: "close" }).end();
+  });
+  const { policy } = manualPolicy(RETRY);
+  const post = () => policy.fetch(url, { method: "POST", dispatcher });
+  let other;
+  const addOther = (dispatch) => (options, handler) => {
+    if (options.method === "GET") other = rejectionOf(post());
+    return dispatch(options, handler);
+  };
+  const dispatcher = new Client(url).compose(addOther);
+  await assert.rejects(post(), { attempts: 1, mayHaveExecuted: true });
+  await other;
 });

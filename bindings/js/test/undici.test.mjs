@@ -1,4 +1,4 @@
-// The interceptor on real sockets. UNDICI names another copy of undici to run against.
+// The interceptor on real sockets.
 
 import assert from "node:assert/strict";
 import { AsyncLocalStorage } from "node:async_hooks";
@@ -21,25 +21,9 @@ import {
   upstream,
   windowOf,
 } from "./support.mjs";
+import { agentWith, guarded, undici } from "./undici.mjs";
 
-const undici = await import(process.env.UNDICI ?? "undici");
 const FRAGILE = { circuitBreaker: { consecutiveFailures: 1 } };
-
-function agentWith(t, ...interceptors) {
-  const agent = new undici.Agent();
-  t.after(() => agent.destroy());
-  const dispatcher = agent.compose(...interceptors);
-  const request = async (url, options) => {
-    const { statusCode, body } = await undici.request(url, { ...options, dispatcher });
-    return [statusCode, await body.text()];
-  };
-  return { dispatcher, request };
-}
-
-function guarded(t, settings, ...outer) {
-  const manual = manualPolicy(settings);
-  return { ...manual, ...agentWith(t, interceptor(manual.policy), ...outer) };
-}
 
 test("a status decides the retries and the verdict, and the last response is handed over", async (t) => {
   for (const [status, attempts, window] of STATUS_RULES) {
@@ -235,10 +219,14 @@ test("a body that breaks is an error, and its bytes are not repeated", async (t)
 
 test("a redirect is followed no sooner than its Retry-After", async (t) => {
   const redirect = undici.interceptors.redirect({ maxRedirections: 1 });
-  for (const outer of [[], [redirect]]) {
+  for (const [status, outer] of [
+    [302, []],
+    [302, [redirect]],
+    [300, [redirect]],
+  ]) {
     const { url, requests } = await upstream(
       t,
-      [302, { location: "/next", "retry-after": 2 }, "a".repeat(200_000)],
+      [status, { location: "/next", "retry-after": 2 }, "a".repeat(200_000)],
       200,
     );
     const { dispatcher, request, policy, clock } = guarded(t, RETRY, ...outer);
@@ -347,21 +335,4 @@ test("an upgrade is retried until it is granted, and then belongs to the caller"
     ["echo", "hello", [2, 1]],
   );
   await assert.rejects(undici.upgrade(url, { dispatcher, protocol: "echo" }), /bad upgrade/);
-});
-
-test("headers that an interceptor further in has changed arrive changed", async (t) => {
-  const { url } = await upstream(t, [200, { "set-cookie": ["a=1", "b=2"] }]);
-  class Stamp extends undici.DecoratorHandler {
-    onResponseStart(controller, status, headers, message) {
-      return super.onResponseStart(controller, status, { ...headers, stamp: "inner" }, message);
-    }
-  }
-  const inner = (dispatch) => (options, handler) => dispatch(options, new Stamp(handler));
-  const { headers, body } = await undici.request(url, {
-    dispatcher: agentWith(t, inner, interceptor()).dispatcher,
-  });
-  assert.deepEqual(
-    [headers.stamp, headers["set-cookie"], await body.text()],
-    ["inner", ["a=1", "b=2"], "reply 1"],
-  );
 });

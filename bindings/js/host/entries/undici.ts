@@ -42,6 +42,16 @@ function chooserIn(registry: Registry, { name, key }: InterceptorOptions): Choos
   };
 }
 
+/** For a registry that nobody else holds: until it is asked for another origin, it would give the same policy. */
+function rememberingLatest(choose: Chooser): Chooser {
+  let latest: { origin: unknown; policy: Policy } | undefined;
+  return (request, dispatcher) => {
+    const { origin } = request;
+    if (!origin || origin !== latest?.origin) latest = { origin, policy: choose(request, dispatcher) };
+    return latest.policy;
+  };
+}
+
 function chooserFor(source: Settings | Policy | Registry, options: InterceptorOptions): Chooser {
   if (typeof source !== "object" || source === null)
     throw invalid("the source", source, "settings, a Policy or a Registry");
@@ -52,7 +62,8 @@ function chooserFor(source: Settings | Policy | Registry, options: InterceptorOp
     throw invalid("name", name, "a function, or a string that is not empty");
   }
   if (!("execute" in source || "reload" in source)) {
-    return chooserIn(new Registry({ policies: { default: source } }, registryOptions), options);
+    const choose = chooserIn(new Registry({ policies: { default: source } }, registryOptions), options);
+    return key === undefined && typeof name !== "function" ? rememberingLatest(choose) : choose;
   }
   const isPolicy = "execute" in source;
   const [unused] = Object.keys(isPolicy ? options : registryOptions);

@@ -176,7 +176,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
     this.rawHeaders = leg.controller?.rawHeaders;
     try {
       // The context comes from an interceptor further in, such as the history of its redirects.
-      if (leg.context !== undefined) handler.onRequestStart?.(this, leg.context);
+      if (leg.context) handler.onRequestStart?.(this, leg.context);
       if (leg.socket) {
         if (this.#isOlder) handler.onUpgrade?.(status, leg.headers as Buffer[], leg.socket);
         else handler.onRequestUpgrade?.(this, status, leg.headers as Named, leg.socket);
