@@ -152,7 +152,6 @@ impl Window {
         }
     }
 
-    #[inline]
     pub fn record(&mut self, mark: Mark) {
         if let History::Calls(ring) = &mut self.history {
             let oldest = ring.push(mark);

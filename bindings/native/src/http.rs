@@ -150,7 +150,7 @@ pub(crate) fn of_request<'a>(
 ) -> tripline::http::Request<'a> {
     tripline::http::Request {
         idempotent: extensions.get().map(|Idempotent(idempotent)| *idempotent),
-        has_idempotency_key: headers.contains_key("idempotency-key"),
+        has_idempotency_key: headers.contains_key(const { http::HeaderName::from_static("idempotency-key") }),
         ..tripline::http::Request::new(method.as_str())
     }
 }

@@ -44,9 +44,15 @@ impl Client for (ClientWithMiddleware, reqwest::Url) {
     }
 }
 
-fn reqwest(crowd: Crowd, name: &'static str, middleware: impl Middleware) -> Contender {
-    let client = ClientBuilder::new(reqwest::Client::new()).with(middleware).with(Answer).build();
+fn reqwest(crowd: Crowd, name: &'static str, add: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Contender {
+    let client = add(ClientBuilder::new(reqwest::Client::new())).with(Answer).build();
     crowd.on(name, (client, "http://flights.invalid/".parse().unwrap()))
+}
+
+fn reqwest_retry(crowd: Crowd) -> Contender {
+    let waits = ExponentialBackoff::builder().build_with_max_retries(2);
+    let retry = RetryTransientMiddleware::new_with_policy(waits);
+    reqwest(crowd, "reqwest-retry, which only retries", |client| client.with(retry))
 }
 
 pub fn rows(table: &Table) {
@@ -60,15 +66,15 @@ pub fn rows(table: &Table) {
         table.row(&case, None, || vec![layer(), crowd.tower(request, answer)]);
 
         table.row(&format!("reqwest middleware, full stack, {on}"), None, || {
-            let waits = ExponentialBackoff::builder().build_with_max_retries(2);
-            vec![
-                reqwest(crowd, "tripline", PolicyMiddleware::new(crowd.policy())),
-                reqwest(
-                    crowd,
-                    "reqwest-retry, which only retries",
-                    RetryTransientMiddleware::new_with_policy(waits),
-                ),
-            ]
+            let middleware = PolicyMiddleware::new(crowd.policy());
+            vec![reqwest(crowd, "tripline", |client| client.with(middleware)), reqwest_retry(crowd)]
         });
     }
+    let crowd = Crowd { workers: 1, ..Crowd::USUAL };
+    table.row("floor: the service with no layer, 1 worker", None, || {
+        vec![crowd.on("service", Stack(service_fn(answer), request)), crowd.tower(request, answer)]
+    });
+    table.row("floor: the client with no middleware, 1 worker", None, || {
+        vec![reqwest(crowd, "client", |client| client), reqwest_retry(crowd)]
+    });
 }

@@ -15,7 +15,7 @@ use std::pin::Pin;
 pub use body::ResponseBody;
 pub use client::{AnyError, ClientLayer, ClientService};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use http_body::Body;
 pub use server::{ServerLayer, ServerService};
 use tower_service::Service;
@@ -151,7 +151,7 @@ fn of_grpc_response<C>(
     }
 }
 
-const GRPC_STATUS: &str = "grpc-status";
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|value| tripline::http::is_grpc(value.as_bytes()))
