@@ -3,45 +3,59 @@
 import { createReadStream } from "node:fs";
 import { extname } from "node:path";
 import { buffer } from "node:stream/consumers";
-import { CORE_SCHEMA, loadAll, Type, YAMLException } from "js-yaml";
+import { FAILSAFE_SCHEMA, loadAll, Type, type YAMLException } from "js-yaml";
 import { Properties } from "properties-file/parser";
 import { SettingsError } from "tripline";
-import { MAX_BYTES, MAX_DEPTH } from "./limits.js";
+import { MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE } from "./limits.js";
+
+const standardType = (name: string, pattern: RegExp, construct: (text: string) => unknown): Type =>
+  new Type(`tag:yaml.org,2002:${name}`, { kind: "scalar", resolve: (text) => pattern.test(text ?? ""), construct });
+
+/**
+ * A scalar gets a type only if that keeps its spelling, since it may be a name such as `007` or `1.10`.
+ * The engine reads the other numbers from their text.
+ */
+const SCHEMA = FAILSAFE_SCHEMA.extend({
+  implicit: [
+    standardType("int", /^(0|-?[1-9]\d{0,14})$/, Number),
+    standardType("bool", /^(true|false)$/, (text) => text === "true"),
+    standardType("null", /^(~|null|Null|NULL|)$/, () => null),
+    standardType("merge", /^<<$/, String),
+  ],
+  explicit: [standardType("float", /./, String)],
+});
 
 export async function readText(path: string): Promise<string> {
   const bytes = await buffer(createReadStream(path, { end: MAX_BYTES }));
   if (bytes.length > MAX_BYTES) throw new SettingsError("the file is past the limit of 4 MiB", "");
-  if (bytes.includes(0))
-    throw new SettingsError("the file has NUL bytes, as UTF-16 does; save it as UTF-8", "");
   return new TextDecoder().decode(bytes);
 }
 
 /** The file's documents. JSON is read as the YAML that it also is. */
 export function parse(text: string, path: string): unknown[] {
-  return extname(path).toLowerCase() === ".properties" ? properties(text) : yaml(text);
+  try {
+    return extname(path).toLowerCase() === ".properties" ? properties(text) : yaml(text);
+  } catch (error) {
+    const { message, reason = message, mark } = error as YAMLException;
+    const place = mark ? ` at line ${mark.line + 1}, column ${mark.column + 1}` : "";
+    throw new SettingsError(reworded(reason) + place, "");
+  }
+}
+
+function reworded(reason: string): string {
+  if (reason.includes("maxDepth")) return TOO_DEEP;
+  if (reason.includes("maxTotalMergeKeys")) return TOO_LARGE;
+  if (reason.startsWith("null byte")) return "the file is not UTF-8; save it as UTF-8, without the NUL byte";
+  if (reason.startsWith("unknown tag")) return "a value that starts with ! needs quotes";
+  // The libraries quote the file, which must not reach a log or a terminal as control characters.
+  return reason.slice(0, 200).replaceAll(/\p{Cc}/gu, encodeURIComponent);
 }
 
 /** js-yaml is held at version 4, because 5 refuses a closing bracket in line with its key, which Spring allows. */
 function yaml(text: string): unknown[] {
-  const merge = new Type("tag:yaml.org,2002:merge", { kind: "scalar", resolve: (key) => key === "<<" });
-  const schema = CORE_SCHEMA.extend({ implicit: [merge] });
-  try {
-    // The engine holds the tree to the limits. These only stop the parser early, where it counts the same things.
-    const options = { schema, maxDepth: 2 * MAX_DEPTH, maxTotalMergeKeys: MAX_BYTES / 8 };
-    return loadAll(text, null, options);
-  } catch (error) {
-    if (!(error instanceof YAMLException)) throw error;
-    const { reason, mark } = error;
-    const problem = reason.includes("maxDepth")
-      ? `the config's nesting is past the limit of ${MAX_DEPTH} levels`
-      : reason.includes("maxTotalMergeKeys")
-        ? "the config expands past the limit of 4 MiB"
-        : reason;
-    throw new SettingsError(
-      mark ? `${problem} at line ${mark.line + 1}, column ${mark.column + 1}` : problem,
-      "",
-    );
-  }
+  // The engine holds the tree to the limits. These only stop the parser early, where it counts the same things.
+  const options = { schema: SCHEMA, maxDepth: 2 * MAX_DEPTH, maxTotalMergeKeys: MAX_BYTES / 8 };
+  return loadAll(text, null, options);
 }
 
 /** A document is a list of maps, so that the engine sees a repeated key. */

@@ -2,10 +2,9 @@
 
 import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, expectCount, expectType } from "./arguments.js";
-import { invalid, readingSettings, SettingsError } from "./errors.js";
+import { invalid, readingSettings } from "./errors.js";
 import { Fleet } from "./fleet.js";
 import { Handle, origin } from "./handle.js";
-import { MAX_BYTES, MAX_DEPTH } from "./limits.js";
 import { Policy } from "./policy.js";
 import { systemClock } from "./system-clock.js";
 import { measure } from "./telemetry.js";
@@ -36,25 +35,6 @@ interface HealthGroup {
 export interface Health {
   status: "UP" | "DOWN";
   components: { circuitBreakers: HealthGroup; rateLimiters?: HealthGroup };
-}
-
-/** The engine would refuse an alias bomb too, but only after copying millions of its values. */
-function refuseBomb(tree: unknown): void {
-  const sizes = new Map<object, number>();
-  const sizeOf = (node: unknown, depth: number): number => {
-    if (typeof node !== "object" || node === null || depth > MAX_DEPTH) return 2;
-    let size = sizes.get(node);
-    if (size === undefined) {
-      // A cycle counts as nothing here: the engine names it as nesting without end.
-      sizes.set(node, 0);
-      size = 2;
-      for (const child of node instanceof Map ? node.values() : Object.values(node))
-        size += sizeOf(child, depth + 1);
-      sizes.set(node, size);
-    }
-    return size;
-  };
-  if (sizeOf(tree, 0) > MAX_BYTES) throw new SettingsError("the config expands past the limit of 4 MiB", "");
 }
 
 /** The handle of a policy that a registry made. */
@@ -110,7 +90,6 @@ export class Registry {
     const maxKeys = options.maxKeys === undefined ? 0 : expectCount("maxKeys", options.maxKeys);
     this.options = { ...options };
     this.#profiles = profiles.join();
-    refuseBomb(tree);
     loadEngine();
     this.members = readingSettings(
       "",
@@ -139,7 +118,6 @@ export class Registry {
 
   /** Takes a new config, and keeps state, listeners and calls in flight. If it throws, nothing has changed. */
   reload(tree: unknown): void {
-    refuseBomb(tree);
     const env = { ...this.options.env };
     readingSettings("", () => this.members.reload(tree, env, this.#profiles, this.now(), this.#isBusy));
     this.#dropEvicted();
