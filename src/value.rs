@@ -15,6 +15,10 @@ pub const MAX_BYTES: usize = 4 << 20;
 pub(crate) const TOO_DEEP: &str = "the config's nesting is past the limit of 64 levels";
 pub(crate) const TOO_LARGE: &str = "the config expands past the limit of 4 MiB";
 
+pub(crate) fn is_exact_integer(number: f64) -> bool {
+    number.fract() == 0.0 && number.abs() < (1u64 << 53) as f64
+}
+
 /// A parsed JSON or YAML value. Maps keep their order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value {
@@ -51,6 +55,15 @@ impl Value {
         entries.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
+    /// A string, a number or a boolean as text.
+    pub(crate) fn to_text(&self) -> Option<String> {
+        match self {
+            Self::Text(text) => Some(text.clone()),
+            Self::Number(_) | Self::Bool(_) => Some(self.to_string()),
+            _ => None,
+        }
+    }
+
     /// The items of a list. Any other value is its own only item.
     pub(crate) fn items(&self) -> &[Value] {
         if let Self::List(items) = self { items } else { std::slice::from_ref(self) }
@@ -79,13 +92,10 @@ impl fmt::Display for Value {
 
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
         match self {
             Self::Null => serializer.serialize_unit(),
             Self::Bool(flag) => serializer.serialize_bool(*flag),
-            Self::Number(number) if number.fract() == 0.0 && number.abs() < EXACT_INTEGERS => {
-                serializer.serialize_i64(*number as i64)
-            }
+            Self::Number(number) if is_exact_integer(*number) => serializer.serialize_i64(*number as i64),
             Self::Number(number) => serializer.serialize_f64(*number),
             Self::Text(text) => serializer.serialize_str(text),
             Self::List(items) => serializer.collect_seq(items),
@@ -186,10 +196,10 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let (reader, mut map) = (self.deeper()?, Vec::new());
-        while let Some((key, value)) = entries.next_entry_seed(reader, reader)? {
-            // YAML reads a key such as `404` as a number.
-            let key = if let Value::Text(text) = key { text } else { key.to_string() };
-            map.push((key, value));
+        // Asking for a string keeps the spelling of a key that YAML would take for a number, such as `1.10`.
+        while let Some(key) = entries.next_key::<String>()? {
+            self.spend(key.len() + 1)?;
+            map.push((key, entries.next_value_seed(reader)?));
         }
         Ok(Value::Map(map))
     }

@@ -1,6 +1,6 @@
-//! The keys written under one name, gathered from every document, and their inheritance.
+//! The keys written under one name, gathered from every document.
 
-use super::named::{Named, listed};
+use super::named::Named;
 use super::walk::Leaf;
 use super::{Index, Reading};
 use crate::settings::scalar::{Scalar, flag};
@@ -103,24 +103,28 @@ impl Block {
     pub fn set(&mut self, target: Target, leaf: &Leaf<'_>) -> bool {
         let at = self.entries.iter().position(|entry| entry.key == target.key);
         let earlier = at.map(|at| self.entries.remove(at));
-        let earlier = earlier.filter(|entry| entry.document == leaf.document && !entry.gives_way);
-        let (mut is_repeated, value) = (earlier.is_some(), leaf.value.clone());
+        // A later document replaces a list, and adds to the headers.
+        let adds = target.member.is_some() && !target.is_list();
+        let earlier = earlier.filter(|entry| (entry.document == leaf.document || adds) && !entry.gives_way);
+        let (mut is_repeated, value) =
+            (earlier.as_ref().is_some_and(|it| it.document == leaf.document), leaf.value.clone());
         let Some(member) = &target.member else {
             self.entries.push(Entry::new(target, leaf, value));
             return is_repeated;
         };
 
         let (mut members, mut items) = match earlier {
-            Some(Entry { members, value: Value::Map(items), .. }) => {
-                is_repeated = members.contains_key(member.as_str());
-                (members, items)
+            Some(Entry { members, value: Value::Map(items), document, .. }) => {
+                is_repeated = false;
+                (if document == leaf.document { members } else { Index::new() }, items)
             }
             _ => (Index::new(), Vec::new()),
         };
-        if let Some(&at) = members.get(member.as_str()) {
-            items[at].1 = value;
+        let name = member.to_ascii_lowercase();
+        if let Some(&at) = members.get(name.as_str()) {
+            (items[at].1, is_repeated) = (value, true);
         } else {
-            members.insert(member.as_str().into(), items.len());
+            members.insert(name.into(), items.len());
             items.push((member.clone(), value));
         }
         let depth = if target.is_list() { 1 } else { super::walk::split(member).count() };
@@ -280,54 +284,4 @@ fn count_copy(value: &Value, path: &str, cx: &mut Reading<'_>) -> Result<(), Set
         return Err(SettingsError::new(problem).under(path));
     }
     Ok(())
-}
-
-/// What a block starts from.
-pub(super) enum Parent {
-    /// The block at this position among its siblings.
-    Sibling(usize),
-    Root(Box<Settings>),
-}
-
-/// How a dialect's blocks inherit from each other.
-pub(super) trait Lineage {
-    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent, SettingsError>;
-
-    fn lay(&self, block: &Block, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError>;
-}
-
-/// The settings of each block. Each is built once and without recursion, however long its line of parents.
-pub(super) fn inherit(
-    blocks: &Named<Block>,
-    lineage: &dyn Lineage,
-    cx: &mut Reading<'_>,
-) -> Result<Vec<Settings>, SettingsError> {
-    let blocks = blocks.entries();
-    let mut built: Vec<Option<Settings>> = vec![None; blocks.len()];
-    let mut is_entered = vec![false; blocks.len()];
-    for start in 0..blocks.len() {
-        let (mut line, mut at) = (Vec::<usize>::new(), start);
-        let mut settings = loop {
-            let (name, block) = &blocks[at];
-            if let Some(settings) = &built[at] {
-                break settings.clone();
-            }
-            if std::mem::replace(&mut is_entered[at], true) {
-                let cycle = line.iter().skip_while(|other| **other != at);
-                let names = listed(&mut cycle.map(|other| blocks[*other].0.as_str()));
-                let path = block.get(PARENT).map_or(&block.path, |entry| &entry.path);
-                return Err(SettingsError::new(format!("these inherit in a cycle: {names}")).under(path));
-            }
-            line.push(at);
-            match lineage.parent(name, block, cx)? {
-                Parent::Sibling(parent) => at = parent,
-                Parent::Root(settings) => break *settings,
-            }
-        };
-        for &at in line.iter().rev() {
-            settings = lineage.lay(&blocks[at].1, settings, cx)?;
-            built[at] = Some(settings.clone());
-        }
-    }
-    Ok(built.into_iter().flatten().collect())
 }

@@ -165,9 +165,9 @@ impl Dialect {
 
         const STRATEGIES: Allowed = Allowed::OneOf(&["THREAD", "SEMAPHORE"]);
         let strategy = command.read(STRATEGY, &STRATEGIES, "THREAD".to_owned(), cx)?;
-        settings.bulkhead = Some(if same_word(&strategy, "THREAD") {
+        settings.bulkhead = Some(if same_word(strategy.trim(), "THREAD") {
             thread_pool(&Properties::of(&self.pools, pool), timeout, cx)?
-        } else if same_word(&strategy, "SEMAPHORE") {
+        } else if same_word(strategy.trim(), "SEMAPHORE") {
             Bulkhead::new().max_concurrent_calls(command.read(SEMAPHORES, &COUNT, 10, cx)?)
         } else {
             let error = SettingsError::not_allowed(&strategy.as_str().into(), &STRATEGIES);

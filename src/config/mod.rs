@@ -17,6 +17,7 @@ mod differences;
 #[cfg(feature = "file")]
 mod file;
 mod hystrix;
+mod inherit;
 mod named;
 mod own;
 mod placeholders;
@@ -124,7 +125,7 @@ impl Config {
         spring.build(&mut drafts, &mut cx)?;
         own.build(&mut drafts, &mut cx)?;
         if drafts.declared.is_empty() && drafts.undeclared.is_none() && !own.is_written_empty() {
-            return Err(nothing_found(&cx.notices));
+            return Err(nothing_found(&cx.notices, documents.len() < tree.items().len()));
         }
         drafts.finish(cx.notices)
     }
@@ -187,9 +188,12 @@ impl Config {
 }
 
 /// An empty file is most often one that is being written, so it must not replace a good config.
-fn nothing_found(notices: &[Notice]) -> SettingsError {
+fn nothing_found(notices: &[Notice], has_inactive_documents: bool) -> SettingsError {
+    let profiles = if has_inactive_documents { " for the active profiles" } else { "" };
     let clue = notices.first().map(|notice| format!(" ({notice})")).unwrap_or_default();
-    SettingsError::new(format!("found no policy under \"policies\", \"resilience4j\" or \"hystrix\"{clue}"))
+    SettingsError::new(format!(
+        "found no policy under \"policies\", \"resilience4j\" or \"hystrix\"{profiles}{clue}"
+    ))
 }
 
 /// The policies as far as the dialects have built them.

@@ -1,6 +1,7 @@
 //! tripline's own dialect: `policies.<name>`, in which an unknown key is an error.
 
-use super::block::{Block, Lineage, PARENT, Parent, Stranger, Target, inherit};
+use super::block::{Block, PARENT, Stranger, Target};
+use super::inherit::{Lineage, Parent, inherit};
 use super::named::Named;
 use super::walk::Leaf;
 use super::{DEFAULT, Drafts, Reading, differences, hystrix, spring};

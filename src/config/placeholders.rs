@@ -2,7 +2,6 @@
 
 use super::walk::{self, check_decoded};
 use super::{Environment, Index};
-use crate::settings::scalar::Scalar;
 use crate::text::OneLine;
 use crate::{MAX_BYTES, MAX_DEPTH, SettingsError, Value};
 
@@ -150,7 +149,7 @@ impl<'a> Placeholders<'a> {
         let Some(&at) = sources.keys.get(key.as_str()) else { return Ok(None) };
         let items = sources.values[at].items();
         self.spend(items.len() * LOOKUP_COST / 4)?;
-        let items: Vec<_> = items.iter().filter_map(String::read).collect();
+        let items: Vec<_> = items.iter().filter_map(Value::to_text).collect();
         if self.open.contains(&key) {
             let problem = format!("the placeholder ${{{}}} is part of a cycle", OneLine(name));
             return Err(SettingsError::new(problem));

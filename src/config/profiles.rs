@@ -3,8 +3,7 @@
 use super::placeholders::Placeholders;
 use super::walk::{self, Leaf, after};
 use super::{DEFAULT, Environment, Index, Notice};
-use crate::settings::scalar::Scalar;
-use crate::text::{OneLine, split_while};
+use crate::text::{OneLine, same_word, split_while};
 use crate::{MAX_DEPTH, SettingsError, Value};
 
 /// Whether the leaf is this key, or an item of it.
@@ -22,7 +21,7 @@ fn is_condition(leaf: &Leaf<'_>) -> bool {
 
 fn words(value: &Value) -> Vec<String> {
     let mut words = Vec::new();
-    for text in value.items().iter().filter_map(String::read) {
+    for text in value.items().iter().filter_map(Value::to_text) {
         words.extend(text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned));
     }
     words
@@ -38,6 +37,9 @@ pub(super) fn active_documents<'a>(
     let mut applies = vec![None; documents.len()];
     let (mut conditions, mut for_platforms) = (Vec::new(), Vec::new());
     walk::leaves(&documents, &mut |leaf| {
+        if !leaf.segments.first().is_some_and(|root| same_word(root, "spring")) {
+            return Ok(());
+        }
         let mut notice = |message| notices.push(Notice::new(&leaf.path, message));
         if is_condition(leaf) && !leaf.is_empty() {
             applies[leaf.document] = Some(false);
@@ -46,6 +48,8 @@ pub(super) fn active_documents<'a>(
             notice("the platform is not detected, so this document is left out; use a profile");
             applies[leaf.document] = Some(false);
             for_platforms.push(leaf.document);
+        } else if after(&leaf.segments, "spring.config.activate").is_some() {
+            notice("is unknown or has no value, so it does not keep this document from applying");
         } else if is_key(leaf, "spring.config.import") {
             notice("imports are not followed; only this file is read");
         }
@@ -59,9 +63,10 @@ pub(super) fn active_documents<'a>(
     if conditions.is_empty() {
         return Ok(plain);
     }
-    let active = active_profiles(&plain, environment)?;
+    let mut placeholders = Placeholders::new(&plain, environment);
+    let active = active_profiles(&plain, environment, &mut placeholders)?;
     for (document, path, value) in &conditions {
-        for expression in words(value) {
+        for expression in words(&placeholders.fill_strictly(value).map_err(|error| error.under(path))?) {
             let holds = Expression { rest: &expression, active: &active }.whole().ok_or_else(|| {
                 let problem =
                     format!("got \"{}\", but it must be profiles joined by !, & or |", OneLine(&expression));
@@ -76,8 +81,11 @@ pub(super) fn active_documents<'a>(
     Ok(applying(&applies))
 }
 
-fn active_profiles(plain: &[&Value], environment: &Environment) -> Result<Index, SettingsError> {
-    let mut placeholders = Placeholders::new(plain, environment);
+fn active_profiles(
+    plain: &[&Value],
+    environment: &Environment,
+    placeholders: &mut Placeholders<'_>,
+) -> Result<Index, SettingsError> {
     let mut given = words(&Value::Text(environment.profiles.join(",")));
     if given.is_empty() {
         given = words(&placeholders.fill(&"${SPRING_PROFILES_ACTIVE:}".into())?);

@@ -1,6 +1,7 @@
 //! Spring's `resilience4j.<module>.<configs or instances>.<name>` blocks.
 
-use super::block::{Block, Lineage, PARENT, Parent, Stranger, Target, inherit};
+use super::block::{Block, PARENT, Stranger, Target};
+use super::inherit::{Lineage, Parent, inherit};
 use super::named::{Named, listed};
 use super::walk::Leaf;
 use super::{DEFAULT, Drafts, Reading, differences};

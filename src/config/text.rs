@@ -4,6 +4,7 @@ use std::path::Path;
 
 use java_properties::{LineContent, PropertiesIter};
 
+use super::walk::NOT_UTF_8;
 use super::{Config, Environment};
 use crate::value::{TOO_DEEP, TOO_LARGE};
 use crate::{MAX_BYTES, MAX_DEPTH, SettingsError, Value};
@@ -48,7 +49,7 @@ pub fn parse_tree(bytes: &[u8], format: Format) -> Result<Value, SettingsError> 
     if bytes.len() > MAX_BYTES {
         return Err(SettingsError::new("the file is past the limit of 4 MiB"));
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
     let documents = if format == Format::Properties { properties(&text) } else { yaml(&text) };
     documents.map(Value::List)
 }
@@ -66,28 +67,47 @@ fn yaml(text: &str) -> Result<Vec<Value>, SettingsError> {
     let mut alias_limits = serde_saphyr::options::AliasLimits::default();
     alias_limits.max_total_replayed_events = MAX_BYTES / 8;
     let options = serde_saphyr::options! {
-            budget: Some(budget),
-    alias_limits: alias_limits,
-            // As in YAML 1.2, `no` is a word: it may be a policy's name.
-            strict_booleans: true,
-            non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
-            with_snippet: false,
-        };
+        budget: Some(budget),
+        alias_limits: alias_limits,
+        // `no`, `null` and `007` may be names. Where a flag or a number is wanted, it is read from the text.
+        strict_booleans: true,
+        null_as_string: true,
+        leading_zero_numbers_as_strings: true,
+        allow_numeric_underscores: false,
+        // Otherwise `on-profile: !prod` is an empty condition, which always holds.
+        reject_unsupported_tags: true,
+        bom_inside_document_as_content: true,
+        non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::PassThrough,
+        with_snippet: false,
+    };
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        // The library stops an expansion or a nesting a little before the tree's own reader would.
-        let is_over_budget = message.starts_with("YAML document too large or too complex");
-        if message.starts_with("recursion limit") || (is_over_budget && message.contains("depth")) {
-            SettingsError::new(TOO_DEEP)
-        } else {
-            SettingsError::new(if is_over_budget { TOO_LARGE } else { &message })
-        }
+        SettingsError::new(reworded(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
     })
+}
+
+/// The library's message, or ours where that does not say what to do.
+fn reworded(message: &str) -> String {
+    // The library stops an expansion or a nesting a little before the tree's own reader would.
+    let is_over_budget = message.starts_with("YAML document too large or too complex");
+    if message.starts_with("recursion limit") || (is_over_budget && message.contains("depth")) {
+        TOO_DEEP.to_owned()
+    } else if is_over_budget {
+        TOO_LARGE.to_owned()
+    } else if message.contains("`\\u{0}'") {
+        format!("{NOT_UTF_8} ({message})")
+    } else if message.contains("unsupported tag") {
+        format!("{message}; a value that starts with ! needs quotes")
+    } else if message.contains("expected string scalar") {
+        format!("a key that starts with [ or {{ needs quotes ({message})")
+    } else {
+        message.to_owned()
+    }
 }
 
 fn properties(text: &str) -> Result<Vec<Value>, SettingsError> {
     let (mut documents, mut entries) = (Vec::new(), Vec::new());
-    let text = text.replace("\r\n", "\n");
+    // The library drops a last line that ends in a backslash, unless another follows.
+    let text = text.replace("\r\n", "\n") + "\n\n";
     let lines: Vec<_> = text.split(['\n', '\r']).collect();
     let line = |number: usize| lines.get(number.saturating_sub(1)).copied().unwrap_or_default();
     for parsed in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {

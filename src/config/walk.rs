@@ -10,6 +10,10 @@ const MAX_PATH_BYTES: usize = 1_024;
 const NO_BREAK_SPACE: char = '\u{A0}';
 const HAS_NO_BREAK_SPACE: &str = "this line has a no-break space (U+00A0); replace it with a plain one";
 
+/// Files that were joined have one in the middle.
+const BYTE_ORDER_MARK: char = '\u{FEFF}';
+pub(super) const NOT_UTF_8: &str = "the file is not UTF-8 text; save it as UTF-8";
+
 /// A value that is not a map with keys, and the way to it.
 pub(super) struct Leaf<'a> {
     pub segments: Vec<&'a str>,
@@ -28,6 +32,9 @@ impl Leaf<'_> {
     pub fn checked(&self) -> Result<&Self, SettingsError> {
         if !self.has_short_path() {
             return Err(self.error("the key's path is past the limit of 1,024 bytes"));
+        }
+        if self.path.is_ascii() {
+            return Ok(self);
         }
         if self.path.chars().any(|c| c == NO_BREAK_SPACE) {
             return Err(self.error(HAS_NO_BREAK_SPACE));
@@ -98,11 +105,10 @@ fn descend<'a>(
     // Our own policies are often named after hosts, dots and all.
     let holds_names = matches!(leaf.segments[..], [root] if same_word(root, super::own::ROOT));
     for (key, value) in entries {
-        // YAML takes such an indent for part of the key, which then lands in the wrong map.
-        if key.starts_with(NO_BREAK_SPACE) {
-            return Err(SettingsError::new(HAS_NO_BREAK_SPACE).under(key.trim()));
+        if let Some(problem) = misreading(key) {
+            return Err(SettingsError::new(problem).under(key.trim()));
         }
-        let key = key.trim();
+        let key = key.strip_prefix(BYTE_ORDER_MARK).unwrap_or(key).trim();
         if depth > 0 {
             leaf.path.push('.');
         }
@@ -126,6 +132,19 @@ fn descend<'a>(
         leaf.path.truncate(length);
     }
     Ok(())
+}
+
+/// Why a key cannot be what was meant, wherever it stands. It may have swallowed one of ours.
+fn misreading(key: &str) -> Option<&'static str> {
+    match key.as_bytes() {
+        // YAML takes such an indent for part of the key, which then lands in the wrong map.
+        _ if key.starts_with(NO_BREAK_SPACE) => Some(HAS_NO_BREAK_SPACE),
+        [b'/', b'/' | b'*', rest @ ..] if rest.contains(&b'"') => {
+            Some("JSON has no comments; remove this one")
+        }
+        bytes if bytes.contains(&0) => Some(NOT_UTF_8),
+        _ => None,
+    }
 }
 
 /// The segments of a key such as `instances[api.example.com].recordExceptions[0]`.

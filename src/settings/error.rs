@@ -34,8 +34,13 @@ impl SettingsError {
     }
 
     pub(crate) fn not_allowed(value: &Value, allowed: &Allowed) -> Self {
-        let is_quoted = matches!(value, Value::Text(text) if matches!(text.trim().as_bytes(), [b'"' | b'\'', .., b'"' | b'\'']));
-        let help = if is_quoted { "; remove the quotes, which are part of the value here" } else { "" };
+        let help = match (value, allowed) {
+            (Value::Text(text), _) if matches!(text.trim().as_bytes(), [b'"' | b'\'', .., b'"' | b'\'']) => {
+                "; remove the quotes, which are part of the value here"
+            }
+            (Value::Number(_), Allowed::Text | Allowed::HeaderValue) => "; put the number in quotes",
+            _ => "",
+        };
         Self::new(format!("got {value}, but it must be {allowed}{help}"))
     }
 

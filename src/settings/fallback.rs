@@ -1,7 +1,12 @@
 //! Settings of the fixed response that a proxy serves when a call fails.
 
+use super::SettingsError;
 use super::schema::Allowed::{self, HeaderValue, Headers, Text, Whole};
-use super::schema::{Rules, part};
+use super::schema::{Rules, Setting, part};
+use crate::Value;
+
+/// As many as Envoy takes by default.
+const MAX_HEADERS: usize = 100;
 
 part! {
     /// The response that a proxy or server gives in place of a refusal, a timeout or a failure.
@@ -17,4 +22,59 @@ part! {
     }
 }
 
-impl Rules for Fallback {}
+impl Rules for Fallback {
+    fn check_together(&self) -> Result<(), SettingsError> {
+        if matches!(self.status, 204 | 205 | 304) && !self.body.is_empty() {
+            let problem =
+                format!("a {} response has no body; leave it out or change the status", self.status);
+            return Err(SettingsError::new(problem).under("body"));
+        }
+        Ok(())
+    }
+}
+
+/// Headers are inherited one by one, and `null` drops one.
+impl Setting for Vec<(String, String)> {
+    fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
+        let Value::Map(headers) = written else {
+            self.clear();
+            let is_unset = matches!(written, Value::Null);
+            return if is_unset { Ok(()) } else { Err(SettingsError::not_allowed(written, allowed)) };
+        };
+        for (name, value) in headers {
+            self.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+            if !matches!(value, Value::Null) {
+                let mut text = String::new();
+                text.merge(value, &HeaderValue).map_err(|error| error.under(name))?;
+                self.push((name.to_ascii_lowercase(), text));
+                check_name(name, self.len())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&self) -> Value {
+        Value::Map(self.iter().map(|(name, value)| (name.clone(), value.write())).collect())
+    }
+
+    fn check(&self, _: &Allowed) -> Result<(), SettingsError> {
+        self.iter().try_for_each(|(name, value)| {
+            check_name(name, self.len())?;
+            value.check(&HeaderValue).map_err(|error| error.under(name))
+        })
+    }
+}
+
+fn check_name(name: &str, count: usize) -> Result<(), SettingsError> {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    let problem = if count > MAX_HEADERS {
+        "the headers are past the limit of 100"
+    } else if name.is_empty() || !name.bytes().all(is_token) {
+        "a header's name must be letters, digits, \"-\", \"_\" or \".\""
+    } else if name.eq_ignore_ascii_case("content-length") || name.eq_ignore_ascii_case("transfer-encoding") {
+        "the server writes this header itself; leave it out"
+    } else {
+        return Ok(());
+    };
+    Err(SettingsError::new(problem).under(name))
+}

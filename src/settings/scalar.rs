@@ -2,7 +2,8 @@
 
 use super::schema::{Allowed, Setting};
 use super::{SettingsError, parse_duration};
-use crate::text::{parse_number, same_word};
+use crate::text::parse_number;
+use crate::value::is_exact_integer;
 use crate::{Nanos, Value};
 
 /// A value that replaces, and is never merged with, the one before it.
@@ -12,20 +13,27 @@ pub(crate) trait Scalar: Sized {
     fn show(&self) -> Value;
 }
 
-fn read_allowed<T: Scalar>(written: &Value, allowed: &Allowed) -> Result<Option<T>, SettingsError> {
-    let value = T::read(written);
-    allowed.check(value.as_ref().map(T::show), Some(written))?;
-    Ok(value)
+/// Any scalar, so that the rules for all of them are compiled once.
+trait Slot {
+    /// Takes a written value if it is of the right type, and shows what became of it.
+    fn fill(&mut self, written: &Value) -> Option<Value>;
+}
+
+impl<T: Scalar> Slot for T {
+    fn fill(&mut self, written: &Value) -> Option<Value> {
+        *self = T::read(written)?;
+        Some(self.show())
+    }
+}
+
+#[inline(never)]
+fn merge_scalar(slot: &mut dyn Slot, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
+    if matches!(written, Value::Null) { Ok(()) } else { allowed.check(slot.fill(written), Some(written)) }
 }
 
 impl<T: Scalar> Setting for T {
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
-        if !matches!(written, Value::Null)
-            && let Some(value) = read_allowed(written, allowed)?
-        {
-            *self = value;
-        }
-        Ok(())
+        merge_scalar(self, written, allowed)
     }
 
     fn write(&self) -> Value {
@@ -36,25 +44,33 @@ impl<T: Scalar> Setting for T {
 /// A member of a list.
 pub(crate) trait Item: Scalar {}
 
-type TakeItem<'a> = &'a mut dyn FnMut(&Value) -> Result<(), SettingsError>;
-
+/// Gives `take` each item to read, and checks what became of it.
 #[inline(never)]
-fn each_item(written: &Value, take: TakeItem<'_>) -> Result<(), SettingsError> {
-    match written {
-        Value::Null => Ok(()),
-        Value::Text(text) => text
-            .split(',')
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .try_for_each(|item| take(&item.into())),
-        other => other.items().iter().try_for_each(take),
+fn each_item(
+    written: &Value,
+    allowed: &Allowed,
+    take: &mut dyn FnMut(&Value) -> Option<Value>,
+) -> Result<(), SettingsError> {
+    let mut take = |item: &Value| allowed.check(take(item), Some(item));
+    for item in if matches!(written, Value::Null) { &[] } else { written.items() } {
+        let Value::Text(text) = item else {
+            take(item)?;
+            continue;
+        };
+        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+            take(&part.into())?;
+        }
     }
+    Ok(())
 }
 
 impl<T: Item> Setting for Vec<T> {
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
         self.clear();
-        each_item(written, &mut |item| read_allowed::<T>(item, allowed).map(|item| self.extend(item)))
+        each_item(written, allowed, &mut |item| {
+            self.push(T::read(item)?);
+            self.last().map(T::show)
+        })
     }
 
     fn write(&self) -> Value {
@@ -62,7 +78,7 @@ impl<T: Item> Setting for Vec<T> {
     }
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
-        each_item(&self.write(), &mut |item| read_allowed::<T>(item, allowed).map(drop))
+        self.iter().try_for_each(|item| allowed.check(Some(item.show()), None))
     }
 }
 
@@ -114,11 +130,8 @@ impl Scalar for u32 {
 
 impl Scalar for Nanos {
     fn read(value: &Value) -> Option<Self> {
-        match value {
-            Value::Number(millis) if *millis >= 0.0 => Some(Self::from_millis_f64(*millis)),
-            Value::Text(text) => parse_duration(text),
-            _ => None,
-        }
+        let with_unit = if let Value::Text(text) = value { parse_duration(text) } else { None };
+        with_unit.or_else(|| f64::read(value).filter(|millis| *millis >= 0.0).map(Self::from_millis_f64))
     }
 
     fn show(&self) -> Value {
@@ -128,11 +141,8 @@ impl Scalar for Nanos {
 
 impl Scalar for String {
     fn read(value: &Value) -> Option<Self> {
-        match value {
-            Value::Text(text) => Some(text.clone()),
-            Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-            _ => None,
-        }
+        // Such a number has lost its spelling: `1.10` would become `1.1`.
+        value.to_text().filter(|_| !matches!(value, Value::Number(number) if !is_exact_integer(*number)))
     }
 
     fn show(&self) -> Value {
@@ -141,19 +151,3 @@ impl Scalar for String {
 }
 
 impl Item for String {}
-
-/// HTTP headers. Those that describe the message's framing are the host's to write.
-impl Scalar for Vec<(String, String)> {
-    fn read(value: &Value) -> Option<Self> {
-        let Value::Map(entries) = value else { return None };
-        let header = |(name, value): &(String, Value)| {
-            let frames = ["content-length", "transfer-encoding"].iter().any(|other| same_word(name, other));
-            Some((name.to_ascii_lowercase(), String::read(value).filter(|_| !frames)?))
-        };
-        entries.iter().map(header).collect()
-    }
-
-    fn show(&self) -> Value {
-        Value::map(self.iter().map(|(name, value)| (name.as_str(), value.show())))
-    }
-}

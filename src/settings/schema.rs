@@ -62,10 +62,12 @@ impl Allowed {
             (Self::Duration(min), Value::Number(millis)) => *millis >= min.as_millis_f64(),
             (Self::OneOf(words), Value::Text(word)) => words.contains(&word.as_str()),
             (Self::HeaderValue, Value::Text(text)) => text.bytes().all(|byte| matches!(byte, b' '..=b'~')),
-            (Self::Headers, Value::Map(headers)) => headers.iter().all(|(name, value)| {
-                let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-                !name.is_empty() && name.bytes().all(is_token) && Self::HeaderValue.admits(value)
-            }),
+            (Self::Statuses, Value::Number(status)) => (100.0..600.0).contains(status),
+            (Self::Statuses, Value::Text(class)) => matches!(class.as_bytes(), [b'1'..=b'5', _, _]),
+            // These are left by a list that was mistyped, and such a name would never match.
+            (Self::Names, Value::Text(name)) => {
+                !name.starts_with('-') && !name.bytes().any(|byte| b" \n\"'[];".contains(&byte))
+            }
             _ => true,
         }
     }
@@ -86,7 +88,7 @@ impl fmt::Display for Allowed {
             Self::Statuses => {
                 f.write_str("a list of HTTP statuses from 100 to 599 or classes, such as [429, \"5xx\"]")
             }
-            Self::Names => f.write_str("a list of names"),
+            Self::Names => f.write_str("a list of names, each without spaces, quotes or brackets"),
             Self::Text => f.write_str("text"),
             Self::HeaderValue => f.write_str("printable ASCII text"),
             Self::Headers => f.write_str("a map from header names to printable ASCII text"),
@@ -342,7 +344,7 @@ macro_rules! words {
         impl $crate::settings::scalar::Scalar for $name {
             fn read(value: &$crate::Value) -> Option<Self> {
                 let $crate::Value::Text(word) = value else { return None };
-                Self::from_word(word)
+                Self::from_word(word.trim())
             }
 
             fn show(&self) -> $crate::Value {

@@ -1,5 +1,7 @@
 //! `tripline schema`: the JSON Schema of tripline's own dialect, from the tables of keys.
 
+use std::io::{self, Write};
+
 use serde_json::{Map, Value, json};
 use tripline::Settings;
 use tripline::config::MAX_POLICIES;
@@ -34,8 +36,7 @@ pub fn run() -> anyhow::Result<()> {
             "placeholder": { "type": "string", "pattern": r"\$\{.+\}" },
         },
     });
-    println!("{}", serde_json::to_string_pretty(&schema)?);
-    Ok(())
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&schema)?)?)
 }
 
 /// What a part's keys mean, and their effective values when none is written.

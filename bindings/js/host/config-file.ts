@@ -8,8 +8,13 @@ import { Properties } from "properties-file/parser";
 import { SettingsError } from "tripline";
 import { MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE } from "./limits.js";
 
-const standardType = (name: string, pattern: RegExp, construct: (text: string) => unknown): Type =>
-  new Type(`tag:yaml.org,2002:${name}`, { kind: "scalar", resolve: (text) => pattern.test(text ?? ""), construct });
+function standardType(
+  name: string,
+  resolve: (text: string) => boolean,
+  construct: (text: string) => unknown,
+): Type {
+  return new Type(`tag:yaml.org,2002:${name}`, { kind: "scalar", resolve, construct });
+}
 
 /**
  * A scalar gets a type only if that keeps its spelling, since it may be a name such as `007` or `1.10`.
@@ -17,12 +22,20 @@ const standardType = (name: string, pattern: RegExp, construct: (text: string) =
  */
 const SCHEMA = FAILSAFE_SCHEMA.extend({
   implicit: [
-    standardType("int", /^(0|-?[1-9]\d{0,14})$/, Number),
-    standardType("bool", /^(true|false)$/, (text) => text === "true"),
-    standardType("null", /^(~|null|Null|NULL|)$/, () => null),
-    standardType("merge", /^<<$/, String),
+    standardType("int", (text) => /^-?\d/.test(text) && String(Number(text)) === text, Number),
+    standardType(
+      "bool",
+      (text) => /^(true|false)$/.test(text),
+      (text) => text === "true",
+    ),
+    standardType(
+      "null",
+      (text) => /^(~|null|Null|NULL)$/.test(text),
+      () => null,
+    ),
+    standardType("merge", (text) => text === "<<", String),
   ],
-  explicit: [standardType("float", /./, String)],
+  explicit: [standardType("float", Boolean, String)],
 });
 
 export async function readText(path: string): Promise<string> {
@@ -45,8 +58,8 @@ export function parse(text: string, path: string): unknown[] {
 function reworded(reason: string): string {
   if (reason.includes("maxDepth")) return TOO_DEEP;
   if (reason.includes("maxTotalMergeKeys")) return TOO_LARGE;
-  if (reason.startsWith("null byte")) return "the file is not UTF-8; save it as UTF-8, without the NUL byte";
-  if (reason.startsWith("unknown tag")) return "a value that starts with ! needs quotes";
+  if (reason.startsWith("null byte")) return "the file is not UTF-8 text; save it as UTF-8";
+  if (reason.startsWith("unknown tag")) return "unknown tag; a value that starts with ! needs quotes";
   // The libraries quote the file, which must not reach a log or a terminal as control characters.
   return reason.slice(0, 200).replaceAll(/\p{Cc}/gu, encodeURIComponent);
 }

@@ -9,9 +9,10 @@ const NUMBER = 2;
 const TEXT = 3;
 const LIST = 4;
 const MAP = 5;
+const KINDS = 8;
 
 class Flat {
-  /** For each node in order, its kind and then its value, its length or its count of members. */
+  /** For each node in order, its kind and its size in one entry. A number follows in the next. */
   readonly tape: number[] = [];
   /** The keys that lead to the node at hand. */
   readonly #keys: string[] = [];
@@ -41,7 +42,7 @@ class Flat {
 
   #add(node: unknown, depth: number): void {
     if (typeof node === "string") this.#addText(node);
-    else if (typeof node === "number") this.#note(NUMBER, node);
+    else if (typeof node === "number") this.#addNumber(node);
     else if (typeof node === "boolean") this.#note(FLAG, Number(node));
     else if (node === null || node === undefined) this.#note(NULL, 0);
     else if (depth === MAX_DEPTH) this.#refuse(TOO_DEEP);
@@ -56,7 +57,8 @@ class Flat {
     const kind = typeof node === "object" ? (node as Map<unknown, unknown>)[Symbol.toStringTag] : typeof node;
     const isMap = kind === "Map";
     // A Set or a Promise has no keys, and would read as no settings at all.
-    if (!isMap && kind !== undefined && kind !== "Module") this.#refuse(`got a ${kind}, but it must be plain data`);
+    if (!isMap && kind !== undefined && kind !== "Module")
+      this.#refuse(`got a ${kind}, but it must be plain data`);
     const keys = isMap ? [...(node as Map<string, unknown>).keys()] : Object.keys(node);
     this.#note(MAP, keys.length);
     for (const key of keys) {
@@ -68,17 +70,22 @@ class Flat {
     }
   }
 
+  #addNumber(number: number): void {
+    this.#note(NUMBER, 0);
+    this.tape.push(number);
+  }
+
   #addText(text: string): void {
     this.#bytesLeft -= Math.max(text.length - 1, 0);
     this.#note(TEXT, text.length);
     this.#texts.push(text);
   }
 
-  #note(kind: number, number: number): void {
+  #note(kind: number, size: number): void {
     // No format writes a value in less than a character and a separator.
     this.#bytesLeft -= 2;
     if (this.#bytesLeft < 0) this.#refuse(TOO_LARGE);
-    this.tape.push(kind, number);
+    this.tape.push(size * KINDS + kind);
   }
 
   #refuse(problem: string): never {

@@ -34,31 +34,35 @@ extern "C" {
 }
 
 // The kinds of node, as host/tree.ts writes them. Any other is null.
-const FLAG: u8 = 1;
-const NUMBER: u8 = 2;
-const TEXT: u8 = 3;
-const LIST: u8 = 4;
-const MAP: u8 = 5;
+const FLAG: usize = 1;
+const NUMBER: usize = 2;
+const TEXT: usize = 3;
+const LIST: usize = 4;
+const MAP: usize = 5;
+const KINDS: usize = 8;
 
 /// What is left of a [`Flat`].
 struct Reader<'a> {
-    tape: &'a [f64],
+    tape: std::slice::Iter<'a, f64>,
     text: &'a str,
 }
 
 impl Reader<'_> {
     fn value(&mut self) -> Value {
-        let [kind, number, ref rest @ ..] = *self.tape else { return Value::Null };
-        self.tape = rest;
-        let count = number as usize;
-        match kind as u8 {
-            FLAG => Value::Bool(count == 1),
-            NUMBER => Value::Number(number),
-            TEXT => Value::Text(self.text(count)),
-            LIST => Value::List((0..count).map(|_| self.value()).collect()),
-            MAP => Value::Map((0..count).map(|_| (self.key(), self.value())).collect()),
+        let entry = self.entry() as usize;
+        let size = entry / KINDS;
+        match entry % KINDS {
+            FLAG => Value::Bool(size == 1),
+            NUMBER => Value::Number(self.entry()),
+            TEXT => Value::Text(self.text(size)),
+            LIST => Value::List((0..size).map(|_| self.value()).collect()),
+            MAP => Value::Map((0..size).map(|_| (self.key(), self.value())).collect()),
             _ => Value::Null,
         }
+    }
+
+    fn entry(&mut self) -> f64 {
+        self.tape.next().copied().unwrap_or_default()
     }
 
     fn key(&mut self) -> String {
@@ -85,7 +89,7 @@ pub(crate) fn from_js(tree: JsValue) -> Result<Value, SettingsError> {
     let flat = flatten(tree);
     match flat.problem() {
         Some(problem) => Err(SettingsError::new(problem).under(&flat.path())),
-        None => Ok(Reader { tape: &flat.tape(), text: &flat.text() }.value()),
+        None => Ok(Reader { tape: flat.tape().iter(), text: &flat.text() }.value()),
     }
 }
 

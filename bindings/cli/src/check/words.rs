@@ -1,7 +1,8 @@
 //! A policy's effective settings in plain words.
 
 use tripline::settings::{
-    Bulkhead, CircuitBreaker, Exception, Hedge, RateLimiter, Retry, Status, TimeLimiter, WindowType,
+    Bulkhead, CircuitBreaker, Exception, Hedge, LimitScope, RateLimiter, Retry, RetryAfterScope, Status,
+    TimeLimiter, WindowType,
 };
 use tripline::{Backoff, Nanos, OneLine, Settings, State};
 
@@ -83,6 +84,10 @@ fn breaker(breaker: &CircuitBreaker) -> Vec<String> {
     let probes = count(breaker.permitted_number_of_calls_in_half_open_state, "probe");
     said.push(format!("Stays open for {open}, then admits {probes}."));
 
+    if breaker.ramp_up_duration > Nanos::ZERO {
+        said.push(format!("Once closed, lets the traffic back over {}.", breaker.ramp_up_duration));
+    }
+
     let recorded = &breaker.record_exceptions;
     if !recorded.is_empty() {
         let only = if recorded.iter().all(Exception::is_well_known) { "only" } else { "the usual ones, and" };
@@ -113,6 +118,12 @@ fn retry(retry: &Retry) -> Vec<String> {
     if !retry.ignore_exceptions.is_empty() {
         said.push(format!("Never retries: {}.", classes(&retry.ignore_exceptions)));
     }
+    if !retry.retry_methods.is_empty() {
+        said.push(format!("Also sends again: {}.", OneLine(&retry.retry_methods.join(", "))));
+    }
+    if retry.retry_after_scope == RetryAfterScope::Policy {
+        said.push("A server's Retry-After holds back every caller.".to_owned());
+    }
     said.extend(retry.budget.as_ref().map(|budget| {
         format!("A budget keeps retries to {}% of recent calls.", (budget.ratio * 10_000.0).round() / 100.0)
     }));
@@ -136,8 +147,9 @@ fn rate_limiter(limiter: &RateLimiter) -> Vec<String> {
         Nanos::ZERO => "are refused".to_owned(),
         wait => format!("wait up to {wait}"),
     };
+    let scope = if limiter.scope == LimitScope::Fleet { " in the whole fleet" } else { "" };
     vec![format!(
-        "{} every {}; others {others}.",
+        "{} every {}{scope}; others {others}.",
         count(limiter.limit_for_period, "call"),
         limiter.limit_refresh_period
     )]
@@ -179,9 +191,10 @@ fn worst_case(settings: &Settings) -> Vec<String> {
         Some(_) => timeout,
         None => hedge.delay.filter(|delay| *delay < timeout).unwrap_or_default(),
     });
+    let backoff = settings.retry.as_ref().map(Retry::backoff);
+    let longest_waits: Vec<_> = (1..attempts).filter_map(|n| Some(backoff?.bounds(n).1)).collect();
     let time = |servers_wait: Nanos| {
-        let backoff = settings.retry.as_ref().map(Retry::backoff);
-        let waits = (1..attempts).filter_map(|n| Some(backoff?.bounds(n).1.max(servers_wait)));
+        let waits = longest_waits.iter().map(|wait| servers_wait.max(*wait));
         waits.fold(attempt.times(attempts.into()) + hedge, |sum, wait| sum + wait).min(deadline)
     };
 

@@ -102,10 +102,7 @@ pub fn run(args: Args) -> Result<()> {
         fs::write(path, page::render(&report)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    match printed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    Ok(printed?)
 }
 
 fn compare(name: &str, input: &Input, policies: &[(&str, &ValidSettings)], seed: u64) -> Result<Report> {

@@ -58,6 +58,8 @@ class Loaded extends Registry implements FileRegistry {
   readonly #path: string;
   readonly #options: LoadOptions;
   #text: string;
+  /** What was last reported, until the file is good again. */
+  #trouble: string | undefined;
   #readVersion: string;
   #seenVersion: string;
   #isWatching: boolean;
@@ -100,11 +102,12 @@ class Loaded extends Registry implements FileRegistry {
 
     this.#readVersion = version;
     const text = await readText(this.#path).catch((error) => {
-      // Running out of file descriptors passes without the file changing.
-      if (error.code === "EMFILE" || error.code === "ENFILE") this.#readVersion = "";
+      // A lack of file descriptors or a mount's hiccup passes without the file changing.
+      if (!(error instanceof SettingsError)) this.#readVersion = "";
       throw error;
     });
-    if ((await versionOf(this.#path)) !== version || !this.#isWatching || text === this.#text) return;
+    if ((await versionOf(this.#path)) !== version || !this.#isWatching) return;
+    if (text === this.#text && this.#trouble === undefined) return;
     if (isCutShort(text, this.#text)) {
       throw new SettingsError(
         "the file stops in the middle of a line; if it is whole, end it with a line break",
@@ -113,6 +116,7 @@ class Loaded extends Registry implements FileRegistry {
     }
     this.reload(parse(text, this.#path));
     this.#text = text;
+    this.#trouble = undefined;
     this.#options.logger?.info(`reloaded ${this.#path}`);
     try {
       await this.#options.onReload?.(this);
@@ -122,6 +126,9 @@ class Loaded extends Registry implements FileRegistry {
   }
 
   #report(error: Error): unknown {
+    const trouble = `${this.#seenVersion} ${error.message}`;
+    if (trouble === this.#trouble) return;
+    this.#trouble = trouble;
     const { onError, logger = console } = this.#options;
     return onError ? onError(error) : logger.error(`the config was not reloaded: ${error.message}`);
   }

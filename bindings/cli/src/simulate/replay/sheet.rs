@@ -5,8 +5,9 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use csv::{ByteRecord, Reader, ReaderBuilder, Trim};
-use encoding_rs_io::DecodeReaderBytes;
+use csv::{Reader, ReaderBuilder, StringRecord};
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use tripline::OneLine;
 
 use super::Row;
@@ -31,7 +32,7 @@ struct Column {
 
 struct Layout {
     delimiter: u8,
-    header: ByteRecord,
+    header: StringRecord,
     /// How many records come before the first call.
     skipped: usize,
     /// Time, latency and status.
@@ -68,6 +69,11 @@ pub(super) fn read(path: &Path) -> Result<(Vec<Row>, String)> {
         });
         Ok(())
     })?;
+    ensure!(
+        time_column.unit.is_some() || clock.unit().is_none() || !may_be_days(&rows),
+        "the times are ambiguous, as they may be seconds or a spreadsheet's days; save them as \
+         2025-03-14 09:26:53.5, or name the column time_s"
+    );
     let time_unit = clock.unit().map_or(String::new(), |unit| format!("times in {} and ", unit.name));
     let units = format!(
         "Recorded calls, with {time_unit}latencies in {}. A heading such as time_ms or latency_s sets the unit.",
@@ -76,20 +82,24 @@ pub(super) fn read(path: &Path) -> Result<(Vec<Row>, String)> {
     Ok((rows, units))
 }
 
-fn open(path: &Path, delimiter: u8, limit: u64) -> Result<Reader<impl Read>> {
-    let text = DecodeReaderBytes::new(File::open(path)?).take(limit);
-    Ok(ReaderBuilder::new()
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All)
-        .from_reader(text))
+/// Whether bare times look like a spreadsheet's dates of this century, or its times of day.
+fn may_be_days(rows: &[Row]) -> bool {
+    let seconds = || rows.iter().map(|row| row.time as f64 / 1e6);
+    let (first, last) = (seconds().fold(f64::MAX, f64::min), seconds().fold(f64::MIN, f64::max));
+    let is_in_a_day = first > 0.0 && last < 1.0 && last - first < rows.len() as f64 * 1e-3;
+    rows.len() > 1 && (is_in_a_day || (first >= 36_526.0 && last < 73_051.0))
 }
 
-fn find_column(header: &ByteRecord, names: &[&str]) -> Option<Column> {
-    let letters = |heading: &[u8]| -> String {
-        String::from_utf8_lossy(heading).to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect()
-    };
+fn open(path: &Path, delimiter: u8, limit: u64) -> Result<Reader<impl Read>> {
+    let text = DecodeReaderBytesBuilder::new()
+        .encoding(Some(UTF_8))
+        .bom_override(true)
+        .build(File::open(path)?.take(limit));
+    Ok(ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text))
+}
+
+fn find_column(header: &StringRecord, names: &[&str]) -> Option<Column> {
+    let letters = |heading: &str| heading.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
     let headings: Vec<String> = header.iter().map(letters).collect();
     names.iter().find_map(|name| {
         headings.iter().enumerate().find_map(|(index, heading)| match heading.strip_prefix(name)? {
@@ -104,8 +114,7 @@ impl Layout {
     fn find(path: &Path) -> Result<Self> {
         let mut nearest = [None; 3];
         for delimiter in DELIMITERS {
-            for (index, header) in open(path, delimiter, HEADER_WITHIN_BYTES)?.into_byte_records().enumerate()
-            {
+            for (index, header) in open(path, delimiter, HEADER_WITHIN_BYTES)?.into_records().enumerate() {
                 let header = header?;
                 let found = HEADINGS.map(|names| find_column(&header, names));
                 if let [Some(time), Some(latency), Some(status)] = found {
@@ -127,27 +136,26 @@ impl Layout {
     }
 
     fn for_each_call(&self, path: &Path, mut take: impl FnMut([&str; 3], &str) -> Result<()>) -> Result<()> {
-        let (mut reader, mut record) = (open(path, self.delimiter, u64::MAX)?, ByteRecord::new());
+        let (mut reader, mut record) = (open(path, self.delimiter, u64::MAX)?, StringRecord::new());
         for _ in 0..self.skipped {
-            reader.read_byte_record(&mut record)?;
+            reader.read_record(&mut record)?;
         }
-        while reader.read_byte_record(&mut record)? {
+        while reader.read_record(&mut record)? {
+            let cell = |index: usize| record.get(index).unwrap_or_default().trim();
+            let is_blank_from = |start| (start..record.len()).all(|index| cell(index).is_empty());
             // A spreadsheet's errors begin with the same sign: #N/A.
-            let is_remark =
-                |cell: &[u8]| cell.starts_with(b"# ") || (cell.starts_with(b"#") && record.len() == 1);
-            let is_comment = record.get(0).is_some_and(is_remark);
-            if record.iter().all(<[u8]>::is_empty) || is_comment || record == self.header {
+            let is_comment = cell(0).starts_with(if record.len() == 1 { "#" } else { "# " });
+            if is_blank_from(0) || is_comment || record == self.header {
                 continue;
             }
-            let cell = |column: Column| String::from_utf8_lossy(record.get(column.index).unwrap_or_default());
-            let (cells, date) = (self.columns.map(cell), self.date.map(cell).unwrap_or_default());
             let line = || format!("line {}", record.position().map_or(0, csv::Position::line));
             ensure!(
-                record.iter().skip(self.header.len()).all(<[u8]>::is_empty),
+                is_blank_from(self.header.len()),
                 "{}: it has more cells than the header; a number with a comma in it needs quotes",
                 line()
             );
-            take(cells.each_ref().map(|cell| cell.trim()), date.trim()).with_context(line)?;
+            let date = self.date.map_or("", |date| cell(date.index));
+            take(self.columns.map(|column| cell(column.index)), date).with_context(line)?;
         }
         Ok(())
     }
