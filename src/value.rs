@@ -40,12 +40,14 @@ pub enum Value {
 impl Value {
     /// A map of these entries, without those that are `Null`.
     pub fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
-        Self::map_of(&mut entries.into_iter())
+        let mut entries = entries.into_iter();
+        Self::map_of(&mut || entries.next())
     }
 
+    /// A closure, because each `dyn Iterator` brings a copy of several unused methods.
     #[inline(never)]
-    fn map_of(entries: &mut dyn Iterator<Item = (&str, Value)>) -> Self {
-        let written = entries.filter(|(_, value)| !matches!(value, Self::Null));
+    fn map_of<'a>(next: &mut dyn FnMut() -> Option<(&'a str, Value)>) -> Self {
+        let written = std::iter::from_fn(next).filter(|(_, value)| !matches!(value, Self::Null));
         Self::Map(written.map(|(key, value)| (key.to_owned(), value)).collect())
     }
 

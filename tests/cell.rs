@@ -238,7 +238,7 @@ fn the_largest_windows_fit_beside_any_number_of_workers() {
             )
         };
         let error = cell::check_fit(&settings(&json(size + 1))).unwrap_err();
-        assert_eq!(error.path, "circuitBreaker.slidingWindowSize");
+        assert_eq!(error.path(), "circuitBreaker.slidingWindowSize");
 
         let mut memory = Memory { now: Nanos::from_secs(1 << 30), ..Memory::default() };
         let mut workers: Vec<_> = (0..300).map(|seed| worker(&json(size), !seed)).collect();

@@ -162,7 +162,9 @@ impl Block {
         cx: &mut Reading<'_>,
     ) -> Result<Option<T>, SettingsError> {
         let Some(entry) = self.get(key) else { return Ok(None) };
-        count_copy(&entry.value, &entry.path, cx)?;
+        if let Value::Text(text) = &entry.value {
+            count_copy(text.len(), &entry.path, cx)?;
+        }
         let value = entry.filled(cx)?;
         T::read(&value)
             .map(Some)
@@ -176,17 +178,17 @@ impl Block {
 
     pub fn no_such_parent(&self, name: &str, among: &Named<Block>) -> SettingsError {
         let problem = format!("there is no \"{}\" to inherit from; {}", OneLine(name), among.choices(name));
-        self.locate(SettingsError::new(problem).under(PARENT))
+        self.locate(SettingsError::at(PARENT, &problem))
     }
 
     /// Lays this block over its parent's settings.
-    pub fn over(&self, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
+    pub fn over(&self, parent: &Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
         let mut tree = Value::Map(Vec::new());
         for entry in self.entries.iter().filter(|entry| entry.key != PARENT) {
             plant(&mut tree, &entry.key, entry.filled(cx)?);
         }
-        let settings = parent.merged(&tree).map_err(|error| self.locate(error))?;
-        count_copy(&settings.to_value(), &self.path, cx)?;
+        let settings = parent.clone().merged(&tree).map_err(|error| self.locate(error))?;
+        count_copy(settings.bulk(), &self.path, cx)?;
         Ok(settings)
     }
 
@@ -205,13 +207,13 @@ impl Block {
 
     /// Checks the rules that span keys, which hold only once all is inherited.
     pub fn check(&self, settings: &Settings) -> Result<(), SettingsError> {
-        settings.clone().validate().map(drop).map_err(|error| self.locate(error))
+        settings.check_all().map_err(|error| self.locate(error))
     }
 
     /// Restates an error in the settings in terms of the keys that were written.
     pub fn locate(&self, error: SettingsError) -> SettingsError {
-        match self.get(&error.path) {
-            Some(entry) => SettingsError::new(error.problem).under(&entry.path),
+        match self.get(error.path()) {
+            Some(entry) => SettingsError::at(&entry.path, error.problem()),
             None => SettingsError::new(error.to_string()).under(&self.path),
         }
     }
@@ -262,26 +264,11 @@ fn plant(tree: &mut Value, key: &str, value: Value) {
     }
 }
 
-/// About how much memory a value's lists and texts take.
-fn bulk(value: &Value) -> usize {
-    const PER_ITEM: usize = 32;
-    match value {
-        Value::Text(text) => PER_ITEM + text.len(),
-        Value::List(items) => items.iter().map(|item| bulk(item).max(PER_ITEM)).sum(),
-        Value::Map(entries) => {
-            let name =
-                |key: &String, value: &Value| if matches!(value, Value::Text(_)) { key.len() } else { 0 };
-            entries.iter().map(|(key, value)| name(key, value) + bulk(value)).sum()
-        }
-        _ => 0,
-    }
-}
-
-fn count_copy(value: &Value, path: &str, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
-    cx.inherited_bytes += bulk(value);
+fn count_copy(bytes: usize, path: &str, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
+    cx.inherited_bytes += bytes;
     if cx.inherited_bytes > MAX_INHERITED_BYTES {
         let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";
-        return Err(SettingsError::new(problem).under(path));
+        return Err(SettingsError::at(path, &problem));
     }
     Ok(())
 }

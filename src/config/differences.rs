@@ -2,10 +2,9 @@
 
 use super::Reading;
 use super::block::Block;
-use super::named::listed;
 use crate::Settings;
 use crate::settings::{Exception, RateLimiter};
-use crate::text::same_word;
+use crate::text::{listed, same_word};
 
 /// Why a key of Resilience4j's does nothing here.
 pub(super) fn not_honoured(word: &str) -> Option<&'static str> {
@@ -137,8 +136,8 @@ pub(super) fn note_record_list(block: &Block, settings: &Settings, cx: &mut Read
 
 fn note_unmapped(block: &Block, key: &str, list: &[Exception], consequence: &str, cx: &mut Reading<'_>) {
     let Some(entry) = block.get(key) else { return };
-    let mut unmapped = list.iter().filter(|class| !class.is_well_known()).map(Exception::name).peekable();
-    if unmapped.peek().is_some() {
-        cx.notice(&entry.path, &format!("{consequence}: {}", listed(&mut unmapped)));
+    let unmapped = listed(list.iter().filter(|class| !class.is_well_known()).map(Exception::name));
+    if !unmapped.is_empty() {
+        cx.notice(&entry.path, &format!("{consequence}: {unmapped}"));
     }
 }

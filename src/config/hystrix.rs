@@ -110,7 +110,7 @@ impl Dialect {
             None if WITHOUT_EFFECT.iter().any(|start| after(property, start).is_some()) => {
                 cx.notice(&leaf.path, "has no counterpart here, so it has no effect");
             }
-            None => cx.unknown(&leaf.path, &property.join("."), &mut known.iter().copied()),
+            None => cx.unknown(&leaf.path, &property.join("."), known),
         }
         Ok(())
     }
@@ -174,9 +174,9 @@ impl Dialect {
             return Err(error.under(command.path(STRATEGY)));
         });
 
-        if let Err(error) = settings.clone().validate() {
-            return Err(match ORIGINS.iter().find(|(key, _)| *key == error.path) {
-                Some((_, property)) => SettingsError::new(error.problem).under(command.path(property)),
+        if let Err(error) = settings.check_all() {
+            return Err(match ORIGINS.iter().find(|(key, _)| *key == error.path()) {
+                Some((_, property)) => SettingsError::at(command.path(property), error.problem()),
                 None => error.under(name).under(ROOT),
             });
         }

@@ -137,7 +137,7 @@ impl Config {
         let mut drafts = Drafts::default();
         for (name, settings) in policies {
             if drafts.declared.get(name).is_some() {
-                return Err(SettingsError::new("this name is given twice").under(name));
+                return Err(SettingsError::at(name, "this name is given twice"));
             }
             drafts.declare(name, settings)?;
         }
@@ -148,7 +148,7 @@ impl Config {
     pub fn get(&self, name: &str) -> Result<&ValidSettings, SettingsError> {
         self.find(name).ok_or_else(|| {
             let problem = format!("there is no such policy and no default; {}", self.policies.choices(name));
-            SettingsError::new(problem).under(name)
+            SettingsError::at(name, &problem)
         })
     }
 
@@ -222,10 +222,7 @@ impl Drafts {
     }
 
     fn finish(self, mut notices: Vec<Notice>) -> Result<Config, SettingsError> {
-        let mut policies = Named::default();
-        for (name, settings) in self.declared.into_entries() {
-            policies.add(&name, settings.validate().map_err(|error| error.under(&name))?)?;
-        }
+        let policies = self.declared.try_map(Settings::validate)?;
         let undeclared = self.undeclared.map(Settings::validate).transpose()?;
 
         let unlisted = undeclared.as_ref().filter(|settings| policies.get(DEFAULT) != Some(settings));
@@ -254,13 +251,14 @@ impl Reading<'_> {
         self.notices.push(Notice::new(path, message));
     }
 
-    fn unknown(&mut self, path: &str, word: &str, known: &mut dyn Iterator<Item = &str>) {
+    fn unknown(&mut self, path: &str, word: &str, known: &[&str]) {
         if word.contains(':') {
             return self.notice(path, "unknown key, ignored; a space must follow the colon");
         }
         // The search is slow beside all else that a key costs, and nobody reads further.
         const MOST_SUGGESTIONS: usize = 200;
-        match (self.notices.len() < MOST_SUGGESTIONS).then(|| nearest(word, known)).flatten() {
+        match (self.notices.len() < MOST_SUGGESTIONS).then(|| nearest(word, known.iter().copied())).flatten()
+        {
             Some(name) => self.notice(path, &format!("unknown key, ignored; did you mean \"{name}\"?")),
             None => self.notice(path, "unknown key, ignored"),
         }

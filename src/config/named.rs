@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::MAX_POLICIES;
 use crate::SettingsError;
-use crate::text::{OneLine, nearest};
+use crate::text::{OneLine, listed, nearest};
 
 /// Positions by name. It is the crate's only map type, which keeps wasm small, and no choice of keys slows it.
 pub(crate) type Index = BTreeMap<Box<str>, usize>;
@@ -42,19 +42,14 @@ impl<T> Named<T> {
         self.entries.iter().map(|(name, value)| (name.as_str(), value))
     }
 
-    pub fn into_entries(self) -> Vec<(String, T)> {
-        self.entries
-    }
-
-    /// Adds a name that is not there yet, and gives its position.
-    pub fn add(&mut self, name: &str, value: T) -> Result<usize, SettingsError> {
-        let position = self.entries.len();
-        if position == MAX_POLICIES {
-            return Err(SettingsError::new("the config is past the limit of 10,000 named policies"));
+    /// The same names, each with what `convert` makes of its value.
+    pub fn try_map<U>(self, convert: fn(T) -> Result<U, SettingsError>) -> Result<Named<U>, SettingsError> {
+        let mut entries = Vec::new();
+        for (name, value) in self.entries {
+            let value = convert(value).map_err(|error| error.under(&name))?;
+            entries.push((name, value));
         }
-        self.index.insert(name.into(), position);
-        self.entries.push((name.to_owned(), value));
-        Ok(position)
+        Ok(Named { entries, index: self.index })
     }
 
     /// The value of a name, which is added if it is new.
@@ -62,7 +57,14 @@ impl<T> Named<T> {
     where
         T: Default,
     {
-        let position = self.position(name).map_or_else(|| self.add(name, T::default()), Ok)?;
+        let position = self.position(name).unwrap_or(self.entries.len());
+        if position == MAX_POLICIES {
+            return Err(SettingsError::new("the config is past the limit of 10,000 named policies"));
+        }
+        if position == self.entries.len() {
+            self.index.insert(name.into(), position);
+            self.entries.push((name.to_owned(), T::default()));
+        }
         Ok(&mut self.entries[position].1)
     }
 
@@ -74,20 +76,9 @@ impl<T> Named<T> {
 
 fn choices(index: &Index, wanted: &str) -> String {
     let names = || index.keys().map(|name| &**name);
-    let known = format!("the known names are: {}", listed(&mut names()));
-    match nearest(wanted, &mut names()) {
-        Some(name) => format!("did you mean \"{}\"? ({known})", OneLine(name)),
-        None => known,
-    }
-}
-
-/// Users' names for a message, cut short if they are many.
-pub(super) fn listed(names: &mut dyn Iterator<Item = &str>) -> String {
-    const MOST_SHOWN: usize = 20;
-    let shown: Vec<_> = (&mut *names).take(MOST_SHOWN).map(|name| OneLine(name).to_string()).collect();
-    match names.count() {
-        0 if shown.is_empty() => "none".to_owned(),
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
+    let known = if index.is_empty() { "none".to_owned() } else { listed(names()) };
+    match nearest(wanted, names()) {
+        Some(name) => format!("did you mean \"{}\"? (the known names are: {known})", OneLine(name)),
+        None => format!("the known names are: {known}"),
     }
 }

@@ -40,7 +40,7 @@ impl Dialect {
                 let key = policy_key(word).ok_or_else(|| unknown_key(word).under(&block.path))?;
                 Target::find(key, rest).map_err(|Stranger { word, keys }| match keys {
                     [] => leaf.error("unknown key; the key above it takes a value, not a map"),
-                    _ => leaf.error(&SettingsError::unknown_key(word, keys).problem),
+                    _ => leaf.error(SettingsError::unknown_key(word, keys).problem()),
                 })?
             }
         };
@@ -61,7 +61,7 @@ impl Dialect {
         let is_misspelt = |known: &&str| {
             root.len().abs_diff(known.len()) <= 2
                 && root.bytes().take(3).eq(known.bytes().take(3))
-                && nearest(root, &mut std::iter::once(*known)).is_some()
+                && nearest(root, std::iter::once(*known)).is_some()
         };
         let is_part = policy_key(root).is_some_and(|key| Target::find(key, below).is_ok());
         let looks_ours =
@@ -80,7 +80,8 @@ impl Dialect {
         for stray in &self.strays {
             cx.notice(stray, "is not under \"policies\", \"resilience4j\" or \"hystrix\", so it is not read");
         }
-        let built = inherit(&self.blocks, &Extends { blocks: &self.blocks, drafts }, cx)?;
+        let built =
+            inherit(&self.blocks, &Extends { blocks: &self.blocks, drafts, nothing: Settings::new() }, cx)?;
         for ((name, block), settings) in self.blocks.iter().zip(built) {
             block.check(&settings)?;
             drafts.declare(name, settings)?;
@@ -100,16 +101,17 @@ fn unknown_key(word: &str) -> SettingsError {
 struct Extends<'a> {
     blocks: &'a Named<Block>,
     drafts: &'a Drafts,
+    nothing: Settings,
 }
 
 impl Lineage for Extends<'_> {
-    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent, SettingsError> {
+    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent<'_>, SettingsError> {
         let foreign = |name: &str| {
             let undeclared = self.drafts.undeclared.as_ref().filter(|_| name == DEFAULT);
-            undeclared.or(self.drafts.declared.get(name)).cloned().map(Box::new)
+            undeclared.or(self.drafts.declared.get(name))
         };
         let Some(parent) = block.parent(cx)? else {
-            return Ok(Parent::Root(foreign(name).unwrap_or_default()));
+            return Ok(Parent::Root(foreign(name).unwrap_or(&self.nothing)));
         };
         if foreign(name).is_some() {
             cx.notice(
@@ -123,9 +125,9 @@ impl Lineage for Extends<'_> {
             .ok_or_else(|| block.no_such_parent(&parent, self.blocks))
     }
 
-    fn lay(&self, block: &Block, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
-        let settings = block.over(parent.clone(), cx)?;
-        block.note_blanks(&parent, &settings, cx);
+    fn lay(&self, block: &Block, parent: &Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
+        let settings = block.over(parent, cx)?;
+        block.note_blanks(parent, &settings, cx);
         differences::note_record_list(block, &settings, cx);
         Ok(settings)
     }

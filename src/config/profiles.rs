@@ -70,7 +70,7 @@ pub(super) fn active_documents<'a>(
             let holds = Expression { rest: &expression, active: &active }.whole().ok_or_else(|| {
                 let problem =
                     format!("got \"{}\", but it must be profiles joined by !, & or |", OneLine(&expression));
-                SettingsError::new(problem).under(path)
+                SettingsError::at(path, &problem)
             })?;
             applies[*document] = applies[*document].max(Some(holds));
         }

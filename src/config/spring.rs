@@ -2,11 +2,11 @@
 
 use super::block::{Block, PARENT, Stranger, Target};
 use super::inherit::{Lineage, Parent, inherit};
-use super::named::{Named, listed};
+use super::named::Named;
 use super::walk::Leaf;
 use super::{DEFAULT, Drafts, Reading, differences};
 use crate::settings::{Allowed, Bulkhead, CircuitBreaker, Key, RateLimiter, Retry, TimeLimiter, WindowType};
-use crate::text::same_word;
+use crate::text::{listed, same_word};
 use crate::{Settings, SettingsError};
 
 pub(super) const ROOT: &str = "resilience4j";
@@ -118,9 +118,9 @@ impl Dialect {
             (_, _, []) | (Some(_), _, [_]) | (Some(_), Some(_), _) => note_misplaced_value(leaf, cx),
             (Some(_), None, _) => match differences::not_honoured(word(1)) {
                 Some(why) => cx.notice(&leaf.path, why),
-                None => cx.unknown(&leaf.path, word(1), &mut GROUPS.into_iter().take(2)),
+                None => cx.unknown(&leaf.path, word(1), &GROUPS[..2]),
             },
-            (None, ..) => cx.unknown(&leaf.path, word(0), &mut Module::ALL.into_iter().map(Module::name)),
+            (None, ..) => cx.unknown(&leaf.path, word(0), &Module::ALL.map(Module::name)),
         }
         Ok(())
     }
@@ -135,9 +135,8 @@ impl Dialect {
                 instances.get(name).is_none()
                     && (module.part().name != "bulkhead" || settings.bulkhead.is_none())
             };
-            let mut left_out = drafts.declared.iter().filter(lacks_it).map(|(name, _)| name).peekable();
-            if left_out.peek().is_some() {
-                let names = listed(&mut left_out);
+            let names = listed(drafts.declared.iter().filter(lacks_it).map(|(name, _)| name));
+            if !names.is_empty() {
                 let message = format!("does not apply to the names that only other modules declare: {names}");
                 cx.notice(&default.path, &message);
             }
@@ -161,8 +160,9 @@ impl Dialect {
             let namesake =
                 configs.position(name).filter(|_| module == Module::Breaker && block.get(PARENT).is_none());
             let parent =
-                namesake.map_or_else(|| family.instance_parent(name, block, cx), |at| Ok(Some(at)))?;
-            let mut base = parent.map_or(&family.root, |at| &built[at]).clone();
+                if namesake.is_some() { namesake } else { family.base(block, name != DEFAULT, cx)? };
+            let mut base = parent.map_or(&family.root, |at| &built[at]);
+            let without_parent;
             if let Some((_, config)) = namesake.map(|at| &configs.entries()[at])
                 && let Some(entry) = config.get(PARENT)
             {
@@ -170,7 +170,8 @@ impl Dialect {
                     &entry.path,
                     "as in Resilience4j, the instance of the same name does not follow this",
                 );
-                base = config.over(family.root.clone(), cx)?;
+                without_parent = config.over(&family.root, cx)?;
+                base = &without_parent;
             }
             if let Some(at) = parent {
                 is_used[at] = true;
@@ -221,17 +222,25 @@ fn take_key(module: Module, block: &mut Block, leaf: &Leaf<'_>, keys: &[&str], c
             block.suggest("circuitBreaker.slidingWindowType", leaf, &WindowType::CountBased.as_str().into());
         }
     } else {
-        match (Target::find(&part, keys), differences::not_honoured(first)) {
-            (Ok(target), _) => block.set_last(target, leaf, cx),
-            (_, Some(why)) => cx.notice(&leaf.path, why),
-            _ if is_too_deep(&part, keys) => cx.notice(
-                &leaf.path,
-                "unknown key, ignored; check the indentation, and write a name with dots as \"[a.b]\"",
-            ),
-            (Err(Stranger { word, keys }), None) => {
-                cx.unknown(&leaf.path, word, &mut keys.iter().map(|key| key.name).chain(["baseConfig"]));
-            }
+        match Target::find(&part, keys) {
+            Ok(target) => block.set_last(target, leaf, cx),
+            Err(stranger) => note_unknown(&part, keys, stranger, &leaf.path, cx),
         }
+    }
+}
+
+fn note_unknown(part: &Key, keys: &[&str], stranger: Stranger<'_>, path: &str, cx: &mut Reading<'_>) {
+    if let Some(why) = keys.first().and_then(|first| differences::not_honoured(first)) {
+        cx.notice(path, why);
+    } else if is_too_deep(part, keys) {
+        cx.notice(
+            path,
+            "unknown key, ignored; check the indentation, and write a name with dots as \"[a.b]\"",
+        );
+    } else {
+        let mut known: Vec<_> = stranger.keys.iter().map(|key| key.name).collect();
+        known.push("baseConfig");
+        cx.unknown(path, stranger.word, &known);
     }
 }
 
@@ -278,15 +287,6 @@ impl Family<'_> {
         self.configs.position(&name).map(Some).ok_or_else(|| block.no_such_parent(&name, self.configs))
     }
 
-    fn instance_parent(
-        &self,
-        name: &str,
-        block: &Block,
-        cx: &mut Reading<'_>,
-    ) -> Result<Option<usize>, SettingsError> {
-        self.base(block, name != DEFAULT, cx)
-    }
-
     /// Gives the policy of a name, or the undeclared one, the part that a block has come to.
     fn place(
         &self,
@@ -327,13 +327,13 @@ impl Family<'_> {
 }
 
 impl Lineage for Family<'_> {
-    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent, SettingsError> {
+    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent<'_>, SettingsError> {
         let base = self.base(block, self.module != Module::Breaker && name != DEFAULT, cx)?;
-        Ok(base.map_or_else(|| Parent::Root(Box::new(self.root.clone())), Parent::Sibling))
+        Ok(base.map_or(Parent::Root(&self.root), Parent::Sibling))
     }
 
-    fn lay(&self, block: &Block, parent: Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
-        let mut settings = block.over(parent.clone(), cx)?;
+    fn lay(&self, block: &Block, parent: &Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
+        let mut settings = block.over(parent, cx)?;
         // A pool grows beyond its core size, so that can only raise an inherited size.
         if let (Some(pool), Some(inherited)) = (&mut settings.bulkhead, &parent.bulkhead)
             && self.module == Module::ThreadPool
@@ -341,7 +341,7 @@ impl Lineage for Family<'_> {
         {
             pool.max_concurrent_calls = pool.max_concurrent_calls.max(inherited.max_concurrent_calls);
         }
-        differences::note(block, &parent, &settings, cx);
+        differences::note(block, parent, &settings, cx);
         Ok(settings)
     }
 }

@@ -104,7 +104,7 @@ impl Rules for CircuitBreaker {
         if self.sliding_window_type == WindowType::TimeBased && size > MAX_WINDOW_SECONDS {
             let problem =
                 format!("got {size}, but the limit of a time window is {MAX_WINDOW_SECONDS} seconds");
-            return Err(SettingsError::new(problem).under("slidingWindowSize"));
+            return Err(SettingsError::at("slidingWindowSize", &problem));
         }
         Ok(())
     }

@@ -2,35 +2,53 @@
 
 use super::schema::{Allowed, Key};
 use crate::Value;
-use crate::text::{OneLine, nearest};
+use crate::text::{OneLine, listed, nearest};
 
 /// A setting that cannot be used.
+// Boxed, because readers pass it up at every step, and a wide one makes each step longer in wasm.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}: {problem}", if path.is_empty() { "settings" } else { path })]
-pub struct SettingsError {
-    /// The dotted path of the key, such as `retry.maxAttempts`.
-    pub path: String,
-    /// What was written, and what is allowed.
-    pub problem: String,
+#[error("{}: {}", if self.path().is_empty() { "settings" } else { self.path() }, self.problem())]
+pub struct SettingsError(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    path: String,
+    problem: String,
 }
 
 impl SettingsError {
     /// A problem with the value at hand. [`under`](Self::under) adds the place.
-    pub fn new(problem: impl Into<String>) -> Self {
-        Self { path: String::new(), problem: problem.into() }
+    pub fn new(problem: impl AsRef<str>) -> Self {
+        Self::at("", problem.as_ref())
+    }
+
+    /// A problem with the key at `path`.
+    #[inline(never)]
+    pub(crate) fn at(path: &str, problem: &str) -> Self {
+        Self(Box::new(Details { path: OneLine(path).to_string(), problem: problem.to_owned() }))
+    }
+
+    /// The dotted path of the key, such as `retry.maxAttempts`.
+    pub fn path(&self) -> &str {
+        &self.0.path
+    }
+
+    /// What was written, and what is allowed.
+    pub fn problem(&self) -> &str {
+        &self.0.problem
     }
 
     /// The same problem, seen from the map that holds `key`.
     #[must_use]
     pub fn under(mut self, key: &str) -> Self {
-        let dot = if self.path.is_empty() { "" } else { "." };
-        self.path = format!("{}{dot}{}", OneLine(key), self.path);
+        let dot = if self.path().is_empty() { "" } else { "." };
+        self.0.path = format!("{}{dot}{}", OneLine(key), self.path());
         self
     }
 
     /// The message for use after a file's name, which stands in for a missing path.
     pub fn without_subject(&self) -> String {
-        if self.path.is_empty() { self.problem.clone() } else { self.to_string() }
+        if self.path().is_empty() { self.problem().to_owned() } else { self.to_string() }
     }
 
     pub(crate) fn not_allowed(value: &Value, allowed: &Allowed) -> Self {
@@ -39,6 +57,7 @@ impl SettingsError {
                 "; remove the quotes, which are part of the value here"
             }
             (Value::Number(_), Allowed::Text | Allowed::HeaderValue) => "; put the number in quotes",
+            (Value::Text(_), Allowed::Names) => ", each without spaces, quotes or brackets",
             _ => "",
         };
         Self::new(format!("got {value}, but it must be {allowed}{help}"))
@@ -46,9 +65,9 @@ impl SettingsError {
 
     pub(crate) fn unknown_key(written: &str, keys: &[Key]) -> Self {
         let names = || keys.iter().map(|key| key.name);
-        let help = match nearest(written, &mut names()) {
+        let help = match nearest(written, names()) {
             Some(name) => format!("did you mean \"{name}\"?"),
-            None => format!("the keys here are {}", names().collect::<Vec<_>>().join(", ")),
+            None => format!("the keys here are {}", listed(names())),
         };
         Self::new(format!("unknown key; {help}")).under(written)
     }

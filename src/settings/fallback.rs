@@ -3,7 +3,7 @@
 use super::SettingsError;
 use super::schema::Allowed::{self, HeaderValue, Headers, Text, Whole};
 use super::schema::{Rules, Setting, part};
-use crate::Value;
+use crate::{OneLine, Value};
 
 /// As many as Envoy takes by default.
 const MAX_HEADERS: usize = 100;
@@ -27,7 +27,7 @@ impl Rules for Fallback {
         if matches!(self.status, 204 | 205 | 304) && !self.body.is_empty() {
             let problem =
                 format!("a {} response has no body; leave it out or change the status", self.status);
-            return Err(SettingsError::new(problem).under("body"));
+            return Err(SettingsError::at("body", &problem));
         }
         Ok(())
     }
@@ -45,7 +45,7 @@ impl Setting for Vec<(String, String)> {
             self.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
             if !matches!(value, Value::Null) {
                 let mut text = String::new();
-                text.merge(value, &HeaderValue).map_err(|error| error.under(name))?;
+                text.merge(value, &HeaderValue).map_err(|error| in_header(name, error.problem()))?;
                 self.push((name.to_ascii_lowercase(), text));
                 check_name(name, self.len())?;
             }
@@ -60,7 +60,7 @@ impl Setting for Vec<(String, String)> {
     fn check(&self, _: &Allowed) -> Result<(), SettingsError> {
         self.iter().try_for_each(|(name, value)| {
             check_name(name, self.len())?;
-            value.check(&HeaderValue).map_err(|error| error.under(name))
+            value.check(&HeaderValue).map_err(|error| in_header(name, error.problem()))
         })
     }
 }
@@ -76,5 +76,10 @@ fn check_name(name: &str, count: usize) -> Result<(), SettingsError> {
     } else {
         return Ok(());
     };
-    Err(SettingsError::new(problem).under(name))
+    Err(in_header(name, problem))
+}
+
+/// A header's name is no part of the path, which ends at a key of ours.
+fn in_header(name: &str, problem: &str) -> SettingsError {
+    SettingsError::new(format!("{}: {problem}", OneLine(name)))
 }

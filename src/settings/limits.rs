@@ -67,7 +67,7 @@ impl Rules for Adaptive {
         if self.min_limit > self.max_limit {
             let problem =
                 format!("got {}, but it must be at most maxLimit, {}", self.min_limit, self.max_limit);
-            return Err(SettingsError::new(problem).under("minLimit"));
+            return Err(SettingsError::at("minLimit", &problem));
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub use schema::{Allowed, Key};
 use schema::{Rules, Setting, part};
 pub use statuses::Status;
 
-use crate::text::same_word;
+use crate::text::{listed, same_word};
 use crate::{Nanos, Value};
 
 pub(crate) const MAX_ATTEMPTS: u32 = 1_000;
@@ -88,11 +88,16 @@ impl Settings {
             self = Self { circuit_breaker, retry, time_limiter, ..self };
         }
 
-        let parts: Vec<_> = entries.iter().filter(|entry| !is_preset(entry)).cloned().collect();
-        let is_part = |name: &str| Self::KEYS.iter().any(|key| same_word(key.name, name));
-        if let Some((name, _)) = parts.iter().find(|(name, _)| !is_part(name)) {
+        let is_known =
+            |name: &str| Self::KEYS.iter().chain([&Self::PRESET]).any(|key| same_word(key.name, name));
+        if let Some((name, _)) = entries.iter().find(|(name, _)| !is_known(name)) {
             return Err(Self::unknown_key(name));
         }
+        if !entries.iter().any(|entry| is_preset(&entry)) {
+            return self.merge(written, &Part(Self::KEYS)).map(|()| self);
+        }
+        let mut parts = entries.clone();
+        parts.retain(|entry| !is_preset(&entry));
         let parts = Value::Map(parts);
         self.merge(&parts, &Part(Self::KEYS))?;
         if preset.is_some() {
@@ -103,16 +108,44 @@ impl Settings {
 
     pub(crate) fn unknown_key(name: &str) -> SettingsError {
         let holds_it = |part: &&Key| matches!(part.allowed, Part(keys) if keys.iter().any(|key| same_word(key.name, name)));
-        let parts: Vec<_> = Self::KEYS.iter().filter(holds_it).map(|part| part.name).collect();
-        if parts.is_empty() {
-            return SettingsError::unknown_key(name, &[&[Self::PRESET], Self::KEYS].concat());
+        match listed(Self::KEYS.iter().filter(holds_it).map(|part| part.name)).as_str() {
+            "" => SettingsError::unknown_key(name, &[&[Self::PRESET], Self::KEYS].concat()),
+            parts => SettingsError::at(name, &format!("unknown key here; it belongs inside {parts}")),
         }
-        SettingsError::new(format!("unknown key here; it belongs inside {}", parts.join(" or "))).under(name)
+    }
+
+    /// Checks every value, and the rules that span keys.
+    pub(crate) fn check_all(&self) -> Result<(), SettingsError> {
+        self.check(&Part(Self::KEYS))
+    }
+
+    /// About how much memory the lists and texts take.
+    pub(crate) fn bulk(&self) -> usize {
+        const PER_ITEM: usize = 32;
+        let classes =
+            |list: &[Exception]| list.iter().map(|class| PER_ITEM + class.name().len()).sum::<usize>();
+        let statuses = |list: &Option<Vec<Status>>| list.as_ref().map_or(0, |list| list.len() * PER_ITEM);
+        let breaker = self.circuit_breaker.as_ref().map_or(0, |it| {
+            classes(&it.record_exceptions) + classes(&it.ignore_exceptions) + statuses(&it.failure_statuses)
+        });
+        let retry = self.retry.as_ref().map_or(0, |it| {
+            let methods: usize = it.retry_methods.iter().map(|method| PER_ITEM + method.len()).sum();
+            classes(&it.retry_exceptions)
+                + classes(&it.ignore_exceptions)
+                + statuses(&it.retry_statuses)
+                + methods
+        });
+        let fallback = self.fallback.as_ref().map_or(0, |it| {
+            let headers: usize =
+                it.headers.iter().map(|(name, text)| PER_ITEM + name.len() + text.len()).sum();
+            it.body.len() + it.content_type.len() + headers
+        });
+        breaker + retry + fallback
     }
 
     /// Checks every value and fills in the defaults that depend on other keys.
     pub fn validate(mut self) -> Result<ValidSettings, SettingsError> {
-        self.check(&Part(Self::KEYS))?;
+        self.check_all()?;
         self.circuit_breaker.iter_mut().for_each(CircuitBreaker::fill_in);
         self.retry.iter_mut().for_each(Retry::fill_in);
         self.time_limiter.iter_mut().for_each(TimeLimiter::fill_in);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::SettingsError;
-use crate::text::{Decimal, same_word};
+use crate::text::{Decimal, listed, same_word};
 use crate::{Nanos, Value};
 
 /// A key of a part.
@@ -84,11 +84,11 @@ impl fmt::Display for Allowed {
                 f,
                 "a duration of at least {min}, such as \"500ms\", \"1.5s\", \"1m30s\", \"PT10S\" or a number of milliseconds"
             ),
-            Self::OneOf(words) => write!(f, "one of {}", words.join(", ")),
+            Self::OneOf(words) => write!(f, "one of {}", listed(words.iter().copied())),
             Self::Statuses => {
                 f.write_str("a list of HTTP statuses from 100 to 599 or classes, such as [429, \"5xx\"]")
             }
-            Self::Names => f.write_str("a list of names, each without spaces, quotes or brackets"),
+            Self::Names => f.write_str("a list of names"),
             Self::Text => f.write_str("text"),
             Self::HeaderValue => f.write_str("printable ASCII text"),
             Self::Headers => f.write_str("a map from header names to printable ASCII text"),
@@ -203,7 +203,7 @@ pub(crate) fn merge_fields(
             return Err(SettingsError::unknown_key(name, keys));
         };
         if seen & 1 << index != 0 {
-            return Err(SettingsError::new("this key is written twice").under(key.name));
+            return Err(SettingsError::at(key.name, "this key is written twice"));
         }
         seen |= 1 << index;
         field.merge(value, &key.allowed).map_err(|error| error.under(key.name))?;

@@ -53,11 +53,38 @@ pub(crate) fn same_word(a: &str, b: &str) -> bool {
     letters(a).next() == letters(b).next() && (a == b || letters(a).eq(letters(b)))
 }
 
+/// Gives the next of some words. Unlike a `dyn Iterator`, it brings no unused methods into wasm.
+type NextWord<'n, 'a> = &'n mut dyn FnMut() -> Option<&'a str>;
+
+/// Words for a message, cut short if they are many.
+pub(crate) fn listed<'a>(mut words: impl Iterator<Item = &'a str>) -> String {
+    list(&mut || words.next())
+}
+
+fn list(next: NextWord<'_, '_>) -> String {
+    const MOST_SHOWN: usize = 30;
+    let (mut list, mut count) = (String::new(), 0);
+    while let Some(word) = next() {
+        if count < MOST_SHOWN {
+            _ = write!(list, "{}{}", if count == 0 { "" } else { ", " }, OneLine(word));
+        }
+        count += 1;
+    }
+    if count > MOST_SHOWN {
+        _ = write!(list, " and {} more", count - MOST_SHOWN);
+    }
+    list
+}
+
 /// The candidate that `word` most likely stands for, if any is close.
-pub(crate) fn nearest<'a>(word: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(word: &str, mut candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    find_nearest(word, &mut || candidates.next())
+}
+
+fn find_nearest<'a>(word: &str, next: NextWord<'_, 'a>) -> Option<&'a str> {
     const LONGEST_WORD: usize = 64;
     let word: Vec<u8> = letters(word).take(LONGEST_WORD).collect();
-    let scored = candidates.filter_map(|candidate| {
+    let scored = std::iter::from_fn(next).filter_map(|candidate| {
         let other: Vec<u8> = letters(candidate).take(LONGEST_WORD).collect();
         let distance = edit_distance(&word, &other);
         let is_part = word.len() >= 4 && other.windows(word.len()).any(|part| part == word);

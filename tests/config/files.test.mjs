@@ -125,6 +125,55 @@ test("scalars that YAML versions disagree on", async () => {
   assert.deepEqual([policies[404].retry.maxAttempts, policies[404].retry.waitDuration], [10, 1_000]);
 });
 
+test("a name keeps its spelling, though YAML would take it for a number", async () => {
+  const names = ["007", "0x1F", "1.1", "1.10", "12345678901234567890123", "1e3", "True", "null"];
+  const text = `policies:\n${names.map((name) => `  ${name}: {}\n`).join("")}  heir: { extends: 007 }\n`;
+  assert.deepEqual(Object.keys((await read(saved("names.yml", text))).policies), [...names, "heir"]);
+});
+
+test("a number reads the same in every spelling and format", async () => {
+  for (const number of ["1_000", "0x3E8", "1e3", "+1000", "01000", "1000.0"]) {
+    for (const path of [
+      saved("number.yml", `policies.a.retry: { maxAttempts: ${number}, waitDuration: ${number} }`),
+      saved(
+        "number.properties",
+        `policies.a.retry.maxAttempts=${number}\npolicies.a.retry.waitDuration=${number}`,
+      ),
+    ]) {
+      const { retry } = (await read(path)).policies.a;
+      assert.deepEqual([retry.maxAttempts, retry.waitDuration], [1_000, 1_000], number);
+    }
+  }
+});
+
+test("no key is lost where files were joined, or at a last backslash", async () => {
+  for (const path of [
+    saved("joined.yml", "policies.a: {}\n---\n\uFEFFpolicies.a.retry.maxAttempts: 7\n"),
+    saved("joined.properties", "policies.a.hedge=true\n\uFEFFpolicies.a.retry.maxAttempts=7\n"),
+    saved("backslash.properties", "policies.a.hedge=true\npolicies.a.retry.maxAttempts=7\\"),
+  ]) {
+    assert.equal((await read(path)).policies.a.retry.maxAttempts, 7);
+  }
+});
+
+test("what would be misread is refused", async () => {
+  await refused(
+    saved("tag.yml", "spring.config.activate.on-profile: !prod\npolicies.a: {}\n"),
+    /needs quotes/,
+  );
+  await refused(saved("comment.json", '{ "policies": { /* old */ "a": {} } }'), /JSON has no comments/);
+  await refused(saved("version.yml", "policies.a.fallback.headers.version: 1.5"), /number in quotes/);
+  await refused(saved("escape.properties", "home=C:\\users\\me"), /escape\.properties: malformed/i);
+  for (const name of ["shop.yml", "shop.properties", "gateway.json"]) {
+    const text = `\uFEFF${readFileSync(`${FIXTURES}/${name}`, "utf8")}`;
+    await refused(saved(name, Buffer.from(text, "utf16le")), /save it as UTF-8/);
+  }
+});
+
+test("a file's control characters stay out of the message", async () => {
+  await refused(saved("colour.yml", "a: *\u001b[31m"), /^\P{Cc}+\n?$/u);
+});
+
 test("a broken file gets a message that names the cause", async () => {
   await refused(saved("empty.yml", ""), /empty\.yml: found no policy/);
   await refused(saved("tabs.yml", "policies:\n\ta: {}\n"), /tab.*line 2/);

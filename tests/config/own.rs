@@ -168,3 +168,38 @@ fn settings_that_defeat_each_other_are_noticed() {
         assert_eq!(read(policy(json!({ "preset": preset, "bulkhead": true }))).notices(), []);
     }
 }
+
+#[test]
+fn headers_are_inherited_one_by_one() {
+    let config = read(json!([
+        { "policies.a.fallback.headers": { "A": "1", "B": "1", "C": "1" } },
+        { "policies.a.fallback.headers": { "D": "2", "b": "2" } },
+        { "policies.heir": { "extends": "a", "fallback.headers": { "a": "3", "C": null } } },
+    ]));
+    assert_eq!(setting(&config, "a", "fallback.headers"), json!({ "a": "1", "b": "2", "c": "1", "d": "2" }));
+    assert_eq!(setting(&config, "heir", "fallback.headers"), json!({ "a": "3", "b": "2", "d": "2" }));
+}
+
+#[test]
+fn a_fallback_that_could_not_be_sent_as_written_is_refused() {
+    let many: Json = (0..101).map(|n| (format!("h{n}"), json!("x"))).collect();
+    for (fallback, words) in [
+        (json!({ "status": 204, "body": "x" }), "fallback.body: a 204 response has no body"),
+        (json!({ "headers": { "Content-Length": 5 } }), "Content-Length: the server writes this header"),
+        (json!({ "headers": { "a b": "x" } }), "a b: a header's name must be"),
+        (json!({ "headers": { "A": "x", "a": "y" } }), "written twice"),
+        (json!({ "headers": { "id": 1e22 } }), "put the number in quotes"),
+        (json!({ "headers": many }), "limit of 100"),
+    ] {
+        assert_error(policy(json!({ "fallback": fallback })), words);
+    }
+}
+
+#[test]
+fn a_mistyped_list_is_refused_and_not_taken_for_one_name() {
+    for list in ["-java.io.IOException", "a.B c.D", "[a.B, c.D]", "\"a.B\"", "a.B;c.D"] {
+        assert_error(policy(json!({ "retry.retryExceptions": list })), "must be a list of names");
+    }
+    let config = read(policy(json!({ "retry.retryMethods": ["POST, PATCH", "LOCK"] })));
+    assert_eq!(setting(&config, "a", "retry.retryMethods"), json!(["POST", "PATCH", "LOCK"]));
+}

@@ -225,3 +225,11 @@ fn placeholders_stand_for_variables_and_keys() {
         2
     );
 }
+
+#[test]
+fn a_condition_is_filled_in_or_noted() {
+    let tree = |key: &str, condition| json!([{ "policies.a.retry": {}, format!("spring.config.activate.{key}"): condition }]);
+    assert!(read_with(tree("on-profile", "${STAGE}"), &[("STAGE", "prod")], "prod").unwrap().declares("a"));
+    assert_error(tree("on-profile", "prod"), "for the active profiles");
+    assert_notice(&read(tree("on-profiles", "prod")), "spring.config.activate.on-profiles", "does not keep");
+}

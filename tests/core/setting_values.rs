@@ -13,7 +13,7 @@ fn effective(written: Json, pointer: &str) -> Json {
 }
 
 fn is_refused(part: &str, key: &str, value: Json) -> bool {
-    read(json!({ part: { key: value } })).is_err_and(|error| error.path == format!("{part}.{key}"))
+    read(json!({ part: { key: value } })).is_err_and(|error| error.path() == format!("{part}.{key}"))
 }
 
 #[test]
@@ -63,13 +63,13 @@ fn a_fallbacks_header_cannot_break_the_response() {
 fn an_adaptive_range_may_be_one_limit_but_not_upside_down() {
     let from = |min: u32| read(json!({ "bulkhead": { "adaptive": { "minLimit": min, "maxLimit": 5 } } }));
     assert!(from(5).is_ok());
-    assert_eq!(from(6).unwrap_err().path, "bulkhead.adaptive.minLimit");
+    assert_eq!(from(6).unwrap_err().path(), "bulkhead.adaptive.minLimit");
 }
 
 #[test]
 fn any_key_in_two_spellings_is_an_error() {
     let error = read(json!({ "retry": { "waitDuration": 2, "wait-duration": 5 } })).unwrap_err();
-    assert_eq!(error.path, "retry.waitDuration");
+    assert_eq!(error.path(), "retry.waitDuration");
 }
 
 #[test]

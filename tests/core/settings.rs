@@ -165,8 +165,8 @@ fn an_unknown_key_gets_the_nearest_right_one() {
         (json!({ "hedge": { "zzz": 3 } }), "hedge.zzz", "delay, percentile"),
     ] {
         let error = read(written).unwrap_err();
-        assert_eq!(error.path, path);
-        assert!(error.problem.contains(help), "{error}");
+        assert_eq!(error.path(), path);
+        assert!(error.problem().contains(help), "{error}");
     }
 }
 
@@ -212,11 +212,11 @@ fn builders_are_checked_like_files() {
 
     let breaker = CircuitBreaker::new().failure_rate_threshold(f64::NAN);
     assert_eq!(
-        Settings::new().circuit_breaker(breaker).validate().unwrap_err().path,
+        Settings::new().circuit_breaker(breaker).validate().unwrap_err().path(),
         "circuitBreaker.failureRateThreshold"
     );
     assert_eq!(
-        Settings::new().retry(Retry::new().retry_statuses([42])).validate().unwrap_err().path,
+        Settings::new().retry(Retry::new().retry_statuses([42])).validate().unwrap_err().path(),
         "retry.retryStatuses"
     );
 }

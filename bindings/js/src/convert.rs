@@ -54,5 +54,5 @@ pub(crate) fn failure(code: &str, attempts: u32, retry_after: f64, may_have_exec
 
 /// What the host turns into a `SettingsError`.
 pub(crate) fn thrown(error: SettingsError) -> JsValue {
-    to_js(&Value::map([("message", Value::Text(error.to_string())), ("path", Value::Text(error.path))]))
+    to_js(&Value::map([("message", Value::Text(error.to_string())), ("path", error.path().into())]))
 }

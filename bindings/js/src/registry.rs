@@ -43,16 +43,12 @@ pub fn next_evicted() -> i32 {
 }
 
 fn read_config(tree: JsValue, variables: JsValue, profiles: &str) -> Result<Config, SettingsError> {
-    let mut pairs = Vec::new();
-    if let Value::Map(entries) = from_js(variables)? {
-        for (name, value) in entries {
-            match value {
-                Value::Null => {}
-                Value::Text(text) => pairs.push((name, text)),
-                other => pairs.push((name, other.to_string())),
-            }
-        }
-    }
+    let entries = if let Value::Map(entries) = from_js(variables)? { entries } else { Vec::new() };
+    let pairs = entries.into_iter().filter_map(|(name, value)| match value {
+        Value::Null => None,
+        Value::Text(text) => Some((name, text)),
+        other => Some((name, other.to_string())),
+    });
     Config::read(&from_js(tree)?, &Environment::new(pairs, vec![profiles.to_owned()]))
 }
 

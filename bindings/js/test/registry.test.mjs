@@ -217,6 +217,31 @@ test("watching survives bad files, a deletion and an editor's rename", async (t)
   assert.equal(await next(), "reloaded; attempts 6");
 });
 
+test("watching tells when a broken file has been put back as it was", async (t) => {
+  const { at, next } = await watched(t, (at) => writeFileSync(at("config.yml"), yaml(5)));
+  rmSync(at("config.yml"));
+  assert.match(await next(), /ENOENT/);
+  writeFileSync(at("config.yml"), yaml(5));
+  assert.equal(await next(), "reloaded; attempts 5");
+});
+
+test("text of every width crosses into the engine whole", () => {
+  const names = ["é€😀", "a b", "😀", "z"];
+  const policies = new Map(names.map((name) => [name, { fallback: { body: `${name} ` } }]));
+  const registry = new Registry({ "\ud83d": "\ude00", "": "", policies });
+  assert.deepEqual(
+    registry.names.map((name) => registry.get(name).settings.fallback.body),
+    names.map((name) => `${name} `),
+  );
+});
+
+test("a tree that is not plain data is refused with its place", () => {
+  assert.throws(() => new Registry(tree({}, { retry: { retryMethods: new Set(["POST"]) } })), {
+    message: "policies.api.retry.retryMethods: got a Set, but it must be plain data",
+  });
+  assert.throws(() => new Registry({ list: new Array(2 ** 31) }), /limit of 4 MiB/);
+});
+
 test("watching follows a ConfigMap's symlink swaps", async (t) => {
   const publish = (at, attempts) => {
     mkdirSync(at(`..v${attempts}`));

@@ -62,6 +62,8 @@ fn a_file_that_cannot_be_read_for_sure_is_refused_with_the_cause() {
         ("time,latency,status\n0,12,5,200\n", "line 2: it has more cells than the header"),
         ("time,latency,status\n01/02/2025 10:00:00,5,200\n", "the day or the month may come first"),
         ("time,latency,status\n0,5,200\n#N/A,5,200\n", "line 3: the time \"#N/A\""),
+        ("time,latency,status\n45730.39318,5,200\n45730.39319,5,200\n", "seconds or a spreadsheet's days"),
+        ("time,latency,status\n0.39318,5,200\n0.39319,5,200\n", "seconds or a spreadsheet's days"),
         ("time,latency,status\n0,-5,200\n", "line 2: the latency \"-5\""),
         ("time,latency,status\n0,5,\n", "line 2: the status \"\""),
         ("time,latency,status\n1.7E+12,5,200\n1.7E+12,5,200\n", "every call has the same time"),

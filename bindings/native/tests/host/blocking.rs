@@ -22,7 +22,7 @@ fn handles_can_be_shared_between_threads() {
 #[test]
 fn bad_settings_name_their_key_and_change_nothing() {
     let bad = Settings::new().retry(Retry::new().max_attempts(0));
-    assert_eq!(Policy::new("test", bad.clone()).unwrap_err().path, "retry.maxAttempts");
+    assert_eq!(Policy::new("test", bad.clone()).unwrap_err().path(), "retry.maxAttempts");
     let policy = policy(json!({ "retry": {} }));
     assert!(policy.reconfigure(bad).is_err());
     assert_eq!(policy.settings().retry.as_ref().unwrap().max_attempts, 3);
