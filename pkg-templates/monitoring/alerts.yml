@@ -4,9 +4,10 @@ groups:
   - name: tripline
     rules:
       - alert: CircuitBreakerOpen
-        # An open breaker is half-open while it probes. Looking back a minute keeps that from resetting `for`.
+        # An open breaker is half-open while it probes. Looking back a minute keeps that from resetting `for`,
+        # and uses up one of its minutes: a breaker pages if it is still opening after two.
         expr: max by (job, name) (max_over_time(resilience4j_circuitbreaker_state{state="open"}[1m])) == 1
-        for: 2m
+        for: 3m
         labels:
           severity: critical
         annotations:

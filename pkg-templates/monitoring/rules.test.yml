@@ -10,12 +10,13 @@ tests:
         values: 0 0 1 1 0 1 1 0 1 1 1 0+0x10
       - series: resilience4j_circuitbreaker_state{job="shop", instance="b", name="users", state="open"}
         values: 0+0x21
+      # One open wait, and then its probes succeed.
       - series: resilience4j_circuitbreaker_state{job="shop", instance="a", name="brief", state="open"}
-        values: 0 0 1 0+0x18
+        values: 0 0 1 1 1 1 0+0x15
     alert_rule_test:
-      - { alertname: CircuitBreakerOpen, eval_time: 2m, exp_alerts: [] }
+      - { alertname: CircuitBreakerOpen, eval_time: 3m, exp_alerts: [] }
       - alertname: CircuitBreakerOpen
-        eval_time: 3m
+        eval_time: 4m
         exp_alerts:
           - exp_labels: { severity: critical, job: shop, name: users }
             exp_annotations: { summary: "shop: the circuit breaker of users is open" }

@@ -1,7 +1,7 @@
 //! Metrics for the exporters: the table once, and then a row of numbers for each policy name.
 
-use tripline::Value;
 use tripline::telemetry::{FAMILIES, Family, Readings};
+use tripline::{ValidSettings, Value};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{nanos, to_js};
@@ -27,10 +27,10 @@ fn describe(family: &Family) -> Value {
     ])
 }
 
-/// Appends every series' value, or NaN where the policy lacks the part.
-fn push_row(readings: &Readings, rows: &mut Vec<f64>) {
+/// Appends every series' value, or NaN where none of the name's `settings` has the part.
+fn push_row(readings: &Readings, settings: &[ValidSettings], rows: &mut Vec<f64>) {
     for family in FAMILIES {
-        let applies = family.applies_to(readings.settings());
+        let applies = settings.iter().any(|settings| family.applies_to(settings));
         for series in family.series {
             rows.push(if applies { series.read(readings) } else { f64::NAN });
         }
@@ -43,7 +43,7 @@ pub fn scrape_registry(members: &Members, now: f64, names: &js_sys::Array) -> Ve
     let mut rows = Vec::new();
     for (name, readings) in members.registry.borrow().readings(nanos(now)) {
         names.push(&name.into());
-        push_row(&readings, &mut rows);
+        push_row(&readings, std::slice::from_ref(readings.settings()), &mut rows);
     }
     rows
 }
@@ -51,13 +51,14 @@ pub fn scrape_registry(members: &Members, now: f64, names: &js_sys::Array) -> Ve
 /// The row of policies that share a name, each at the time on its own clock.
 #[wasm_bindgen(js_name = scrapePolicies)]
 pub fn scrape_policies(ids: &[u32], times: &[f64]) -> Vec<f64> {
-    let mut folded: Option<Readings> = None;
+    let (mut folded, mut settings) = (None, Vec::new());
     for (id, now) in ids.iter().zip(times) {
         with_policy(*id, |policy| {
+            settings.push(policy.settings().clone());
             folded.get_or_insert_with(|| Readings::new(policy.settings().clone())).add(policy, nanos(*now));
         });
     }
     let mut row = Vec::new();
-    folded.inspect(|readings| push_row(readings, &mut row));
+    folded.inspect(|readings| push_row(readings, &settings, &mut row));
     row
 }

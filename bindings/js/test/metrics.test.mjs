@@ -20,6 +20,26 @@ function exported(source, promRegistry = new PromRegistry()) {
   return { promRegistry, remove, scrape };
 }
 
+function observed(source) {
+  const reader = new (class extends MetricReader {
+    async onForceFlush() {}
+    async onShutdown() {}
+  })();
+  const stop = registerOtel(source, new MeterProvider({ readers: [reader] }).getMeter("test"));
+  const collect = async () => {
+    const { resourceMetrics, errors } = await reader.collect();
+    assert.deepEqual(errors, []);
+    const samples = resourceMetrics.scopeMetrics[0].metrics.flatMap(({ descriptor, dataPoints }) =>
+      dataPoints.map(({ attributes, value }) => {
+        const labels = Object.entries(attributes).map(([label, text]) => `${label}="${text}"`);
+        return [`${descriptor.name}{${labels}}`, value];
+      }),
+    );
+    return new Map(samples);
+  };
+  return { collect, stop };
+}
+
 /** A retried success, then a call whose attempts both time out, then a refusal. */
 async function busyRegistry() {
   const clock = new ManualClock();
@@ -135,20 +155,31 @@ test("prom-client's default labels, OpenMetrics and cluster aggregation work", a
 
 test("OpenTelemetry gets the same series", async () => {
   const registry = await busyRegistry();
-  const reader = new (class extends MetricReader {
-    async onForceFlush() {}
-    async onShutdown() {}
-  })();
-  registerOtel(registry, new MeterProvider({ readers: [reader] }).getMeter("test"));
-  const { resourceMetrics, errors } = await reader.collect();
-  const samples = resourceMetrics.scopeMetrics[0].metrics.flatMap(({ descriptor, dataPoints }) =>
-    dataPoints.map(({ attributes, value }) => {
-      const labels = Object.entries(attributes).map(([label, text]) => `${label}="${text}"`);
-      return [`${descriptor.name}{${labels}}`, value];
-    }),
-  );
-  assert.deepEqual(errors, []);
-  assert.deepEqual(new Map(samples), await exported(registry).scrape());
+  assert.deepEqual(await observed(registry).collect(), await exported(registry).scrape());
+});
+
+test("in OpenTelemetry, a breaker that is removed while open stops showing as open", async () => {
+  for (const remove of [
+    ({ registry }) => registry.reload({ policies: { other: {} } }),
+    ({ registry }) => registry.reload({ policies: { users: { retry: {} } } }),
+    ({ stop }) => stop(),
+  ]) {
+    const registry = await busyRegistry();
+    const { collect, stop } = observed(registry);
+    const isOpen = async () =>
+      (await collect()).get('resilience4j_circuitbreaker_state{name="users",state="open"}');
+    assert.equal(await isOpen(), 1);
+    remove({ registry, stop });
+    assert.deepEqual([await isOpen(), await isOpen()], [0, 0]);
+  }
+});
+
+test("policies of one name show the parts that any of them has", async () => {
+  const policies = [new Policy("users", { retry: {} }), new Policy("users", BREAKER)];
+  policies[1].transitionTo("OPEN");
+  const samples = await exported(policies).scrape();
+  assert.equal(samples.get('resilience4j_circuitbreaker_state{name="users",state="open"}'), 1);
+  assert.equal(samples.get('tripline_retries_total{name="users"}'), 0);
 });
 
 test("a wrong source is refused at once", () => {

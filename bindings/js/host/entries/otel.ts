@@ -2,7 +2,7 @@
 
 import { type BatchObservableCallback, type Meter, metrics, type Observable } from "@opentelemetry/api";
 import { Registry } from "tripline";
-import type { Family, MetricSource } from "../telemetry.js";
+import type { Family, MetricSource, Rows } from "../telemetry.js";
 
 export type { MetricSource };
 
@@ -14,6 +14,10 @@ function createInstrument(meter: Meter, { name, help, type }: Family, suffix: st
   return meter.createObservableUpDownCounter(name + suffix, options);
 }
 
+function read(row: Float64Array | undefined, column: number): number | undefined {
+  return row === undefined || Number.isNaN(row[column]) ? undefined : row[column];
+}
+
 /** Observes the metrics of `source` on a meter, by default the global provider's. Gives a function that stops it. */
 export function registerMetrics(
   source: MetricSource,
@@ -23,20 +27,32 @@ export function registerMetrics(
   const groups = families.flatMap((family) =>
     Array.from(new Set(family.series.map(({ suffix }) => suffix)), (suffix) => ({
       instrument: createInstrument(meter, family, suffix),
+      isGauge: family.type === "gauge",
       members: family.series.filter((series) => series.suffix === suffix),
     })),
   );
 
+  const instruments = groups.map(({ instrument }) => instrument);
+  let isStopped = false;
+  let earlier: Rows = new Map();
   const observe: BatchObservableCallback = (result) => {
-    for (const [name, row] of scrape()) {
-      for (const { instrument, members } of groups) {
+    const rows: Rows = isStopped ? new Map() : scrape();
+    for (const name of new Set([...rows.keys(), ...earlier.keys()])) {
+      const [row, earlierRow] = [rows.get(name), earlier.get(name)];
+      for (const { instrument, members, isGauge } of groups) {
         for (const { column, labels } of members) {
-          if (!Number.isNaN(row[column])) result.observe(instrument, row[column], { name, ...labels });
+          // The SDK repeats a series' last value for ever, so a breaker that is gone would stay open.
+          const value =
+            read(row, column) ?? (isGauge && read(earlierRow, column) !== undefined ? 0 : undefined);
+          if (value !== undefined) result.observe(instrument, value, { name, ...labels });
         }
       }
     }
+    earlier = rows;
+    if (isStopped) meter.removeBatchObservableCallback(observe, instruments);
   };
-  const instruments = groups.map(({ instrument }) => instrument);
   meter.addBatchObservableCallback(observe, instruments);
-  return () => meter.removeBatchObservableCallback(observe, instruments);
+  return () => {
+    isStopped = true;
+  };
 }
