@@ -36,6 +36,24 @@ async function timeCalls() {
   console.log(`A call through a breaker and a rate limiter: ${before} ns alone, ${after} ns in a fleet`);
 }
 
+/** For 3s, the times from the last reply until a key with `part` in its name is set. */
+async function timeStep(registry, namespace, part) {
+  const times = [];
+  let arrived;
+  const timedClient = {
+    async sendCommand([name, ...words]) {
+      if (name === "SET" && words[0].includes(part)) times.push(performance.now() - arrived);
+      const reply = await client.call(name, words);
+      arrived = performance.now();
+      return reply;
+    },
+  };
+  const fleet = shareState(registry, timedClient, { namespace });
+  await sleep(3_000);
+  await fleet.stop();
+  return times;
+}
+
 /** Times the step between the reports' arrival and the summary's departure. */
 async function timeMerges(policies) {
   const namespace = `merge${policies}`;
@@ -44,24 +62,21 @@ async function timeMerges(policies) {
     await client.set(`tripline:{${namespace}}:report:${number}`, `tripline/1\n${lines.join("")}`);
     await client.sadd(`tripline:{${namespace}}:index`, `report:${number}`);
   }
-  const times = [];
-  let arrived;
-  const timedClient = {
-    async sendCommand([name, ...words]) {
-      if (name === "SET" && words[0].includes("summary")) times.push(performance.now() - arrived);
-      const reply = await client.call(name, words);
-      arrived = performance.now();
-      return reply;
-    },
-  };
-  const fleet = shareState(new Registry(config), timedClient, { namespace });
-  await sleep(3_000);
-  await fleet.stop();
+  const times = await timeStep(new Registry(config), namespace, "summary");
   console.log(`Merging ${INSTANCES} reports of ${policies} policies: ${median(times).toFixed(1)} ms`);
+}
+
+/** Times a round's work on the policies, between the summary's arrival and the report's departure. */
+async function timeVisits(keys) {
+  const registry = new Registry({ policies: { api: { preset: "standard" } } });
+  for (let key = 0; key < keys; key++) registry.get("api", `tenant-${key}`);
+  const times = await timeStep(registry, "visits", "report");
+  console.log(`A round with ${keys} keyed policies: ${median(times).toFixed(1)} ms`);
 }
 
 try {
   await timeCalls();
+  await timeVisits(10_000);
   for (const policies of [0, 10, 100]) await timeMerges(policies);
 } finally {
   client.disconnect();

@@ -1,8 +1,9 @@
-// A registry's part in a fleet: the timer around the engine's steps.
+// A registry's part in a fleet: what users may ask of it, and the policies that the engine is shown.
 
 import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, optionalDuration } from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
+import type { Rounds } from "./fleet-rounds.js";
 import type { Registry } from "./registry.js";
 import { type Duration, STATES } from "./settings.js";
 import type { Logger } from "./types.js";
@@ -31,43 +32,36 @@ export interface FleetStatus {
   ignoredReports: number;
 }
 
-/** Sends Redis commands in order, and gives all their replies as one flat list of texts. */
-export type Send = (commands: string[][]) => Promise<string[]>;
-type Step =
-  | ["visit" | "ready" | "done"]
-  | ["send", commands: string[][], timeoutMs: number]
-  | ["sleep", millis: number]
-  | ["log", level: keyof Logger, text: string];
-type Answer = [replies: string[], failure?: string];
-
 export class Fleet {
   /** Resolves once the fleet's state has been read, or the store has failed to answer. It never rejects. */
   readonly ready: Promise<void>;
   readonly #registry: Registry;
-  readonly #send: Send;
-  readonly #logger: Logger;
+  readonly #rounds: Rounds;
   readonly #core: engine.Fleet;
   readonly #stopped: Promise<void>;
-  #isLeaving = false;
-  #timer: ReturnType<typeof setTimeout> | undefined;
-  #wake = (): void => {};
 
   /** @internal */
-  constructor(registry: Registry, send: Send, options: FleetOptions) {
+  constructor(registry: Registry, rounds: Rounds, options: FleetOptions) {
     checkPolicyOptions(options);
     if (registry.fleet !== undefined) throw new Error("the registry already shares its state");
     const { logger = registry.options.logger ?? console, ...written } = options;
     // Not the registry's seed: every instance may have been given the same one.
     this.#core = readingSettings("shareState: ", () => new engine.Fleet(written, Math.random()));
     this.#registry = registry;
-    this.#send = send;
-    this.#logger = logger;
-    let becomeReady!: () => void;
-    this.ready = new Promise((resolve) => {
-      becomeReady = resolve;
-    });
+    this.#rounds = rounds;
+    this.ready = rounds.ready;
     registry.fleet = this;
-    this.#stopped = this.#run(becomeReady);
+    const running = rounds.run({
+      advance: (replies, failure) => this.#core.advance(replies, failure, registry.now()),
+      visit: () => {
+        this.#visit();
+        registry.attend();
+      },
+      logger,
+    });
+    this.#stopped = running.then(() => {
+      registry.fleet = undefined;
+    });
   }
 
   status(): FleetStatus {
@@ -97,9 +91,7 @@ export class Fleet {
       // The policies may be disposed before the last round.
       this.#visit();
       this.#core.leave();
-      this.#isLeaving = true;
-      this.#timer?.ref?.();
-      this.#wake();
+      this.#rounds.hurry();
     }
     return this.#stopped;
   }
@@ -109,60 +101,10 @@ export class Fleet {
     this.#core.visit(name, key, id, true, this.#registry.now());
   }
 
-  async #run(becomeReady: () => void): Promise<void> {
-    for (let answer: Answer = [[]]; ; ) {
-      const step: Step = this.#core.advance(answer[0], answer[1], this.#registry.now());
-      answer = [[]];
-      if (step[0] === "done") break;
-      if (step[0] === "visit") {
-        this.#visit();
-        this.#registry.attend();
-      } else if (step[0] === "send") answer = await this.#exchange(step[1], step[2]);
-      else if (step[0] === "sleep") await this.#sleep(step[1]);
-      else if (step[0] === "log") this.#log(step[1], step[2]).catch(() => {});
-      else becomeReady();
-    }
-    this.#registry.fleet = undefined;
-    becomeReady();
-  }
-
   #visit(): void {
     const now = this.#registry.now();
     for (const { name, key, policy } of this.#registry.live()) {
       this.#core.visit(name, key, policy.handle.id, false, now);
     }
-  }
-
-  /** The rounds keep a process alive only while someone may be waiting for `ready` or `stop`. */
-  #setTimer(millis: number, fire: () => void): void {
-    this.#timer = setTimeout(fire, millis);
-    if (!this.#isLeaving && this.status().connection !== "JOINING") this.#timer.unref?.();
-  }
-
-  /** Even no time at all takes a timer, or a client that fails at once would starve the event loop. */
-  async #sleep(millis: number): Promise<void> {
-    await new Promise<void>((resolve) => {
-      this.#wake = resolve;
-      this.#setTimer(millis, resolve);
-    });
-    clearTimeout(this.#timer);
-  }
-
-  async #exchange(commands: string[][], timeoutMs: number): Promise<Answer> {
-    const answer = await new Promise<Answer>((resolve) => {
-      // If it was this process that stalled, the replies are read between the two timers.
-      this.#setTimer(timeoutMs, () => this.#setTimer(1, () => resolve([[], "no reply in time"])));
-      this.#send(commands).then(
-        (replies) => resolve([replies]),
-        (error) => resolve([[], String(error)]),
-      );
-    });
-    clearTimeout(this.#timer);
-    return answer;
-  }
-
-  /** Whether a broken logger throws or rejects, this rejects. */
-  async #log(level: keyof Logger, text: string): Promise<void> {
-    await this.#logger[level](text);
   }
 }
