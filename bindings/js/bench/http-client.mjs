@@ -21,6 +21,8 @@ function fetchVariants() {
     "fetch with a signal, which any timeout needs": () =>
       fetch(url, { signal: new AbortController().signal }),
     "policy.fetch, standard": () => standard.fetch(url),
+    "policy.fetch, standard, with the caller's signal": () =>
+      standard.fetch(url, { signal: new AbortController().signal }),
     "policy.fetch, standard without timeouts": () => untimed.fetch(url),
   };
 }

@@ -1,17 +1,19 @@
 // Sends one `fetch` request as often as the engine asks.
 
 import type { Attempt } from "./attempt.js";
+import { followWhileAlive } from "./body-signal.js";
 import { failedAtFirstHop, watchHops } from "./first-hop.js";
 import { isCallersMistake } from "./mistakes.js";
 import { headerOf } from "./outcome.js";
-import { followWhileAlive } from "./signals.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
 
 const CALL_OPTIONS = ["signal", "fallback", "idempotent", "totalDuration", "classify", "context", "read"];
-/** What Node's `stream.isErrored` reads. The standard gives no way to ask a stream that is locked. */
+/** What Node's `stream.isErrored` and `isReadable` read. The standard gives no way to ask a stream that is locked. */
 const IS_ERRORED = Symbol.for("nodejs.stream.errored");
+const IS_READABLE = Symbol.for("nodejs.stream.readable");
 
 type Init = RequestInit & Record<string, unknown>;
+type Read = (response: Response) => unknown;
 
 function isStream(body: unknown): boolean {
   return typeof body === "object" && body !== null && (Symbol.asyncIterator in body || "getReader" in body);
@@ -65,7 +67,7 @@ export class FetchWork {
   /** The caller's own. */
   readonly #request: Request | undefined;
   readonly #init: Init;
-  readonly #read: ((response: Response) => unknown) | undefined;
+  readonly #read: Read | undefined;
   readonly #clonesRequest: boolean;
 
   constructor(input: RequestInfo | URL, options: FetchOptions<unknown, unknown>) {
@@ -119,11 +121,23 @@ export class FetchWork {
 
   #receive(response: Response, attempt: Attempt): unknown {
     attempt.response = response;
-    if (this.signal && response.body) {
-      // A `Request` passes its maker's abort on to its own signal only while it is reachable.
-      followWhileAlive(this.signal, attempt.controller, response.body, this.#request);
+    if (this.#read !== undefined) return this.#readFrom(response, this.#read, attempt);
+    this.#keepAbortable(response, attempt);
+    return response;
+  }
+
+  async #readFrom(response: Response, read: Read, attempt: Attempt): Promise<unknown> {
+    try {
+      return await read(response);
+    } finally {
+      if (Reflect.get(Object(response.body), IS_READABLE) !== false) this.#keepAbortable(response, attempt);
     }
-    return this.#read === undefined ? response : this.#read(response);
+  }
+
+  #keepAbortable(response: Response, attempt: Attempt): void {
+    // A `Request` passes its maker's abort on to its own signal only while it is reachable.
+    if (this.signal && response.body)
+      followWhileAlive(this.signal, attempt.controller, response.body, this.#request);
   }
 
   #freshInput(): RequestInfo | URL {

@@ -38,27 +38,3 @@ export function unfollow(signal: AbortSignal, follower: Follower): void {
   const followers = followersOf.get(signal);
   if (followers?.delete(follower) && followers.size === 0) signal.removeEventListener("abort", followers);
 }
-
-/** A stand-in to listen on, so that the caller's signal is left clean. `any` leaks, so there is one a signal. */
-const relays = new WeakMap<AbortSignal, AbortSignal>();
-let collected: FinalizationRegistry<[AbortSignal, Follower, unknown]> | undefined;
-
-/** Follows `signal`, and holds `kept`, while `owner` is reachable. Nothing tells when a body is done with. */
-export function followWhileAlive(
-  signal: AbortSignal,
-  follower: Follower,
-  owner: object,
-  kept: unknown,
-): void {
-  // Where there are no finalizers, signals last only as long as a request.
-  if (typeof FinalizationRegistry === "undefined") {
-    follow(signal, follower);
-    return;
-  }
-  if (!relays.has(signal)) relays.set(signal, AbortSignal.any([signal]));
-  follow(relays.get(signal) as AbortSignal, follower);
-  collected ??= new FinalizationRegistry(([source, gone]) =>
-    unfollow(relays.get(source) as AbortSignal, gone),
-  );
-  collected.register(owner, [signal, follower, kept]);
-}

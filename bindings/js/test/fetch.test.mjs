@@ -264,6 +264,33 @@ test("the caller's signal still aborts the body, even after a collection", async
   }
 });
 
+test("one signal aborts every open body, be it handed over by read or the signal a polyfill", async (t) => {
+  const { url } = await upstream(t, endless(200));
+  const { policy } = manualPolicy(TIMED);
+  const [native, polyfill] = [new AbortController(), new EventTarget()];
+  for (const [signal, abort] of [
+    [native.signal, () => native.abort()],
+    [polyfill, () => polyfill.dispatchEvent(new Event("abort"))],
+  ]) {
+    const failures = [];
+    for (const read of [undefined, (response) => response, undefined]) {
+      failures.push(rejectionOf((await policy.fetch(url, { signal, read })).text()));
+    }
+    abort();
+    for (const failure of failures) assert.equal((await failure).name, "AbortError");
+  }
+});
+
+test("a signal that served one request is let go once the body is read or collected", async (t) => {
+  const { url } = await upstream(t, 200);
+  const { policy } = manualPolicy(TIMED);
+  const { signal } = new AbortController();
+  await policy.fetch(url, { signal, read: (response) => response.text() });
+  assert.equal(getEventListeners(signal, "abort").length, 0);
+  await policy.fetch(url, { signal }).then((response) => response.text());
+  await until(() => gc() ?? getEventListeners(signal, "abort").length === 0);
+});
+
 test("a long-lived signal keeps no listener and no response", async (t) => {
   const { url } = await upstream(t, 503, 200);
   const { policy } = manualPolicy(TIMED);
