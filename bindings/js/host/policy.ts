@@ -116,7 +116,8 @@ export class Policy {
     const { method, hasIdempotencyKey = false, isProxied = false, isReplayable = true } = facts ?? {};
     return engine.resend(
       this.handle.liveId(),
-      method,
+      method === "GET",
+      method === "GET" ? undefined : method,
       flag(idempotent),
       hasIdempotencyKey,
       isProxied,

@@ -130,17 +130,19 @@ impl Engine {
     }
 }
 
-/// Whether a request may be sent again, as the number that `begin` takes.
+/// Whether a request may be sent again, as the number that `begin` takes. The commonest method comes as
+/// `is_get`, because a string is slow to cross.
 #[wasm_bindgen]
 pub fn resend(
     policy: u32,
+    is_get: bool,
     method: Option<String>,
     idempotent: i32,
     has_idempotency_key: bool,
     is_proxied: bool,
     is_replayable: bool,
 ) -> i32 {
-    let (method, idempotent) = (method.as_deref(), optional_flag(idempotent));
+    let (method, idempotent) = (is_get.then_some("GET").or(method.as_deref()), optional_flag(idempotent));
     let request = Request { method, idempotent, has_idempotency_key, is_proxied, is_replayable };
     with_decider(policy, |policy| policy.settings().resend(&request) as i32).unwrap_or_default()
 }
