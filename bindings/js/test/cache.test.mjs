@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { Readable } from "node:stream";
 import { test } from "node:test";
 import { ManualClock, Policy } from "tripline";
 import { lastGood } from "tripline/cache";
@@ -119,4 +120,39 @@ test("a missing key and other mistakes are refused by name", async () => {
   assert.throws(() => lastGood(policy, { maxAgeMs: "1h" }), /maxAgeMs must be a whole number/);
   assert.throws(() => lastGood(policy, { maxEntries: Number.POSITIVE_INFINITY }), /maxEntries must be/);
   assert.throws(() => lastGood(policy, { ttl: 5 }), /no option ttl/);
+});
+
+test("what one caller does to its value does not reach the next", async () => {
+  const { cache } = setUp();
+  const fetched = () => ({
+    items: [{ price: 10 }],
+    at: new URL("http://shop/"),
+    ...JSON.parse('{"__proto__":{}}'),
+  });
+  for (const work of [fetched, down, down]) {
+    const value = await cache.execute("popular", work);
+    assert.deepEqual(value, fetched());
+    value.items[0].price = 5;
+    value.items.push("for this caller");
+  }
+});
+
+test("a value may be deep, or hold itself", async () => {
+  const { cache } = setUp();
+  const value = { deep: JSON.parse("[".repeat(50_000) + "]".repeat(50_000)) };
+  value.self = value;
+  await cache.execute("key", () => value);
+  const served = await cache.execute("key", down);
+  assert.ok(served !== value && served.self === served);
+});
+
+test("what can be read only once is refused", async () => {
+  const { cache } = setUp();
+  const streams = [new Blob(["a"]).stream(), Readable.from(["a"]), (async function* () {})(), [].values()];
+  for (const value of streams.flatMap((stream) => [stream, { body: stream }, { data: stream }])) {
+    await assert.rejects(
+      cache.execute("key", () => value),
+      /can be read only once/,
+    );
+  }
 });

@@ -2,6 +2,7 @@
 
 import { LRUCache } from "lru-cache";
 import type { AttemptContext, CallOptions, FetchOptions, Policy } from "tripline";
+import { copyOfData, expectReusable } from "../remembered.js";
 
 /** It must hold all that the value depends on, the user above all. */
 export type Key = string | number;
@@ -123,10 +124,10 @@ class LastGood<Value, Stale> {
         fellBack = true;
         return this.#recall(id, error, otherwise);
       });
-      if (!fellBack && typeof (value as Response | undefined)?.bodyUsed === "boolean") {
-        throw new TypeError("a Response can be read only once: return its body, or use fetch with read");
+      if (!fellBack) expectReusable(value);
+      if (!fellBack && isGood(value)) {
+        entry = { value: copyOfData(value as Value), at: this.#policy.handle.clock.now() };
       }
-      if (isGood(value)) entry = { value: value as Value, at: this.#policy.handle.clock.now() };
       return value as Result;
     } finally {
       // The upstream's latest word counts. If that is a 404 or a 403, the old value must not come back.
@@ -143,8 +144,10 @@ class LastGood<Value, Stale> {
     const entry = this.#values.get(id);
     if (entry) {
       const ageMs = this.#policy.handle.clock.now() - entry.at;
-      if (ageMs <= this.#maxAgeMs)
-        return this.#stale ? this.#stale(entry.value, { ageMs, error }) : entry.value;
+      if (ageMs <= this.#maxAgeMs) {
+        const value = copyOfData(entry.value);
+        return this.#stale ? this.#stale(value, { ageMs, error }) : value;
+      }
       this.#values.delete(id);
     }
     if (otherwise === undefined) throw error;

@@ -21,7 +21,7 @@ export interface InterceptorOptions extends RegistryOptions {
   /** The policy's name in the registry. By default it is the origin, or `default` for a request that has a key. */
   name?: string | ((request: InterceptedRequest) => string | undefined);
   /** Requests with the same key, such as a tenant, share a policy. Those without one share their origin's. */
-  key?: (request: InterceptedRequest) => string | null | undefined;
+  key?: (request: InterceptedRequest) => string | number | null | undefined;
 }
 
 type Chooser = (request: Dispatcher.DispatchOptions, dispatcher: string) => Policy;
