@@ -79,14 +79,15 @@ impl Ring {
     }
 
     /// Writes over the oldest call, and returns it.
+    #[inline]
     fn push(&mut self, mark: Mark) -> Mark {
         let (index, shift) = (self.next as usize / 4, self.next % 4 * 2);
         let oldest = self.get(self.next);
-        if mark != oldest && index >= self.bits.len() {
-            self.bits.resize(index + 1, 0);
-        }
-        if let Some(byte) = self.bits.get_mut(index) {
-            *byte = *byte & !(3 << shift) | (u8::from(mark.failed) | u8::from(mark.slow) << 1) << shift;
+        if mark != oldest {
+            self.bits.resize(self.bits.len().max(index + 1), 0);
+            if let Some(byte) = self.bits.get_mut(index) {
+                *byte = *byte & !(3 << shift) | (u8::from(mark.failed) | u8::from(mark.slow) << 1) << shift;
+            }
         }
         self.next = if self.next.saturating_add(1) >= self.size { 0 } else { self.next + 1 };
         oldest
@@ -170,7 +171,16 @@ impl Window {
             History::Calls(ring) if self.total.is_clean() => {
                 self.total.calls = self.total.calls.saturating_add(count).min(ring.size);
             }
-            History::Calls(ring) => (0..count.min(ring.size)).for_each(|_| self.record(Mark::default())),
+            History::Calls(ring) => {
+                for _ in 0..count.min(ring.size) {
+                    let oldest = ring.push(Mark::default());
+                    if self.total.calls < ring.size {
+                        self.total.calls += 1;
+                    } else if oldest != Mark::default() {
+                        self.total.combine(Tally { calls: 0, ..Tally::of(oldest) }, u32::saturating_sub);
+                    }
+                }
+            }
             _ => self.add(Tally { calls: count, ..Tally::default() }),
         }
     }
