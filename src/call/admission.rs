@@ -141,13 +141,12 @@ impl Call {
     #[inline(always)]
     fn launch(&mut self, policy: &mut Policy, ticket: Ticket, has_slot: bool) -> Step {
         let held = Held { ticket, has_slot, started: policy.now };
-        Step::Start(self.start(&policy.settings, held, policy.hedge_delay()))
+        Step::Start(self.start(policy.settings.attempt_timeout(), held, policy.hedge_delay()))
     }
 
     #[inline(always)]
-    pub(crate) fn start(&mut self, settings: &Settings, held: Held, hedge_delay: Option<Nanos>) -> Attempt {
-        let timeout = settings.time_limiter.as_ref().and_then(|limiter| limiter.timeout_duration);
-        let expires_at = timeout.map_or(self.deadline, |timeout| self.deadline.min(held.started + timeout));
+    pub(crate) fn start(&mut self, timeout: Nanos, held: Held, hedge_delay: Option<Nanos>) -> Attempt {
+        let expires_at = self.deadline.min(held.started + timeout);
         let hedge_at = match hedge_delay {
             Some(delay) if !self.hedged && self.resend == Resend::AndHedge => held.started + delay,
             _ => Nanos::NEVER,
@@ -171,7 +170,7 @@ impl Call {
         }
         let held = policy.admit_at_once(self.permits, Nanos::ZERO).ok()?;
         self.hedged = true;
-        let attempt = self.start(&policy.settings, held, None);
+        let attempt = self.start(policy.settings.attempt_timeout(), held, None);
         policy.count_hedge();
         policy.counters.add(Counter::Hedges, 1);
         policy.events.push(Event::Hedge { attempt: attempt.number });
@@ -183,5 +182,13 @@ impl Call {
     #[inline]
     pub(super) fn is_past_deadline(&self, policy: &Policy) -> bool {
         policy.now >= self.deadline && self.deadline != Nanos::NEVER
+    }
+}
+
+impl Settings {
+    /// [`Nanos::NEVER`] if an attempt has no limit of its own.
+    #[inline]
+    pub(crate) fn attempt_timeout(&self) -> Nanos {
+        self.time_limiter.as_ref().and_then(|limiter| limiter.timeout_duration).unwrap_or(Nanos::NEVER)
     }
 }

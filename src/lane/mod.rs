@@ -3,16 +3,20 @@
 //! The policy says which calls it would admit and which successes cannot change a decision. The host
 //! counts those by itself, and hands the counts over before it next touches the policy.
 
+mod barrier;
+mod margin;
+
 use std::ops::Deref;
 
-use crate::breaker::{Mark, Ticket};
+pub use barrier::Barrier;
+
+use crate::breaker::Ticket;
 use crate::http::{Hints, Resend};
 use crate::judge::Judgement;
 use crate::permit::Held;
-use crate::settings::TimeLimiter;
 use crate::{
-    Attempt, Call, CallOptions, Counter, ErrorCode, Event, Failure, Histogram, Kind, Nanos, Outcome, Policy,
-    Reason, Refusal, Settings, Slot, State, Topic, Verdict,
+    Attempt, Call, CallOptions, Counter, Event, Histogram, Kind, Nanos, Outcome, Policy, Settings, Slot,
+    State, Topic,
 };
 
 /// What a host may do without asking, until it next gives the policy an input.
@@ -109,42 +113,6 @@ impl Terms {
     }
 }
 
-/// The opposite of a [`Lane`]: the policy's word that a host may refuse every call for one permit without
-/// asking, until it next gives the policy an input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Barrier {
-    /// Which part refuses.
-    pub code: ErrorCode,
-    /// From this time on the policy must be asked.
-    pub until: Nanos,
-    /// When a call is admitted again; [`Nanos::NEVER`] if that is not known.
-    pub opens_at: Nanos,
-}
-
-impl Barrier {
-    /// How a call that begins at `now` ends, or `None` if the policy must be asked. The host counts it for
-    /// [`Policy::absorb_refusals`], and gives any listener its [`event`](Self::event).
-    #[inline]
-    pub fn refuses(&self, options: &CallOptions, now: Nanos) -> Option<Failure> {
-        // A call's own deadline changes how long it would wait for its turn.
-        let is_usual = |total| total > Nanos::ZERO && self.code != ErrorCode::RateLimited;
-        (now < self.until && options.total_duration.is_none_or(is_usual)).then(|| Failure {
-            code: self.code,
-            reason: Reason::Refused,
-            attempts: 0,
-            retry_after: (self.opens_at != Nanos::NEVER).then(|| self.opens_at - now),
-            may_have_executed: false,
-            keeps_result: false,
-        })
-    }
-
-    /// The event of a call that it refused.
-    #[inline]
-    pub fn event(&Failure { code, retry_after, .. }: &Failure) -> Event {
-        Event::Rejected(Refusal { code, retry_after })
-    }
-}
-
 impl Pass {
     /// The attempt to start.
     #[inline]
@@ -167,8 +135,7 @@ impl Pass {
     pub fn into_call(self, settings: &Settings, options: CallOptions) -> Call {
         let options = CallOptions { total_duration: Some(self.total), ..options };
         let mut call = Call::uncounted(settings, options, self.held.started);
-        let time_limiter = Some(TimeLimiter { timeout_duration: Some(self.timeout), ..TimeLimiter::new() });
-        call.start(&Settings { time_limiter, ..Settings::new() }, self.held, Some(self.hedge_delay));
+        call.start(self.timeout, self.held, Some(self.hedge_delay));
         call
     }
 }
@@ -180,26 +147,6 @@ impl Outcome<'_> {
         self.kind == Kind::Returned
             && self.hints == Hints::NONE
             && (self.is_plain_success() || settings().judge(self) == Judgement::SUCCESS)
-    }
-
-    /// How a first attempt's call ends, if this is a failure that is not retried and tells the policy nothing
-    /// more. Within the policy's [`tolerance`](Policy::tolerance), the terms [absorb](Terms::absorbs) it too.
-    pub fn routine_failure<S: Deref<Target = Settings>>(
-        &self,
-        settings: impl FnOnce() -> S,
-    ) -> Option<Failure> {
-        let is_routine = self.kind != Kind::Deadline
-            && self.hints == Hints::NONE
-            && settings().judge(self)
-                == Judgement { verdict: Verdict::Failure, retryable: false, unserved: true };
-        is_routine.then(|| Failure {
-            code: ErrorCode::Unknown,
-            reason: Reason::NotRetryable,
-            attempts: 1,
-            retry_after: None,
-            may_have_executed: self.may_have_executed(),
-            keeps_result: true,
-        })
     }
 }
 
@@ -224,7 +171,7 @@ impl Lane {
             generation: self.generation,
             until: self.until,
             slow_after: breaker.map_or(Nanos::NEVER, |breaker| breaker.slow_call_duration_threshold),
-            timeout: limits.and_then(|limits| limits.timeout_duration).unwrap_or(Nanos::NEVER),
+            timeout: settings.attempt_timeout(),
             total: limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER),
             hedge_delay: settings.hedge.as_ref().and_then(|hedge| hedge.delay).unwrap_or(Nanos::NEVER),
             has_slots: self.slots.is_some(),
@@ -248,7 +195,7 @@ impl Call {
             return Err(slot);
         }
         let hedge_delay = settings.hedge.as_ref().and_then(|hedge| hedge.delay);
-        Ok(self.start(settings, Held { ticket, has_slot: true, started: now }, hedge_delay))
+        Ok(self.start(settings.attempt_timeout(), Held { ticket, has_slot: true, started: now }, hedge_delay))
     }
 }
 
@@ -297,75 +244,6 @@ impl Policy {
         })
     }
 
-    /// Whether `lane` still holds after one call's next input: its `outcome`, or with `None` a poll.
-    ///
-    /// If so, calls can go on using the lane meanwhile. The host first reports their [`Usage`] so far, with
-    /// all of the lane's slots as taken.
-    pub fn keeps_lane(&self, lane: &Lane, outcome: Option<&Outcome<'_>>, now: Nanos) -> bool {
-        /// An attempt and its hedge.
-        const MOST_RESULTS: u32 = 2;
-        let spares_limits = match outcome {
-            Some(outcome) => outcome.hints == Hints::NONE,
-            None => lane.slots.is_none() && lane.permits.is_none(),
-        };
-        let breaker = self.settings.circuit_breaker.as_ref();
-        now < lane.until
-            && spares_limits
-            && breaker.is_none_or(|breaker| self.parts.breaker.withstands(MOST_RESULTS, breaker))
-    }
-
-    /// How many [routine failures](Outcome::routine_failure) a lane that opens now can take, in whatever order
-    /// among its successes. It is 0 with a retry part, whose failures need the policy anyway.
-    pub fn tolerance(&self) -> u32 {
-        if self.settings.retry.is_some() {
-            return 0;
-        }
-        let breaker = self.settings.circuit_breaker.as_ref();
-        let withstands =
-            |failures| breaker.is_none_or(|breaker| self.parts.breaker.withstands(failures, breaker));
-        (0..7).rev().fold(0, |most, bit| if withstands(most | 1 << bit) { most | 1 << bit } else { most })
-    }
-
-    /// The barrier that stands now, if any: an open breaker's, or that of a limit which is used up.
-    pub fn barrier(&mut self, now: Nanos) -> Option<Barrier> {
-        let now = self.catch_up(now);
-        let total = self.settings.time_limiter.as_ref().and_then(|limits| limits.total_duration);
-        let breaker = self.settings.circuit_breaker.as_ref();
-        let (code, until, opens_at) =
-            match breaker.and_then(|breaker| self.parts.breaker.refuses_until(breaker)) {
-                Some(opens_at) if self.budget().is_some() => {
-                    (ErrorCode::CircuitBreakerOpen, self.parts.budget.catch_up(now), opens_at)
-                }
-                Some(opens_at) => (ErrorCode::CircuitBreakerOpen, Nanos::NEVER, opens_at),
-                None => {
-                    let lane = self.lane_with_events(now)?;
-                    let (code, opens_at) = self.spent_limit(&lane, total.unwrap_or(Nanos::NEVER), now)?;
-                    (code, lane.until, opens_at)
-                }
-            };
-        (now < opens_at && total != Some(Nanos::ZERO)).then(|| Barrier {
-            code,
-            until: until.min(opens_at),
-            opens_at,
-        })
-    }
-
-    /// The limit that refuses a call of `total` duration and is left unchanged by that, and until when.
-    fn spent_limit(&self, lane: &Lane, total: Nanos, now: Nanos) -> Option<(ErrorCode, Nanos)> {
-        let Self { settings, parts, .. } = self;
-        let Some(limiter) = &settings.rate_limiter else {
-            let has_queue = parts.slots.clone().try_enqueue(settings.bulkhead.as_ref()?).is_some();
-            return (lane.slots == Some(0) && !has_queue).then_some((ErrorCode::BulkheadFull, Nanos::NEVER));
-        };
-        // A share of a fleet's limit keeps count of the calls that it refuses.
-        if parts.limiter.allowance().is_some() {
-            return None;
-        }
-        let patience = limiter.timeout_duration.min(total - Nanos(1));
-        let retry_after = parts.limiter.clone().reserve(limiter, 1, patience, now).err()??;
-        Some((ErrorCode::RateLimited, now + retry_after))
-    }
-
     /// Takes what happened on the terms of `generation`. It takes no time, so that the usage lands in the
     /// second and the period in which the lane was open.
     pub fn absorb_usage(&mut self, generation: u32, usage: Usage) {
@@ -379,24 +257,6 @@ impl Policy {
             clamp(u64::from(self.parts.slots.in_use).saturating_add_signed(usage.slots));
         self.counters.add(Counter::SuccessfulAttempts, usage.successes);
         self.counters.add(Counter::SuccessfulWithoutRetry, usage.successes);
-    }
-
-    /// Takes a routine failure, after the `successes` that came since the last one. The rest of the lane's
-    /// [`Usage`] follows the last.
-    pub fn absorb_failure(&mut self, successes: u64, duration: Nanos) {
-        let ticket = self.parts.breaker.ticket();
-        self.absorb_usage(ticket.generation, Usage { successes, ..Usage::default() });
-        self.with_breaker(|breaker, cx| breaker.record(ticket, Mark { failed: true, slow: false }, cx));
-        self.counters.count_attempt(Verdict::Failure, duration);
-        self.counters.add(Counter::FailedWithoutRetry, 1);
-        self.counters.durations.observe(duration);
-    }
-
-    /// Takes the number of calls that `barrier` refused, before any other input.
-    pub fn absorb_refusals(&mut self, barrier: &Barrier, calls: u64) {
-        self.absorb_usage(0, Usage { calls, ..Usage::default() });
-        self.counters.count_refusal(barrier.code, calls);
-        self.counters.add(Counter::FailedWithoutRetry, calls);
     }
 
     /// Takes the durations of absorbed successes. Only metrics show them, so they can wait for their reader.
