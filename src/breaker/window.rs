@@ -153,10 +153,14 @@ impl Window {
         }
     }
 
+    #[inline]
     pub fn record(&mut self, mark: Mark) {
         if let History::Calls(ring) = &mut self.history {
             let oldest = ring.push(mark);
             if self.total.calls >= ring.size {
+                if oldest == mark {
+                    return;
+                }
                 self.total.combine(Tally::of(oldest), u32::saturating_sub);
             }
         }
@@ -171,16 +175,7 @@ impl Window {
             History::Calls(ring) if self.total.is_clean() => {
                 self.total.calls = self.total.calls.saturating_add(count).min(ring.size);
             }
-            History::Calls(ring) => {
-                for _ in 0..count.min(ring.size) {
-                    let oldest = ring.push(Mark::default());
-                    if self.total.calls < ring.size {
-                        self.total.calls += 1;
-                    } else if oldest != Mark::default() {
-                        self.total.combine(Tally { calls: 0, ..Tally::of(oldest) }, u32::saturating_sub);
-                    }
-                }
-            }
+            History::Calls(ring) => (0..count.min(ring.size)).for_each(|_| self.record(Mark::default())),
             _ => self.add(Tally { calls: count, ..Tally::default() }),
         }
     }
