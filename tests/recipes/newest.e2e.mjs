@@ -1,4 +1,4 @@
-// The HTTP suites again on Node 24, whose fetch is another, and with undici 8, which needs it.
+// The HTTP suites again on Node 24, whose fetch is another, and with the other major versions of undici.
 
 import assert from "node:assert/strict";
 import { writeFile } from "node:fs/promises";
@@ -16,10 +16,16 @@ for (const suite of ["fetch", "fetch-requests", "undici", "undici-compose", "cli
   test(`${suite} on Node 24`, () => passesOnNode24(suite));
 }
 
-test("the interceptor with undici 8", async () => {
-  const cwd = await emptyFolder();
-  await writeFile(join(cwd, "package.json"), "{}");
-  await run(["npm", "install", "--prefer-offline", "--no-audit", "undici@8"], { cwd });
-  const env = { UNDICI: join(cwd, "node_modules/undici/index.js") };
-  for (const suite of ["undici", "undici-compose"]) await passesOnNode24(suite, env);
-});
+// undici 6 lacks the interceptors and the kind of handler that the second suite uses.
+for (const [major, suites] of [
+  [6, ["undici"]],
+  [8, ["undici", "undici-compose"]],
+]) {
+  test(`the interceptor with undici ${major}`, async () => {
+    const cwd = await emptyFolder();
+    await writeFile(join(cwd, "package.json"), "{}");
+    await run(["npm", "install", "--prefer-offline", "--no-audit", `undici@${major}`], { cwd });
+    const env = { UNDICI: join(cwd, "node_modules/undici/index.js") };
+    for (const suite of suites) await passesOnNode24(suite, env);
+  });
+}

@@ -73,7 +73,8 @@ test("a handler is called as it is without the interceptor", async (t) => {
       const calls = [];
       const note = (name, args) => {
         calls.push([name, ...args.filter((it) => it && typeof it !== "function" && !it.abort)]);
-        if (/End|Complete|Error/.test(name)) resolve(calls);
+        if (/End|Complete/.test(name)) resolve(calls);
+        if (/Error/.test(name)) resolve(args.at(-1));
       };
       const handler = Object.fromEntries(names.map((name) => [name, (...args) => note(name, args)]));
       try {

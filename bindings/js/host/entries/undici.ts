@@ -8,7 +8,7 @@ import { copyOf, readHeaders } from "../undici/request.js";
 
 /** What `name` and `key` choose by. */
 export interface InterceptedRequest {
-  /** Such as `https://api.example.com`. undici 7 gives none for a request made on a `Pool` or a `Client`. */
+  /** Such as `https://api.example.com`. undici 6 and 7 give none for a request made on a `Pool` or a `Client`. */
   origin: string | undefined;
   method: string;
   path: string;
@@ -38,7 +38,7 @@ function chooserIn(registry: Registry, { name, key }: InterceptorOptions): Choos
     const ownName = typeof name === "function" ? request && name(request) : name;
     const ownKey = (request && key?.(request)) ?? undefined;
     if (ownName === undefined && ownKey === undefined && origin) return registry.get(origin);
-    return registry.get(ownName ?? "default", ownKey ?? origin ?? dispatcher);
+    return registry.get(ownName ?? "default", (ownKey as string | undefined) ?? origin ?? dispatcher);
   };
 }
 
@@ -84,8 +84,6 @@ export function interceptor(
   return (dispatch) => {
     const dispatcher = `dispatcher ${++dispatchers}`;
     return (given, handler) => {
-      // undici 8 refuses such a handler, with a message that names the cause.
-      if (handler.onRequestStart === undefined) return dispatch(given, handler);
       const request = copyOf(given);
       const exchange = new Exchange(dispatch, request, handler);
       try {

@@ -6,7 +6,7 @@ import type { Attempt } from "../attempt.js";
 import type { DirectSignal, Follower } from "../signals.js";
 import type { Fields, Head } from "./head.js";
 import { type Controller, Leg, type Receiver } from "./leg.js";
-import { OlderHandler, wrapsOlderHandler } from "./older.js";
+import { isOlder, OlderCaller, OlderHandler } from "./older.js";
 import { copyOf, isOneShot, readHeaders, Upload } from "./request.js";
 
 type Handler = Dispatcher.DispatchHandler;
@@ -38,8 +38,8 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
   constructor(dispatch: Dispatcher["dispatch"], request: Request, handler: Handler) {
     this.#dispatch = dispatch;
     this.#request = request;
-    this.handler = handler;
-    this.#isOlder = wrapsOlderHandler(handler);
+    this.#isOlder = isOlder(handler);
+    this.handler = this.#isOlder ? new OlderCaller(handler) : handler;
   }
 
   /** It may throw. */
@@ -107,10 +107,10 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
     this.#chosen?.flow?.resume();
   }
 
-  inform(controller: Controller, status: number, headers: Fields, message = ""): void {
+  inform(controller: Controller, status: number, headers: Fields, message?: string): void {
     if (this.#isOver || this.#chosen !== undefined) return;
     this.rawHeaders = controller.rawHeaders;
-    this.#startResponse(status, headers, message);
+    this.handler.onResponseStart?.(this, status, headers as Named, message);
     // fetch asks for a pause here, and never ends it.
     this.paused = false;
   }
@@ -124,8 +124,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
     this.#isOver = true;
     this.rawTrailers = controller.rawTrailers;
     try {
-      if (this.#isOlder) this.handler.onComplete?.(trailers as never);
-      else this.handler.onResponseEnd?.(this, trailers as Named);
+      this.handler.onResponseEnd?.(this, trailers as Named);
     } catch (error) {
       this.handler.onResponseError?.(this, error as Error);
     }
@@ -178,12 +177,11 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
       // The context comes from an interceptor further in, such as the history of its redirects.
       if (leg.context) handler.onRequestStart?.(this, leg.context);
       if (leg.socket) {
-        if (this.#isOlder) handler.onUpgrade?.(status, leg.headers as Buffer[], leg.socket);
-        else handler.onRequestUpgrade?.(this, status, leg.headers as Named, leg.socket);
+        handler.onRequestUpgrade?.(this, status, leg.headers as Named, leg.socket);
         this.#isOver = true;
         return;
       }
-      this.#startResponse(status, leg.headers, leg.statusMessage ?? "");
+      handler.onResponseStart?.(this, status, leg.headers as Named, leg.statusMessage);
       leg.release();
       if (this.paused) this.pause();
       else this.resume();
@@ -191,12 +189,5 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
       if (this.#isOver) throw error;
       this.abort(error as Error);
     }
-  }
-
-  #startResponse(status: number, headers: Fields, message: string): void {
-    const { handler } = this;
-    if (!this.#isOlder) handler.onResponseStart?.(this, status, headers as Named, message);
-    else if (handler.onHeaders?.(status, headers as Buffer[], () => this.resume(), message) === false)
-      this.pause();
   }
 }

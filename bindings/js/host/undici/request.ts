@@ -53,7 +53,8 @@ export function isOneShot(value: unknown): boolean {
 type Source = AsyncIterable<unknown> & Partial<NodeJS.EventEmitter> & { _readableState?: { ended: boolean } };
 
 /** A source may fill the same buffer again. */
-function withOwnBytes({ done, value }: IteratorResult<unknown>): IteratorResult<unknown> {
+async function withOwnBytes(next: Promise<IteratorResult<unknown>>): Promise<IteratorResult<unknown>> {
+  const { done, value } = await next;
   return { done, value: value instanceof Uint8Array ? Buffer.from(value) : value };
 }
 
@@ -92,7 +93,7 @@ export class Upload {
     try {
       this.#iterator ??= this.#source[Symbol.asyncIterator]();
       for (let index = 0; ; index++) {
-        if (this.isReplayable) this.#kept[index] ??= this.#iterator.next().then(withOwnBytes);
+        if (this.isReplayable) this.#kept[index] ??= withOwnBytes(this.#iterator.next());
         const { done, value } = await (this.#kept[index] ?? this.#iterator.next());
         if (done) return;
         yield value;
