@@ -145,11 +145,11 @@ test("a server that hangs, dies and comes back empty fails no call", async (t) =
   };
   await measure("server up");
 
-  // A call that waited for a stopped server would never end.
-  server.signal("SIGSTOP");
+  // A call that waited for a paused server would never end.
+  await server.command("CLIENT", "PAUSE", 3_600_000, "ALL");
   await untilAll(instances, "all notice", ({ fleet }) => fleet.connection === "DISCONNECTED");
   for (const instance of instances) instance.micros.length = 0;
-  await measure("server stopped");
+  await measure("server paused");
 
   await server.kill();
   await measure("server dead");

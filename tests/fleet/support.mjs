@@ -86,7 +86,7 @@ export async function startServer(t, { isClustered = false, watches } = {}) {
         /Ready to accept connections|\+monitor/.test(output) || child.exitCode !== null;
       await Promise.race([until("the server starts", hasStarted), closed]);
       assert.equal(child.exitCode, null, output);
-      Object.assign(server, { kill, signal: (name) => child.kill(name) });
+      server.kill = kill;
     },
     async command(...words) {
       const client = new Redis(server.url);
