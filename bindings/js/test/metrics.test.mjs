@@ -25,7 +25,8 @@ function observed(source) {
     async onForceFlush() {}
     async onShutdown() {}
   })();
-  const stop = registerOtel(source, new MeterProvider({ readers: [reader] }).getMeter("test"));
+  const meter = new MeterProvider({ readers: [reader] }).getMeter("test");
+  const stop = registerOtel(source, meter);
   const collect = async () => {
     const { resourceMetrics, errors } = await reader.collect();
     assert.deepEqual(errors, []);
@@ -37,7 +38,7 @@ function observed(source) {
     );
     return new Map(samples);
   };
-  return { collect, stop };
+  return { collect, stop, meter };
 }
 
 /** A retried success, then a call whose attempts both time out, then a refusal. */
@@ -172,6 +173,15 @@ test("in OpenTelemetry, a breaker that is removed while open stops showing as op
     remove({ registry, stop });
     assert.deepEqual([await isOpen(), await isOpen()], [0, 0]);
   }
+});
+
+test("in OpenTelemetry, a source that takes over from another leaves no gap", async () => {
+  const registry = await busyRegistry();
+  const { collect, stop, meter } = observed(registry);
+  const before = await collect();
+  stop();
+  registerOtel(registry, meter);
+  assert.deepEqual(await collect(), before);
 });
 
 test("policies of one name show the parts that any of them has", async () => {

@@ -18,12 +18,12 @@ function read(row: Float64Array | undefined, column: number): number | undefined
   return row === undefined || Number.isNaN(row[column]) ? undefined : row[column];
 }
 
-/** Observes the metrics of `source` on a meter, by default the global provider's. Gives a function that stops it. */
-export function registerMetrics(
-  source: MetricSource,
-  meter: Meter = metrics.getMeter("tripline"),
-): () => void {
-  const { families, scrape } = Registry.measure(source);
+type Scrapes = Set<() => Rows>;
+
+/** A meter has one callback for all its sources, so that a source which takes over a name leaves no gap. */
+const scrapesOf = new WeakMap<Meter, Scrapes>();
+
+function observe(meter: Meter, families: Family[]): Scrapes {
   const groups = families.flatMap((family) =>
     Array.from(new Set(family.series.map(({ suffix }) => suffix)), (suffix) => ({
       instrument: createInstrument(meter, family, suffix),
@@ -32,11 +32,10 @@ export function registerMetrics(
     })),
   );
 
-  const instruments = groups.map(({ instrument }) => instrument);
-  let isStopped = false;
+  const scrapes: Scrapes = new Set();
   let earlier: Rows = new Map();
-  const observe: BatchObservableCallback = (result) => {
-    const rows: Rows = isStopped ? new Map() : scrape();
+  const collect: BatchObservableCallback = (result) => {
+    const rows: Rows = new Map([...scrapes].flatMap((scrape) => [...scrape()]));
     for (const name of new Set([...rows.keys(), ...earlier.keys()])) {
       const [row, earlierRow] = [rows.get(name), earlier.get(name)];
       for (const { instrument, members, isGauge } of groups) {
@@ -49,10 +48,21 @@ export function registerMetrics(
       }
     }
     earlier = rows;
-    if (isStopped) meter.removeBatchObservableCallback(observe, instruments);
   };
-  meter.addBatchObservableCallback(observe, instruments);
-  return () => {
-    isStopped = true;
-  };
+  meter.addBatchObservableCallback(
+    collect,
+    groups.map(({ instrument }) => instrument),
+  );
+  return scrapes;
+}
+
+/** Observes the metrics of `source` on a meter, by default the global provider's. Gives a function that stops it. */
+export function registerMetrics(
+  source: MetricSource,
+  meter: Meter = metrics.getMeter("tripline"),
+): () => void {
+  const { families, scrape } = Registry.measure(source);
+  const scrapes = scrapesOf.get(meter) ?? observe(meter, families);
+  scrapesOf.set(meter, scrapes.add(scrape));
+  return () => void scrapes.delete(scrape);
 }
