@@ -1,8 +1,10 @@
 //! Reading configs, and the registry of their policies.
 
+mod edges;
 mod exceptions;
 mod hystrix;
 mod limits;
+mod notices;
 mod own;
 mod registry;
 mod spring;

@@ -1,3 +1,5 @@
+mod eviction;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 

@@ -102,8 +102,10 @@ export class Registry {
    * The policy of this name. With a `key`, such as a host or a tenant, one of its own with the name's settings.
    * Throws a `SettingsError` if the config has neither the name nor a default.
    */
-  get(name: string, key?: string): Policy {
-    return (key === undefined && this.#declared.get(name)) || this.#lookUp(name, key);
+  get(name: string, key?: string | number): Policy {
+    if (key === undefined) return this.#declared.get(name) ?? this.#lookUp(name, key);
+    if (typeof key !== "string" && !Number.isFinite(key)) throw invalid("the key", key, "a string or a number");
+    return this.#lookUp(name, String(key));
   }
 
   /** The names that the config declares. */
@@ -159,7 +161,6 @@ export class Registry {
   #lookUp(name: string, key: string | undefined): Policy {
     if (typeof name !== "string" || name === "")
       throw invalid("a policy's name", name, "a string that is not empty");
-    if (key !== undefined && typeof key !== "string") throw invalid("the key", key, "a string");
     let policy = this.#policies.get(this.members.find(name, key));
     if (policy === undefined) {
       policy = Policy.adopt(new MemberHandle(this.#add(name, key), name, key, this.options, this.#leave));

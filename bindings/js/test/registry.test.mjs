@@ -38,7 +38,8 @@ test("a name and a key each have one policy", () => {
   );
   assert.equal(registry.health().components.circuitBreakers.details.api.status, "CIRCUIT_OPEN");
   assert.throws(() => registry.get("apl"), { name: "SettingsError", message: /known names are: api/ });
-  assert.throws(() => registry.get("api", {}), TypeError);
+  assert.equal(registry.get("api", 5), registry.get("api", "5"));
+  for (const key of [{}, null, Number.NaN]) assert.throws(() => registry.get("api", key), TypeError);
   assert.throws(() => new Registry(tree(), { maxKeys: 0 }), TypeError);
 });
 
