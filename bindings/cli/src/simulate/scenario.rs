@@ -230,10 +230,15 @@ fn count(value: &Value, min: u8) -> Result<usize> {
         as usize)
 }
 
-/// Reads a percentage, with or without its sign.
+/// Reads a percentage, which needs its sign only where it could be taken for a share.
 fn share(value: &Value) -> Result<f64> {
     let bare = if let Value::Text(text) = value { &text.trim_end_matches('%').into() } else { value };
-    Ok(number(bare, 100.0)? / 100.0)
+    let percent = number(bare, 100.0)?;
+    ensure!(
+        bare != value || percent == 0.0 || percent > 1.0,
+        "got {value}, which may be a percentage or a share of 1; write it with its sign, as in 50%"
+    );
+    Ok(percent / 100.0)
 }
 
 pub fn duration(value: &Value) -> Result<Nanos> {

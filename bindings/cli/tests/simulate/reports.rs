@@ -72,6 +72,7 @@ fn a_restless_breaker_fills_no_more_than_the_timeline() {
 fn a_bad_scenario_is_refused_with_its_place() {
     for (scenario, cause) in [
         ("latancy: 5ms", "latancy: unknown key; the keys here are description"),
+        ("errorRate: 0.5", "errorRate: got 0.5, which may be a percentage or a share"),
         ("workers: 0", "workers: got 0, but it must be a whole number from 1"),
         ("rate: 1e9", "rate: got 1000000000, but it must be a number from 0 to 1000000"),
         ("changes: [{ rate: 5 }]", "change 1: it needs a time"),

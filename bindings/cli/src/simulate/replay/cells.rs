@@ -1,6 +1,6 @@
 //! Times, latencies and statuses as people and spreadsheets write them.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, NaiveDate, NaiveTime};
 
 const DAY_MICROS: i64 = 86_400_000_000;
@@ -119,11 +119,13 @@ pub struct Clock {
     /// Whether the times so far were numbers.
     is_numeric: Option<bool>,
     last_time_of_day: Option<i64>,
+    /// Nearly every row has the date of the one before.
+    last_date: Option<(String, i64)>,
 }
 
 impl Clock {
     pub fn new(unit: Option<Unit>) -> Self {
-        Self { unit, is_numeric: None, last_time_of_day: None }
+        Self { unit, is_numeric: None, last_time_of_day: None, last_date: None }
     }
 
     /// The unit in which bare numbers were read, if there were any.
@@ -149,32 +151,46 @@ impl Clock {
     fn read_calendar(&mut self, cell: &str, date: &str) -> Result<i64> {
         if let Some(time) = time_of_day(cell) {
             if !date.is_empty() {
-                return Ok(midnight(date)? + time);
+                return Ok(self.midnight(date)? + time);
             }
             // With no date, each time is on the day that puts it nearest to the one before.
             let last = self.last_time_of_day.unwrap_or(time);
             let days = (last - time + DAY_MICROS / 2).div_euclid(DAY_MICROS);
             return Ok(*self.last_time_of_day.insert(time + days * DAY_MICROS));
         }
-        let zoned = DateTime::parse_from_rfc3339(cell)
-            .or_else(|_| cell.replace(',', ".").parse())
-            .or_else(|_| DateTime::parse_from_str(cell, "%d/%b/%Y:%H:%M:%S %z"));
-        if let Ok(instant) = zoned {
+        if let Ok(instant) = DateTime::parse_from_rfc3339(cell) {
             return Ok(instant.timestamp_micros());
         }
-        match cell.split_once([' ', 'T']).and_then(|(date, time)| Some((date, time_of_day(time.trim())?))) {
-            Some((date, time)) => Ok(midnight(date.trim_end_matches(','))? + time),
-            None => {
-                bail!("it must be a number of seconds, or a time such as 2025-03-14 09:26:53.5 or 09:26:53")
-            }
+        if let Some((date, time)) = cell.split_once([' ', 'T'])
+            && let Some(time) = time_of_day(time.trim())
+        {
+            return Ok(self.midnight(date.trim_end_matches(','))? + time);
+        }
+        let zoned = cell
+            .replace(',', ".")
+            .parse()
+            .or_else(|_| DateTime::parse_from_str(cell, "%d/%b/%Y:%H:%M:%S %z"));
+        let instant = zoned
+            .ok()
+            .context("it must be a number of seconds, or a time such as 2025-03-14 09:26:53.5 or 09:26:53")?;
+        Ok(instant.timestamp_micros())
+    }
+
+    fn midnight(&mut self, date: &str) -> Result<i64> {
+        match &self.last_date {
+            Some((last, micros)) if last == date => Ok(*micros),
+            _ => Ok(self.last_date.insert((date.to_owned(), midnight(date)?)).1),
         }
     }
 }
 
 fn time_of_day(text: &str) -> Option<i64> {
+    // Two numbers may be hours and minutes, or a spreadsheet's minutes and seconds.
+    if !text.get(1..3)?.contains(':') || text.matches(':').count() != 2 {
+        return None;
+    }
     let text = text.replace(',', ".");
-    let formats = ["%H:%M:%S%.f", "%I:%M:%S%.f %p"];
-    let time = formats.iter().find_map(|format| NaiveTime::parse_from_str(&text, format).ok())?;
+    let time = text.parse().or_else(|_| NaiveTime::parse_from_str(&text, "%I:%M:%S%.f %p")).ok()?;
     (time - NaiveTime::MIN).num_microseconds()
 }
 
