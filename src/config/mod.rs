@@ -96,8 +96,6 @@ pub struct Config {
 
 impl Config {
     /// Reads a document, or a list of documents of which the later ones win.
-    ///
-    /// In such a list, a document may itself be a list of maps, for a format in which a key can repeat.
     pub fn read(tree: &Value, environment: &Environment) -> Result<Self, SettingsError> {
         let mut notices = Vec::new();
         let documents = profiles::active_documents(tree, environment, &mut notices)?;

@@ -83,14 +83,10 @@ type Visit<'v, 'a> = &'v mut dyn FnMut(&Leaf<'a>) -> Result<(), SettingsError>;
 pub(super) fn leaves<'a>(documents: &[&'a Value], visit: Visit<'_, 'a>) -> Result<(), SettingsError> {
     for (document, &value) in documents.iter().enumerate() {
         let mut leaf = Leaf { segments: Vec::new(), path: String::new(), value, document };
-        for map in value.items() {
-            match map {
-                Value::Map(entries) => descend(entries, &mut leaf, visit)?,
-                Value::Null => {}
-                other => {
-                    return Err(SettingsError::new(format!("got {other}, but a config is a map of keys")));
-                }
-            }
+        match value {
+            Value::Map(entries) => descend(entries, &mut leaf, visit)?,
+            Value::Null => {}
+            other => return Err(SettingsError::new(format!("got {other}, but a config is a map of keys"))),
         }
     }
     Ok(())

@@ -71,21 +71,16 @@ function yaml(text: string): unknown[] {
   return loadAll(text, null, options);
 }
 
-/** A document is a list of maps, so that the engine sees a repeated key. */
+/** Passes for a `Map`, but a key may repeat, so that the engine sees it. */
+class Entries extends Array<[key: string, value: string]> {
+  readonly [Symbol.toStringTag] = "Map";
+}
+
 function properties(text: string): unknown[] {
-  let map = new Map<string, string>();
-  const documents = [[map]];
+  const documents = [new Entries()];
   for (const node of new Properties(text).nodes) {
-    if (node.type === "property") {
-      if (map.has(node.key)) {
-        map = new Map();
-        documents.at(-1)?.push(map);
-      }
-      map.set(node.key, node.value);
-    } else if (node.type === "comment" && /^[#!]---\s*$/.test(node.rawLine)) {
-      map = new Map();
-      documents.push([map]);
-    }
+    if (node.type === "property") documents.at(-1)?.push([node.key, node.value]);
+    else if (node.type === "comment" && /^[#!]---\s*$/.test(node.rawLine)) documents.push(new Entries());
   }
   return documents;
 }

@@ -104,7 +104,8 @@ export class Registry {
    */
   get(name: string, key?: string | number): Policy {
     if (key === undefined) return this.#declared.get(name) ?? this.#lookUp(name, key);
-    if (typeof key !== "string" && !Number.isFinite(key)) throw invalid("the key", key, "a string or a number");
+    if (typeof key !== "string" && !Number.isFinite(key))
+      throw invalid("the key", key, "a string or a number");
     return this.#lookUp(name, String(key));
   }
 

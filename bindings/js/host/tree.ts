@@ -46,28 +46,34 @@ class Flat {
     else if (typeof node === "boolean") this.#note(FLAG, Number(node));
     else if (node === null || node === undefined) this.#note(NULL, 0);
     else if (depth === MAX_DEPTH) this.#refuse(TOO_DEEP);
-    else if (Array.isArray(node)) {
-      const count = node.length;
-      this.#note(LIST, count);
-      for (let at = 0; at < count; at++) this.#add(node[at], depth + 1);
-    } else this.#addMap(node, depth);
+    else this.#addObject(node, depth + 1);
   }
 
-  #addMap(node: object, depth: number): void {
+  #addObject(node: object, depth: number): void {
     const kind = typeof node === "object" ? (node as Map<unknown, unknown>)[Symbol.toStringTag] : typeof node;
-    const isMap = kind === "Map";
-    // A Set or a Promise has no keys, and would read as no settings at all.
-    if (!isMap && kind !== undefined && kind !== "Module")
+    if (kind === "Map") {
+      const entries = [...(node as Map<unknown, unknown>)];
+      this.#note(MAP, entries.length);
+      for (const [key, value] of entries) this.#addEntry(String(key), value, depth);
+    } else if (Array.isArray(node)) {
+      const count = node.length;
+      this.#note(LIST, count);
+      for (let at = 0; at < count; at++) this.#add(node[at], depth);
+    } else if (kind === undefined || kind === "Module") {
+      const keys = Object.keys(node);
+      this.#note(MAP, keys.length);
+      for (const key of keys) this.#addEntry(key, node[key as keyof object], depth);
+    } else {
+      // A Set or a Promise has no keys, and would read as no settings at all.
       this.#refuse(`got a ${kind}, but it must be plain data`);
-    const keys = isMap ? [...(node as Map<string, unknown>).keys()] : Object.keys(node);
-    this.#note(MAP, keys.length);
-    for (const key of keys) {
-      const name = String(key);
-      this.#addText(name);
-      this.#keys.push(name);
-      this.#add(isMap ? (node as Map<string, unknown>).get(key) : node[key as keyof object], depth + 1);
-      this.#keys.pop();
     }
+  }
+
+  #addEntry(key: string, value: unknown, depth: number): void {
+    this.#addText(key);
+    this.#keys.push(key);
+    this.#add(value, depth);
+    this.#keys.pop();
   }
 
   #addNumber(number: number): void {

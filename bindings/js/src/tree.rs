@@ -3,6 +3,8 @@
 //! `serde-wasm-bindgen` would do this, but it crosses the boundary several times for each value, and lets a
 //! getter's exception unwind through wasm, which leaks stack until every policy fails.
 
+use std::hint::black_box;
+
 use js_sys::{Array, Object};
 use tripline::{SettingsError, Value};
 use wasm_bindgen::prelude::*;
@@ -40,6 +42,8 @@ const TEXT: usize = 3;
 const LIST: usize = 4;
 const MAP: usize = 5;
 const KINDS: usize = 8;
+/// About what a node takes, in the tree and in the settings that are read from it.
+const BYTES_PER_NODE: usize = 64;
 
 /// What is left of a [`Flat`].
 struct Reader<'a> {
@@ -87,10 +91,13 @@ impl Reader<'_> {
 
 pub(crate) fn from_js(tree: JsValue) -> Result<Value, SettingsError> {
     let flat = flatten(tree);
-    match flat.problem() {
-        Some(problem) => Err(SettingsError::new(problem).under(&flat.path())),
-        None => Ok(Reader { tape: flat.tape().iter(), text: &flat.text() }.value()),
+    if let Some(problem) = flat.problem() {
+        return Err(SettingsError::new(problem).under(&flat.path()));
     }
+    let tape = flat.tape();
+    // Each growth of wasm's memory can cost a full garbage collection, so a large tree gets its room at once.
+    drop(black_box(Vec::<u8>::with_capacity(tape.len() * BYTES_PER_NODE)));
+    Ok(Reader { tape: tape.iter(), text: &flat.text() }.value())
 }
 
 pub(crate) fn to_js(value: &Value) -> JsValue {
