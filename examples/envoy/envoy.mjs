@@ -35,7 +35,10 @@ export function generate(file, routes, { port = 0, adminPort = 0 } = {}) {
   const addresses = ["--listen", `127.0.0.1:${port}`, "--admin", `127.0.0.1:${adminPort}`];
   const args = ["envoy", file, ...addresses, "--wasm", locate("TRIPLINE_FILTER")];
   args.push(...routes.flatMap((route) => ["--route", route]));
-  return JSON.parse(execFileSync(locate("TRIPLINE_CLI"), args, { encoding: "utf8", stdio: "pipe" }));
+  const maxBuffer = Number.POSITIVE_INFINITY;
+  return JSON.parse(
+    execFileSync(locate("TRIPLINE_CLI"), args, { encoding: "utf8", stdio: "pipe", maxBuffer }),
+  );
 }
 
 /**

@@ -1,5 +1,6 @@
 //! What the cell holds, as bytes: the layout's number, the state in postcard's format, and a checksum.
 
+use postcard::ser_flavors::Flavor;
 use serde::Deserialize;
 
 use super::lease::Lease;
@@ -29,13 +30,12 @@ pub(super) struct Image {
 }
 
 impl Image {
-    /// The bytes of the image that has these fields.
-    pub fn encode(fitted_to: u64, parts: &Parts, leases: &[Lease]) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(FIXED_BYTES);
+    /// Puts the image that has these fields in place of `bytes`.
+    pub fn encode(fitted_to: u64, parts: &Parts, leases: &[Lease], bytes: &mut Vec<u8>) {
+        bytes.clear();
         // Plain data always serialises into a vector.
-        bytes = postcard::to_extend(&(LAYOUT, fitted_to, parts, leases), bytes).unwrap_or_default();
-        bytes.extend(checksum(&bytes).to_le_bytes());
-        bytes
+        let _ = postcard::serialize_with_flavor(&(LAYOUT, fitted_to, parts, leases), Sink(bytes));
+        bytes.extend(checksum(bytes).to_le_bytes());
     }
 
     /// The checksum finds accidents. The window is checked besides, since a wrong one could take a gigabyte.
@@ -46,6 +46,41 @@ impl Image {
             (checksum(body) == u64::from_le_bytes(*sum)).then(|| postcard::from_bytes(state).ok())??;
         image.parts.breaker.has_window_within(MAX_WINDOW_CALLS, MAX_WINDOW_SECONDS).then_some(image)
     }
+}
+
+/// Appends to a vector. In wasm a copy is a call to the engine, which a number's few bytes are not worth.
+struct Sink<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Sink<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        const LONGEST_NUMBER: usize = 10;
+        if bytes.len() > LONGEST_NUMBER {
+            self.0.extend_from_slice(bytes);
+            return Ok(());
+        }
+        bytes.iter().try_for_each(|byte| self.try_push(*byte))
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
+/// As `==`, which in wasm takes a byte at a time.
+pub(super) fn is_same(a: &[u8], b: &[u8]) -> bool {
+    let ((a_words, a_rest), (b_words, b_rest)) = (a.as_chunks::<8>(), b.as_chunks());
+    a.len() == b.len()
+        && a_words.iter().zip(b_words).all(|(a, b)| u64::from_le_bytes(*a) == u64::from_le_bytes(*b))
+        && a_rest == b_rest
 }
 
 /// FNV-1a's step on eight bytes at a time, with a rotation so that high bits reach low ones.
@@ -106,7 +141,9 @@ mod tests {
     fn encoded(kind: WindowType, size: u32) -> Vec<u8> {
         let breaker = CircuitBreaker::new().sliding_window_type(kind).sliding_window_size(size);
         let settings = Settings::new().circuit_breaker(breaker).validate().unwrap();
-        Image::encode(0, &Policy::new(settings, 7, Nanos::ZERO).parts, &[])
+        let mut bytes = Vec::new();
+        Image::encode(0, &Policy::new(settings, 7, Nanos::ZERO).parts, &[], &mut bytes);
+        bytes
     }
 
     #[test]

@@ -62,7 +62,7 @@ pub struct Replica {
     holder: Holder,
     /// Tells these settings from those of another config that uses the same cell.
     fingerprint: u64,
-    /// What the cell held when it was last read or written, as bytes and decoded.
+    /// What the cell held when it was last read or written, as bytes and decoded. A lost write empties the bytes.
     bytes: Vec<u8>,
     image: Image,
     read_at: Nanos,
@@ -266,7 +266,7 @@ impl Replica {
         let (bytes, version) = store.load();
         // Read after the cell, the clock is never behind a time that is in it.
         self.read_at = self.policy.tick(store.now());
-        if bytes != self.bytes || bytes.is_empty() {
+        if !image::is_same(&bytes, &self.bytes) || bytes.is_empty() {
             let Some(image) = Image::decode(&bytes) else { return (version, false) };
             self.policy.parts.clone_from(&image.parts);
             (self.bytes, self.image) = (bytes, image);
@@ -275,12 +275,14 @@ impl Replica {
     }
 
     fn write<S: Store>(&mut self, store: &mut S, version: S::Version, fitted_to: u64) -> bool {
-        let bytes = Image::encode(fitted_to, &self.policy.parts, &self.leases);
-        let is_written = store.swap(&bytes, version);
+        Image::encode(fitted_to, &self.policy.parts, &self.leases, &mut self.bytes);
+        let is_written = store.swap(&self.bytes, version);
         if is_written {
-            (self.bytes, self.image.fitted_to) = (bytes, fitted_to);
+            self.image.fitted_to = fitted_to;
             self.image.parts.clone_from(&self.policy.parts);
             std::mem::swap(&mut self.image.leases, &mut self.leases);
+        } else {
+            self.bytes.clear();
         }
         is_written
     }

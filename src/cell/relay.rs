@@ -103,6 +103,11 @@ impl Relay {
         matches!(self.stage, Stage::Sent(Sent { answered_at: Some(_), .. }))
     }
 
+    /// Whether it holds nothing and needs no further input.
+    pub fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over)
+    }
+
     /// When to [`poll`](Self::poll) next; [`Nanos::NEVER`] if time cannot move the relay.
     pub fn wake_at(&self) -> Nanos {
         match (&self.call, self.stage) {

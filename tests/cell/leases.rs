@@ -1,5 +1,8 @@
 //! Whose turn it is for a slot, and what a worker holds.
 
+use tripline::cell::Next;
+
+use super::relay::{GET, WITH_BODY, sent};
 use super::*;
 
 const ONE_SLOT: &str = r#"{"bulkhead": {"maxConcurrentCalls": 1, "queueCapacity": 10}}"#;
@@ -9,10 +12,14 @@ fn at(memory: &mut Memory, millis: u64) -> &mut Memory {
     memory
 }
 
-/// Offers the worker a slot, which its waiter holds until the next input.
+/// Offers the worker a slot, which its waiter gives back at once.
 fn is_served(worker: &mut Replica, memory: &mut Memory) -> bool {
-    let slot = worker.update(memory, Input::Other, |trial| trial.offer_slot());
-    slot.map(|slot| worker.update(memory, Input::Other, |trial| trial.free_slot(&slot))).is_some()
+    let Some(slot) = worker.update(memory, Input::Other, |trial| trial.offer_slot()) else { return false };
+    let mut slot = Some(slot);
+    worker.update(memory, Input::Other, |trial| {
+        trial.begin(CallOptions::default()).decline(trial.policy, slot.take().unwrap());
+    });
+    true
 }
 
 /// Two workers and a free slot. Each has three waiters, which came at these times.
@@ -65,9 +72,10 @@ fn workers_whose_holdings_stay_as_they_are_write_nothing() {
 fn a_slot_that_is_kept_for_a_stream_counts_for_every_worker_until_it_is_freed() {
     let (mut memory, mut streaming, mut other) =
         (Memory::default(), worker(ONE_SLOT, 1), worker(ONE_SLOT, 2));
-    let slot = streaming.update(&mut memory, Input::Other, |trial| trial.keep_slot()).unwrap();
+    let mut relay = sent(GET, &mut streaming, &mut memory);
+    assert_eq!(relay.finish(&mut streaming, &mut memory, &Outcome::response(200), WITH_BODY), Next::Pass);
     assert_eq!(snapshot(&mut other, &mut memory).concurrent_calls, 1);
-    streaming.update(&mut memory, Input::Other, |trial| trial.free_slot(&slot));
+    relay.close(&mut streaming, &mut memory);
     assert_eq!(snapshot(&mut other, &mut memory).concurrent_calls, 0);
 }
 
@@ -87,8 +95,7 @@ fn a_cell_shows_whose_settings_it_was_last_fitted_to() {
     let (mut memory, mut old, mut new) = (Memory::default(), worker(ONE_SLOT, 1), worker(TWO_SLOTS, 2));
     old.update(&mut memory, Input::Other, |trial| trial.claim());
     new.update(&mut memory, Input::Other, |trial| trial.claim());
-    let is_claimed =
-        |worker: &mut Replica| worker.update(&mut memory, Input::Other, |trial| trial.is_claimed());
+    let is_claimed = |worker: &mut Replica| worker.take_readings(&mut memory).1;
     assert_eq!([&mut old, &mut new].map(is_claimed), [false, true]);
 }
 

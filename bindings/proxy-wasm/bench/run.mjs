@@ -1,12 +1,13 @@
 // Envoy's CPU per request with and without the filter, and how late its retries come.
 //
-// Usage: run.mjs [ROUNDS]. wrk loads each variant in turn, in short rounds, so that drift hits all alike.
-// The CPU time is the scheduler's own count for all of Envoy's threads, which only Linux offers.
+// Usage: run.mjs [ROUNDS] [PATTERN of the cases' names]. wrk loads each variant in turn, in short rounds, so that
+// drift hits all alike. The CPU time is the scheduler's own count for all of Envoy's threads, which only Linux offers.
 
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { generate, launch } from "../../../examples/envoy/envoy.mjs";
 import {
@@ -14,144 +15,193 @@ import {
   eventually,
   gaps,
   managerOf,
+  pluginOf,
   routesOf,
   scratch,
-  startUpstream,
+  send,
+  startProxy,
   times,
   writeConfig,
 } from "../../../tests/envoy/harness.mjs";
+import { floorOf } from "./floor.mjs";
 
-const ROUNDS = Number(process.argv[2] ?? 12);
+const ROUNDS = Number(process.argv[2] ?? 15);
+const WANTED = new RegExp(process.argv[3] ?? "");
+const SLICE_MS = 170;
 const BACKOFF_MS = 50;
 
-const breaker = { preset: "standard", retry: false };
+const standard = { preset: "standard" };
+const breaker = { ...standard, retry: false };
 const limits = { bulkhead: { maxConcurrentCalls: 1_000 }, rateLimiter: { limitForPeriod: 1e9 } };
-const policies = {
-  breaker,
-  limits: { ...breaker, ...limits },
-  standard: { preset: "standard" },
-  everything: { preset: "standard", ...limits },
-  late: { retry: { waitDuration: BACKOFF_MS } },
-};
+/** A window that 10% of failures do not trip. */
+const wide = (slidingWindowSize, slidingWindowType = "COUNT_BASED") => ({
+  circuitBreaker: { slidingWindowSize, slidingWindowType, minimumNumberOfCalls: 100 },
+});
+
+/** nginx fails a tenth of the requests under a `flaky` name, and all under a `down` one. */
+const CASES = [
+  { name: "breaker", title: "Breaker and timeouts", policy: breaker, hasFloor: true },
+  {
+    name: "limits",
+    title: "The same with bulkhead and rate limiter",
+    policy: { ...breaker, ...limits },
+    hasFloor: true,
+  },
+  { name: "flaky-100", title: "Breaker, 10% failures", policy: { ...breaker, ...wide(100) } },
+  { name: "flaky-10000", title: "The same, window of 10,000 calls", policy: { ...breaker, ...wide(10_000) } },
+  {
+    name: "timed",
+    title: "Breaker, full window of 60 s",
+    policy: { ...breaker, ...wide(60, "TIME_BASED") },
+    fillSeconds: 60,
+  },
+  { name: "down", title: "Breaker, 100% failures, so open", policy: breaker },
+  { name: "many", title: "Breaker, 1,000 policies in turn", policy: breaker, count: 1_000 },
+  { name: "retry", title: "Retry, breaker and timeouts", policy: standard, hasFloor: true },
+  { name: "five", title: "All five parts", policy: { ...standard, ...limits }, hasFloor: true },
+  {
+    name: "flaky-retry",
+    title: "Retry, 10% failures",
+    policy: { ...standard, ...wide(100), retry: { waitDuration: 1 } },
+  },
+].filter(({ name }) => WANTED.test(name));
+
+function writeScratch(name, content) {
+  writeFileSync(join(scratch, name), content);
+  return join(scratch, name);
+}
 
 async function startNginx() {
-  const [address, config] = [await closedAddress(), join(scratch, "nginx.conf")];
+  const address = await closedAddress();
   const paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path .;`);
-  writeFileSync(
-    config,
-    `${process.getuid() === 0 ? "user root;" : ""} daemon off; master_process off; pid nginx.pid; events {}
-     http { ${paths.join(" ")} access_log off; keepalive_requests 1000000000; server { listen ${address}; return 200 "ok"; } }`,
-  );
+  const config = `${process.getuid() === 0 ? "user root;" : ""} daemon off; master_process off; pid nginx.pid;
+    events { worker_connections 8192; }
+    http { ${paths.join(" ")} access_log off; keepalive_requests 1000000000; split_clients $request_id $fails { 10% 1; * 0; }
+      server { listen ${address};
+        location / { return 200 "ok"; }
+        location /flaky { if ($fails) { return 503 "no"; } return 200 "ok"; }
+        location /down { return 503 "no"; } } }`;
   // To nginx itself, the variable NGINX is a list of sockets.
-  const nginx = spawn(process.env.NGINX, ["-p", scratch, "-c", config, "-e", "stderr"], {
-    stdio: "inherit",
-    env: {},
-  });
+  const args = ["-p", scratch, "-c", writeScratch("nginx.conf", config), "-e", "stderr"];
+  const nginx = spawn(process.env.NGINX, args, { stdio: "inherit", env: {} });
   process.once("exit", () => nginx.kill("SIGKILL"));
   nginx.unref();
   await eventually(() => fetch(`http://${address}`));
   return address;
 }
 
-const [nginx, upstream] = await Promise.all([startNginx(), startUpstream()]);
-const file = writeConfig(policies);
+const nginx = await startNginx();
+const hops = ({ policy }) => policy.retry !== false;
 
-/** Envoy with these policies, each at /NAME. `edit` changes each listener. */
-function start(names, edit = () => {}) {
-  const routes = names.map((name) => `/${name}=${name}@${name === "late" ? upstream.address : nginx}`);
-  const bootstrap = generate(file, routes);
-  bootstrap.static_resources.listeners.forEach(edit);
+/** What each variant changes in the listener that has the filter, and in the one in front. */
+const EDITS = {
+  filter() {},
+  /** The same work without a filter: Envoy refuses or retries by itself. */
+  bare({ name }, listener, front) {
+    managerOf(listener).http_filters.shift();
+    const [route] = routesOf(front);
+    if (route.route.retry_policy) route.route.retry_policy.retry_on = "5xx";
+    if (name === "down") Object.assign(route, { route: undefined, direct_response: { status: 503 } });
+  },
+  authz({ name }, listener) {
+    const server_uri = { uri: `http://${nginx}`, cluster: "backend_0", timeout: "10s" };
+    managerOf(listener).http_filters[0] = {
+      name: "ext_authz",
+      typed_config: {
+        "@type": "type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz",
+        http_service: { server_uri, path_prefix: name === "down" ? "" : "/allow" },
+      },
+    };
+  },
+  floor(subject, listener) {
+    const floor = floorOf({ hop: hops(subject), limits: "bulkhead" in subject.policy });
+    pluginOf(listener).vm_config.code.local.filename = writeScratch(`${subject.name}.wasm`, floor);
+  },
+};
+
+function start(subject, variant) {
+  const names = times(subject.count ?? 1, (index) => `${subject.name}-${index}`);
+  const file = writeConfig(Object.fromEntries(names.map((name) => [name, subject.policy])));
+  const bootstrap = generate(
+    file,
+    names.map((name) => `/${name}/=${name}@${nginx}`),
+  );
+  // One pool of connections serves all the routes.
+  const { listeners, clusters } = bootstrap.static_resources;
+  clusters.splice(0, clusters.length, ...clusters.filter(({ name }) => !/^backend_[1-9]/.test(name)));
+  for (const { route } of routesOf(listeners.at(-1))) route.cluster = "backend_0";
+  EDITS[variant](subject, listeners.at(-1), listeners[0]);
   return launch(bootstrap);
 }
-
-function withoutFilter(listener) {
-  managerOf(listener).http_filters.splice(0, managerOf(listener).http_filters.length - 1);
-  for (const route of routesOf(listener)) route.typed_per_filter_config = undefined;
-}
-
-function withExtAuthz(listener) {
-  managerOf(listener).http_filters[0] = {
-    name: "ext_authz",
-    typed_config: {
-      "@type": "type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz",
-      http_service: { server_uri: { uri: `http://${nginx}`, cluster: "backend_0", timeout: "10s" } },
-    },
-  };
-}
-
-const envoys = await Promise.all([
-  start(["breaker", "standard"], withoutFilter),
-  start(["breaker"], withExtAuthz),
-  start(["breaker", "limits"]),
-  start(["standard", "everything", "late"]),
-]);
-const [bare, authz, direct, hopping] = envoys;
 
 function cpuMicros({ pid }) {
   const nanos = (task) => Number.parseInt(readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10);
   return readdirSync(`/proc/${pid}/task`).reduce((sum, task) => sum + nanos(task), 0) / 1_000;
 }
 
-async function microsPerRequest(envoy, name) {
+async function microsPerRequest({ name, count }, envoy) {
+  const inTurn = `n = 0 function request() n = (n + 1) % ${count} return wrk.format(nil, "/${name}-" .. n .. "/") end`;
+  const script = count ? ["-s", writeScratch("turns.lua", inTurn)] : [];
   const before = cpuMicros(envoy);
-  const { stdout } = await promisify(execFile)(process.env.WRK, [
-    "-t1",
-    "-c32",
-    "-d1s",
-    `${envoy.url}/${name}`,
-  ]);
-  assert.doesNotMatch(stdout, /Non-2xx|Socket errors/);
-  return (cpuMicros(envoy) - before) / Number(stdout.match(/(\d+) requests in/)[1]);
+  const wrk = promisify(execFile)(process.env.WRK, ["-t1", "-c32", ...script, `${envoy.url}/${name}-0/`]);
+  // Its own shortest run is a second.
+  setTimeout(() => wrk.child.kill("SIGINT"), SLICE_MS);
+  const { stdout } = await wrk;
+  const requests = Number(stdout.match(/(\d+) requests in/)[1]);
+  const failed = Number(stdout.match(/Non-2xx.*: (\d+)/)?.[1] ?? 0) / requests;
+  assert.doesNotMatch(stdout, /Socket errors/);
+  assert.ok(name === "down" ? failed === 1 : failed <= (name.startsWith("flaky") ? 0.2 : 0), stdout);
+  return (cpuMicros(envoy) - before) / requests;
 }
-
-// Each stands next to the one that it is compared with.
-const variants = {
-  authz: [authz, "breaker"],
-  breaker: [direct, "breaker"],
-  plain: [bare, "breaker"],
-  limits: [direct, "limits"],
-  standard: [hopping, "standard"],
-  hop: [bare, "standard"],
-  everything: [hopping, "everything"],
-};
-const rounds = times(ROUNDS, () => ({}));
-for (const round of rounds) {
-  for (const [label, variant] of Object.entries(variants)) round[label] = await microsPerRequest(...variant);
-}
-
-const lateness = [];
-for (let batch = 0; batch < 10; batch++) {
-  const calls = times(10, async () => {
-    const script = upstream.script([503, 503, 200]);
-    await (await fetch(`${hopping.url}/late/${script.id}`)).text();
-    lateness.push(...gaps(script).map((gap) => gap - BACKOFF_MS));
-  });
-  await Promise.all(calls);
-}
-await Promise.all(envoys.map((envoy) => envoy.stop()));
 
 const quantile = (values, share) => values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))];
-const median = (read) => quantile(rounds.map(read), 0.5);
-const added = (label, base) => median((round) => round[label] - round[base]);
-const row = (route, label, base, target = "") =>
-  `| ${route} | ${median((round) => round[label]).toFixed(1)} | ${added(label, base).toFixed(1)} | ${target} |`;
-const underAuthz = (label) =>
-  `${(added("authz", "plain") / added(label, "plain")).toFixed(1)}x less than ext_authz (2x)`;
-const OVER_HOP = "over the bare hop (at most 12)";
-const late = [0, 0.5, 0.99, 1].map((share) => quantile(lateness, share).toFixed(1));
 
-console.log(`
-| Envoy, 2 workers, median of ${ROUNDS} rounds | CPU µs per request | Added µs | Against (target) |
-|---|--:|--:|---|
-${row("No filter", "plain", "plain")}
-${row("An ext_authz hop", "authz", "plain")}
-${row("Breaker and timeouts", "breaker", "plain", underAuthz("breaker"))}
-${row("The same with bulkhead and rate limiter", "limits", "plain", underAuthz("limits"))}
-${row("The internal hop with no filter", "hop", "plain")}
-${row("Retry, breaker and timeouts", "standard", "hop", OVER_HOP)}
-${row("All five parts", "everything", "hop", OVER_HOP)}
+async function measure(subject) {
+  const variants = ["filter", "bare"].concat(subject.hasFloor ? "floor" : [], hops(subject) ? [] : "authz");
+  const envoys = await Promise.all(variants.map((variant) => start(subject, variant)));
+  for (let half = 0; half < 2 * (subject.fillSeconds ?? 0); half++) {
+    await Promise.all([send(`${envoys[0].url}/${subject.name}-0/`), sleep(500)]);
+  }
+  // The first round is a warm-up.
+  const rounds = times(ROUNDS + 1, () => ({}));
+  for (const round of rounds) {
+    for (const [index, envoy] of envoys.entries())
+      round[variants[index]] = await microsPerRequest(subject, envoy);
+  }
+  await Promise.all(envoys.map((envoy) => envoy.stop()));
 
+  const median = (read) => quantile(rounds.slice(1).map(read), 0.5);
+  const added = (variant) => median((round) => round[variant] - round.bare);
+  const against = hops(subject)
+    ? "over the bare hop (at most 12)"
+    : `${(added("authz") / added("filter")).toFixed(1)}x less than ext_authz's ${added("authz").toFixed(1)} (2x)`;
+  const cells = [
+    median((round) => round.bare),
+    added("filter"),
+    subject.hasFloor ? added("floor") : undefined,
+  ];
+  console.log(
+    `| ${subject.title} | ${cells.map((cell) => cell?.toFixed(1) ?? "").join(" | ")} | ${against} |`,
+  );
+}
+
+async function measureLateness() {
+  const proxy = await startProxy({ late: { retry: { waitDuration: BACKOFF_MS } } });
+  const lateness = [];
+  for (let batch = 0; batch < 10; batch++) {
+    const responses = await Promise.all(times(10, () => proxy.call("late", [503, 503, 200])));
+    lateness.push(...responses.flatMap(gaps).map((gap) => gap - BACKOFF_MS));
+  }
+  await proxy.finish();
+  console.log(`
 | ${lateness.length} retries, as the backend sees them | Earliest | Median | 99th percentile | Latest |
 |---|--:|--:|--:|--:|
-| Milliseconds after the backoff | ${late.join(" | ")} |`);
-assert.ok(Math.min(...lateness) >= 0, "a retry came early");
+| Milliseconds after the backoff | ${[0, 0.5, 0.99, 1].map((share) => quantile(lateness, share).toFixed(1)).join(" | ")} |`);
+  assert.ok(Math.min(...lateness) >= 0, "a retry came early");
+}
+
+console.log(`
+| Envoy, 2 workers, median of ${ROUNDS} rounds | CPU µs a request, no filter | Added µs | Floor | Against (target) |
+|---|--:|--:|--:|---|`);
+for (const subject of CASES) await measure(subject);
+if (WANTED.test("late")) await measureLateness();

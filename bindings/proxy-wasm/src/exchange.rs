@@ -104,8 +104,10 @@ impl Exchange {
     }
 
     fn close(self: &Rc<Self>) {
-        self.update("", Relay::close);
-        self.obey(Next::Pass, Response::Delivered);
+        if !self.relay.borrow().is_over() {
+            self.update("", Relay::close);
+            self.obey(Next::Pass, Response::Delivered);
+        }
     }
 
     fn update<T>(
@@ -120,6 +122,7 @@ impl Exchange {
     fn wake(self: &Rc<Self>, next: Next) {
         timers::take_turn();
         if !host::switch_to(self.context) {
+            self.obey(Next::Pass, Response::Delivered);
             return self.close();
         }
         self.obey(next, Response::Missing);

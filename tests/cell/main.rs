@@ -1,15 +1,14 @@
 //! Workers that share a policy through a cell.
 #![cfg(feature = "cell")]
 
+mod leases;
+mod relay;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tripline::cell::{
-    self, Arrival, HEARTBEAT, Input, MAX_BYTES, MAX_TRIES, Next, Relay, Replica, Response, Store, Trial,
-};
-use tripline::http::Resend;
+use tripline::cell::{self, HEARTBEAT, Input, MAX_BYTES, MAX_TRIES, Replica, Store, Trial};
 use tripline::{
-    Ask, Call, CallOptions, Counter, ErrorCode, Kind, Nanos, Outcome, Policy, Snapshot, State, Step, Topic,
-    ValidSettings,
+    Ask, Call, CallOptions, Counter, Nanos, Outcome, Policy, Snapshot, State, Step, Topic, ValidSettings,
 };
 
 #[derive(Default)]
@@ -252,78 +251,5 @@ fn the_largest_windows_fit_beside_any_number_of_workers() {
         assert_eq!(snapshot(&mut workers[299], &mut memory).concurrent_calls, 300);
         workers.iter_mut().zip(&calls).for_each(|(worker, call)| cancel(worker, &mut memory, call));
         assert_eq!(snapshot(&mut workers[0], &mut memory).concurrent_calls, 0);
-    }
-}
-
-const GET: Arrival =
-    Arrival { resend: Resend::AndHedge, has_body: false, body_bytes: None, is_grpc: false, has_hop: true };
-const WITH_BODY: Response = Response::Held { has_body: true };
-
-fn sent(arrival: Arrival, worker: &mut Replica, memory: &mut Memory) -> Relay {
-    let mut relay = Relay::new(arrival, None);
-    assert_eq!(relay.poll(worker, memory), Next::Send);
-    relay
-}
-
-#[test]
-fn a_relay_takes_one_slot_and_gives_it_back_once_however_many_swaps_it_loses() {
-    let (mut memory, mut worker) = (Memory { losses: 2, ..Memory::default() }, worker(TWO_SLOTS, 1));
-    let [mut streaming, mut leaving] = [(); 2].map(|()| sent(GET, &mut worker, &mut memory));
-    let mut waiting = Relay::new(GET, None);
-    assert_eq!(waiting.poll(&mut worker, &mut memory), Next::Queue);
-
-    assert_eq!(streaming.finish(&mut worker, &mut memory, &Outcome::response(200), WITH_BODY), Next::Pass);
-    assert_eq!(waiting.take_slot(&mut worker, &mut memory), None);
-    for _ in 0..2 {
-        memory.losses = 2;
-        streaming.close(&mut worker, &mut memory);
-    }
-    assert_eq!(waiting.take_slot(&mut worker, &mut memory), Some(Next::Send));
-    memory.losses = 2;
-    leaving.close(&mut worker, &mut memory);
-    let Snapshot { concurrent_calls, queued_calls, .. } = snapshot(&mut worker, &mut memory);
-    assert_eq!((concurrent_calls, queued_calls), (1, 0));
-}
-
-#[test]
-fn a_relay_retries_only_what_the_hop_can_send_again() {
-    let upload = |body_bytes| Arrival { has_body: true, body_bytes, ..GET };
-    for (arrival, response, next) in [
-        (GET, WITH_BODY, Next::Retry),
-        (GET, Response::Delivered, Next::Pass),
-        (Arrival { has_hop: false, ..GET }, WITH_BODY, Next::Pass),
-        (upload(Some(cell::hop::MAX_BODY_BYTES)), WITH_BODY, Next::Retry),
-        (upload(Some(cell::hop::MAX_BODY_BYTES + 1)), WITH_BODY, Next::Pass),
-        (upload(None), WITH_BODY, Next::Pass),
-    ] {
-        let (mut memory, mut worker) = (Memory::default(), worker(r#"{"retry": {}}"#, 1));
-        let mut relay = sent(arrival, &mut worker, &mut memory);
-        assert_eq!(
-            relay.finish(&mut worker, &mut memory, &Outcome::response(503), response),
-            next,
-            "{arrival:?}"
-        );
-    }
-}
-
-#[test]
-fn a_policy_of_one_attempt_gives_up_without_the_hop_as_it_does_in_any_host() {
-    let (mut memory, mut worker) = (Memory::default(), worker(r#"{"retry": {"maxAttempts": 1}}"#, 1));
-    let mut relay = sent(Arrival { has_hop: false, ..GET }, &mut worker, &mut memory);
-    let next = relay.finish(&mut worker, &mut memory, &Outcome::of(Kind::Transport), WITH_BODY);
-    assert!(matches!(next, Next::Reply(failure) if failure.code == ErrorCode::ServiceUnavailable));
-}
-
-#[test]
-fn a_timeout_is_a_failure_unless_it_went_mostly_on_the_upload() {
-    let json = r#"{"circuitBreaker": {}, "timeLimiter": {"timeoutDuration": "10s"}}"#;
-    for (upload_seconds, failed_calls) in [(Some(5), 1), (Some(6), 0), (None, 0)] {
-        let (mut memory, mut worker) = (Memory::default(), worker(json, 1));
-        let mut relay = sent(Arrival { has_body: true, ..GET }, &mut worker, &mut memory);
-        relay.upload(1, upload_seconds.map(Nanos::from_secs));
-        assert_eq!(relay.poll(&mut worker, &mut memory), Next::Pass, "it is not due yet");
-        memory.now = relay.wake_at();
-        assert!(matches!(relay.poll(&mut worker, &mut memory), Next::Reply(_)));
-        assert_eq!(snapshot(&mut worker, &mut memory).failed_calls, failed_calls);
     }
 }
