@@ -48,6 +48,17 @@ export function checkPolicyOptions(options: PolicyOptions): void {
   }
 }
 
+/** `loadRegistry` takes them all, and one object may be shared between a policy and a registry. */
+const OPTIONS = "clock, seed, classify, logger, env, profiles, maxKeys, watch, onReload, onError".split(", ");
+
+export function refuseUnknownOptions(options: PolicyOptions): void {
+  const unknown = Object.keys(options).find((name) => !OPTIONS.includes(name));
+  if (unknown === undefined) return;
+  throw new TypeError(
+    `there is no option ${JSON.stringify(unknown)}: a policy has ${OPTIONS.slice(0, 4).join(", ")}, and a registry also ${OPTIONS.slice(4, 7).join(", ")}`,
+  );
+}
+
 export function checkCallOptions(options: CallOptions<never, unknown>): void {
   expectType("options", options, "object");
   expectType("fallback", options.fallback, "function");

@@ -13,7 +13,7 @@ import { discard, isResponse } from "./outcome.js";
 import { type Result, report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
 import { canShareTimer, TIMER_FIRED, unwatch, type Watch, watch } from "./shared-timer.js";
-import { follow, unfollow } from "./signals.js";
+import { follow, unfollow, unlessAborted } from "./signals.js";
 import type { AttemptContext, CallOptions } from "./types.js";
 import { NEVER, Waiter } from "./waiter.js";
 import * as step from "./wasm.js";
@@ -301,7 +301,9 @@ export class Call {
       failure.keepsResult && result?.threw ? result.value : toError(failure, this.#cause, result?.response);
     this.#end(undefined);
     if (fallback !== undefined) {
-      this.#resolve?.(runFallback(this.#handle, fallback, failure, this, result?.response));
+      const running = runFallback(this.#handle, fallback, failure, this, result?.response);
+      const signal = this.#options?.signal;
+      this.#resolve?.(signal ? unlessAborted(running, signal) : running);
     } else if (failure.keepsResult && result?.threw === false) {
       this.#resolve?.(result.value);
     } else {

@@ -140,7 +140,8 @@ export function checkedVerdict(classification: Classification): () => void {
 export function describe(error: unknown): string {
   try {
     const { name, message, cause } = Object(error) as Partial<Error>;
-    if (typeof message !== "string") return typeof error === "string" ? error : "";
+    if (typeof message !== "string")
+      return error === undefined || Object(error) === error ? "" : String(error);
     const detail = (cause as Partial<Error> | undefined)?.message;
     return `${name === "Error" ? "" : `${name}: `}${message}${detail && detail !== message ? `: ${detail}` : ""}`;
   } catch {

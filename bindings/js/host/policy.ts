@@ -8,6 +8,7 @@ import {
   expectType,
   optionalDuration,
   optionalMillis,
+  refuseUnknownOptions,
 } from "./arguments.js";
 import type { Attempt } from "./attempt.js";
 import { Call, type Work } from "./call.js";
@@ -56,6 +57,7 @@ export class Policy {
     if (typeof name !== "string" || name === "")
       throw invalid("a policy's name", name, "a string that is not empty");
     checkPolicyOptions(options);
+    refuseUnknownOptions(options);
     loadEngine();
     const id = readingSettings(`${name}: `, () => engine.create(settings, ...origin(options)));
     this.handle = new Handle(id, name, options);

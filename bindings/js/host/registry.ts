@@ -1,7 +1,7 @@
 // The policies of a config, by name and by key.
 
 import * as engine from "../generated/engine.js";
-import { checkPolicyOptions, expectCount, expectType } from "./arguments.js";
+import { checkPolicyOptions, expectCount, expectType, refuseUnknownOptions } from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
 import { Fleet } from "./fleet.js";
 import { Handle, origin } from "./handle.js";
@@ -82,6 +82,7 @@ export class Registry {
   /** `tree` is a parsed config file, or a list of its documents. Throws a `SettingsError` if it is not valid. */
   constructor(tree: unknown, options: RegistryOptions = {}) {
     checkPolicyOptions(options);
+    refuseUnknownOptions(options);
     expectType("env", options.env, "object");
     const profiles = [options.profiles ?? []].flat();
     if (profiles.some((name) => typeof name !== "string")) {

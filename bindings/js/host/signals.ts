@@ -34,6 +34,15 @@ export function follow(signal: AbortSignal | DirectSignal, follower: Follower): 
   followers.add(follower);
 }
 
+/** Gives the result of `running`, or the signal's reason if that is aborted first. */
+export function unlessAborted(running: Promise<unknown>, signal: AbortSignal): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    const follower = { abort: reject };
+    follow(signal, follower);
+    running.finally(() => unfollow(signal, follower)).then(resolve, reject);
+  });
+}
+
 export function unfollow(signal: AbortSignal, follower: Follower): void {
   const followers = followersOf.get(signal);
   if (followers?.delete(follower) && followers.size === 0) signal.removeEventListener("abort", followers);

@@ -143,3 +143,13 @@ test("on the real clock a waiter gives up in its own context, and another outlas
   policy.record(permit, "success");
   assert.equal(await patient, "served");
 });
+
+test("a caller who leaves while the fallback runs gets its own reason", async () => {
+  const { clock, policy } = manualPolicy({});
+  const controller = new AbortController();
+  const call = track(policy.execute(fail, { signal: controller.signal, fallback: hang }));
+  await clock.advance(0);
+  controller.abort("left");
+  await clock.advance(0);
+  assert.equal(call.error, "left");
+});

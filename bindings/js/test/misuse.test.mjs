@@ -58,6 +58,7 @@ test("an argument of the wrong type is named", async () => {
     [() => new Policy({ retry: {} }), /name must be a string/],
     [() => new Policy("api", {}, { clock: Date }), /clock must be an object with the methods now, setTimer/],
     [() => new Policy("api", {}, { seed: Number.NaN }), /seed must be a finite number/],
+    [() => new Policy("api", {}, { loger: console }), /no option "loger": a policy has clock/],
     [() => policy.execute(Promise.resolve()), /the work must be a function/],
     [() => policy.execute(work, null), /options must be an object/],
     [() => policy.execute(work, new AbortController().signal), /\{ signal \}/],

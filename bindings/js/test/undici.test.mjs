@@ -100,7 +100,10 @@ test("wrong arguments are named", async (t) => {
     /key has no effect with a Policy/,
   );
   const { url } = await upstream(t, 200);
-  await assert.rejects(agentWith(t, interceptor({}, { key: () => ({}) })).request(url), /key must be a string/);
+  await assert.rejects(
+    agentWith(t, interceptor({}, { key: () => ({}) })).request(url),
+    /key must be a string/,
+  );
 });
 
 test("a POST is sent again only if it never left, or its key is trusted", async (t) => {
