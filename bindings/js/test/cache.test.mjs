@@ -98,8 +98,8 @@ test("fetch remembers only what a 2xx response held", async (t) => {
       fallback: () => "guest",
     });
   const answers = [];
-  for (const status of [200, 503, 429, 403, 503]) answers.push(await get(status));
-  assert.deepEqual(answers, ["body of /200", "body of /200", "body of /200", "body of /403", "guest"]);
+  for (const status of [200, 503, 304, 429, 403, 503]) answers.push(await get(status));
+  assert.deepEqual(answers, ["body of /200", "body of /200", "", "body of /200", "body of /403", "guest"]);
 });
 
 test("a missing key and other mistakes are refused by name", async () => {

@@ -87,14 +87,22 @@ class LastGood<Value, Stale> {
       throw new TypeError("lastGood needs the option read, such as (response) => response.json()");
     }
     const good = new Set<unknown>();
+    let isUnchanged = false;
     const read = async (response: Response) => {
+      isUnchanged = response.status === 304;
       const value = await options.read(response);
       if (response.ok) good.add(value);
       return value;
     };
     const call = (fallback: Fallback) => this.#policy.fetch(input, { ...options, read, fallback });
     const signal = options.signal ?? (input as Request | undefined)?.signal;
-    return this.#run(key, { ...options, signal }, call, (value) => good.has(value));
+    return this.#run(
+      key,
+      { ...options, signal },
+      call,
+      (value) => good.has(value),
+      () => isUnchanged,
+    );
   }
 
   /** Forgets a key, and whatever the calls already under way for it bring back. */
@@ -110,6 +118,7 @@ class LastGood<Value, Stale> {
     { fallback: otherwise, signal }: CallOptions<Value, unknown>,
     call: (fallback: Fallback) => Promise<unknown>,
     isGood: (value: unknown) => boolean,
+    isUnchanged?: () => boolean,
   ): Promise<Result> {
     const id = checkedKey(key);
     checkFunction("fallback", otherwise);
@@ -131,7 +140,7 @@ class LastGood<Value, Stale> {
       return value as Result;
     } finally {
       // The upstream's latest word counts. If that is a 404 or a 403, the old value must not come back.
-      if (!fellBack && !signal?.aborted && number > flight.heard) {
+      if (!fellBack && !signal?.aborted && !isUnchanged?.() && number > flight.heard) {
         flight.heard = number;
         if (entry) this.#values.set(id, entry);
         else this.#values.delete(id);
