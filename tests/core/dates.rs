@@ -43,6 +43,8 @@ fn a_date_with_a_field_out_of_range_is_ignored() {
 #[test]
 fn a_two_digit_year_over_fifty_years_ahead_is_of_the_century_before() {
     let new_year = "Sat, 01 Jan 2000 00:00:30 GMT".as_bytes();
-    let wait = parse_retry_after(new_year, 946_684_800_000, Some(b"Friday, 31-Dec-99 23:59:30 GMT"));
-    assert_eq!(wait, Some(Nanos::from_secs(60)));
+    for now in [946_684_800_000, 1_773_144_000_000] {
+        let wait = parse_retry_after(new_year, now, Some(b"Friday, 31-Dec-99 23:59:30 GMT"));
+        assert_eq!(wait, Some(Nanos::from_secs(60)));
+    }
 }

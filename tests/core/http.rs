@@ -272,3 +272,8 @@ fn the_fixed_fallback_goes_to_every_client_but_those_of_grpc() {
     assert_eq!(reply(fallback, true), Reply::grpc(&failure));
     assert_eq!(reply(json!({}), false), Reply::problem("p", &failure));
 }
+
+#[test]
+fn a_refused_connection_after_a_redirect_is_a_transport_error() {
+    assert_eq!(Outcome::thrown("Error", "ECONNREFUSED", Some(302), false).kind, Kind::Transport);
+}

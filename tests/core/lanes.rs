@@ -1,7 +1,7 @@
 //! When a host may go around the policy. That it then decides the same is among the properties.
 
 use serde_json::{Value as Json, json};
-use tripline::{Attempt, Call, CallOptions, Lane, Nanos, Outcome, State, Terms, Topic, Usage};
+use tripline::{Attempt, Call, CallOptions, Lane, Nanos, Outcome, State, Step, Terms, Topic, Usage};
 
 use crate::host::{FAILURE, Host, OK, ms, overlay};
 use crate::test;
@@ -201,4 +201,34 @@ fn a_waiter_must_ask_once_the_breaker_has_moved_or_its_deadline_has_come() {
 
     let (mut host, mut waiter) = with_a_waiter(json!({ "timeLimiter": { "totalDuration": 300 } }));
     assert_eq!(start_unasked(host.at(300), &mut waiter), None);
+}
+
+#[test]
+fn no_waiter_starts_unasked_while_the_clock_could_move_the_breaker() {
+    let host = unobserved(json!({ "circuitBreaker": { "initialState": "HALF_OPEN" } }));
+    assert_eq!(host.policy.handover(host.now), None);
+}
+
+#[test]
+fn a_waiter_must_ask_once_its_earlier_attempt_has_shown_an_unsafe_method() {
+    let bulkhead = json!({ "maxConcurrentCalls": 1, "queueCapacity": 1 });
+    let mut host = unobserved(json!({ "bulkhead": bulkhead, "retry": {}, "timeLimiter": {} }));
+    let mut call = host.running();
+    let Step::TimedOut { lingering: Some(lingering), .. } = host.wake(&mut call) else {
+        panic!("no timeout")
+    };
+    assert_eq!([host.poll(&mut call), host.wake(&mut call)], [Step::Sleep, Step::Queue]);
+    call.heed(host.policy.settings(), &Outcome { method: Some("post"), ..FAILURE });
+    host.policy.release(lingering);
+    assert_eq!(start_unasked(&mut host, &mut call), None);
+}
+
+#[test]
+fn a_barrier_ends_when_a_retry_budget_next_ages() {
+    let until = |retry: Json| {
+        let mut host =
+            unobserved(json!({ "circuitBreaker": { "initialState": "FORCED_OPEN" }, "retry": retry }));
+        host.policy.barrier(host.now).unwrap().until
+    };
+    assert_eq!([json!({}), json!({ "budget": true })].map(until), [Nanos::NEVER, ms(2_000)]);
 }

@@ -18,6 +18,7 @@ mod http;
 mod lanes;
 mod limits;
 mod properties;
+mod readings;
 mod reporting;
 mod retry;
 mod retry_after;

@@ -200,3 +200,11 @@ fn time_that_is_excused_makes_a_call_neither_long_nor_slow() {
     assert_eq!(host.events(), [Event::Success { attempts: 1, duration: ms(100) }]);
     assert_eq!(host.snapshot().slow_calls, 0);
 }
+
+#[test]
+fn an_error_that_comes_after_the_deadline_is_logged_with_the_calls_duration() {
+    let mut host = Host::new(json!({ "retry": {}, "timeLimiter": { "totalDuration": "2s" } }));
+    let mut call = host.at(7_000).running();
+    let _ = host.at(9_500).finish(&mut call, FAILURE);
+    assert_eq!(host.events()[0], Event::Timeout { attempt: 0, after: ms(2_500) });
+}

@@ -314,3 +314,9 @@ fn a_late_error_that_shows_an_unsafe_method_calls_off_a_retry_that_waits_for_its
         assert_eq!((failure(step).reason, host.snapshot().queued_calls), (Reason::NotIdempotent, 0));
     }
 }
+
+#[test]
+fn a_nested_policys_error_at_the_first_attempt_is_passed_on_as_it_is() {
+    let gave_up = Host::new(json!({ "retry": {} })).run(&[Outcome::of(Kind::Unsent); 3]).failure();
+    assert!(Host::new(json!({ "retry": {} })).run(&[Outcome::nested(gave_up)]).failure().keeps_result);
+}

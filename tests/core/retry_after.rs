@@ -158,5 +158,5 @@ fn a_redirects_wait_is_sat_out_within_max_retry_after_and_the_deadline() {
     };
     assert_eq!(sits_out(json!({}), [60_000, 60_001]), [true, false]);
     assert_eq!(sits_out(json!({ "retry": { "maxRetryAfter": "1s" } }), [1_000, 1_001]), [true, false]);
-    assert_eq!(sits_out(json!({ "timeLimiter": { "totalDuration": "5s" } }), [2_999, 3_001]), [true, false]);
+    assert_eq!(sits_out(json!({ "timeLimiter": { "totalDuration": "5s" } }), [2_999, 3_000]), [true, false]);
 }

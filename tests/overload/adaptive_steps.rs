@@ -149,3 +149,10 @@ fn an_unloaded_latency_that_leapt_is_soon_measured_again() {
     assert_eq!(moves(&mut host, [200, 200, 200]), [20, 10, 20]);
     assert_eq!(moves(&mut host, [330, 330]), [18, 9]);
 }
+
+#[test]
+fn an_unloaded_latency_that_rose_a_little_is_trusted() {
+    let mut host = adaptive(100, 1, 1_000);
+    assert_eq!(moves(&mut host, [50, 100, 100, 60, 60])[4], 40);
+    assert_eq!(moves(&mut host, [110, 110, 110]), [32, 26, 21]);
+}

@@ -1,6 +1,7 @@
 //! What holds for any settings, outcomes and clock. `PROPTEST_CASES` asks for a longer search.
 
 mod inputs;
+mod share;
 mod window;
 mod world;
 
