@@ -178,6 +178,11 @@ test("distinct keys and names leave memory flat, even in one synchronous loop", 
   assert.ok(usedAfter(2) - first < 2_000_000);
 });
 
+test("what is no file is refused by name", async () => {
+  await assert.rejects(loadRegistry("tests/config/fixtures"), { code: "EISDIR", message: /fixtures'$/ });
+  await assert.rejects(loadRegistry(undefined), /must be a path or a URL, but got undefined/);
+});
+
 const yaml = (attempts) => `policies:\n  api:\n    retry:\n      maxAttempts: ${attempts}\n`;
 
 async function watched(t, prepare) {

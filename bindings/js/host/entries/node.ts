@@ -3,6 +3,7 @@
 import { stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { inspect } from "node:util";
 import { Registry, type RegistryOptions, SettingsError } from "tripline";
 import { parse, readText } from "../config-file.js";
 
@@ -25,6 +26,9 @@ export interface FileRegistry extends Registry {
 
 /** Reads a YAML, JSON or `.properties` file. `env` is `process.env` unless it is given. */
 export async function loadRegistry(file: string | URL, options: LoadOptions = {}): Promise<FileRegistry> {
+  if (!(file instanceof URL) && (typeof file !== "string" || file === "")) {
+    throw new TypeError(`the config file must be a path or a URL, but got ${inspect(file)}`);
+  }
   const path = file instanceof URL ? fileURLToPath(file) : resolve(file);
   const version = await versionOf(path);
   try {
@@ -37,7 +41,10 @@ export async function loadRegistry(file: string | URL, options: LoadOptions = {}
 function inFile(path: string, error: unknown): Error {
   if (error instanceof SettingsError)
     return new SettingsError(`${path}: ${error.message.replace(/^settings: /, "")}`, error.path);
-  return error as Error;
+  // An error in opening the file names it, and one in reading it, such as a folder's, does not.
+  const failure = error as NodeJS.ErrnoException;
+  if (failure.syscall === "read") failure.message += ` '${path}'`;
+  return failure;
 }
 
 /** Polling `stat` follows renames and swapped symlinks, and works on mounts that send no events. */

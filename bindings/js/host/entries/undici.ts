@@ -38,7 +38,7 @@ function chooserIn(registry: Registry, { name, key }: InterceptorOptions): Choos
     const ownName = typeof name === "function" ? request && name(request) : name;
     const ownKey = (request && key?.(request)) ?? undefined;
     if (ownName === undefined && ownKey === undefined && origin) return registry.get(origin);
-    return registry.get(ownName ?? "default", (ownKey as string | undefined) ?? origin ?? dispatcher);
+    return registry.get(ownName ?? "default", ownKey ?? origin ?? dispatcher);
   };
 }
 
