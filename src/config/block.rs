@@ -268,7 +268,7 @@ fn count_copy(bytes: usize, path: &str, cx: &mut Reading<'_>) -> Result<(), Sett
     cx.inherited_bytes += bytes;
     if cx.inherited_bytes > MAX_INHERITED_BYTES {
         let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";
-        return Err(SettingsError::at(path, &problem));
+        return Err(SettingsError::at(path, problem));
     }
     Ok(())
 }

@@ -44,7 +44,7 @@ impl Leaf<'_> {
     }
 
     pub fn error(&self, problem: &str) -> SettingsError {
-        SettingsError::at(&self.path, &problem)
+        SettingsError::at(&self.path, problem)
     }
 
     /// Whether the value is `null`, blank or an empty map.
@@ -102,7 +102,7 @@ fn descend<'a>(
     let holds_names = matches!(leaf.segments[..], [root] if same_word(root, super::own::ROOT));
     for (key, value) in entries {
         if let Some(problem) = misreading(key) {
-            return Err(SettingsError::at(key.trim(), &problem));
+            return Err(SettingsError::at(key.trim(), problem));
         }
         let key = key.strip_prefix(BYTE_ORDER_MARK).unwrap_or(key).trim();
         if depth > 0 {
