@@ -35,7 +35,8 @@ fn outlasts_idle_keys(rig: &mut Rig, after: Nanos) -> bool {
 
 #[test]
 fn a_key_that_is_busy_spent_or_paused_outlasts_those_that_only_saw_failures() {
-    let uses: [(fn(&mut Policy), bool); 5] = [
+    type Act = fn(&mut Policy);
+    let uses: [(Act, bool); 5] = [
         (|_| {}, false),
         (|policy| drop(take(policy, 1)), true),
         (|policy| answer(policy, 1, Outcome::success()), false),
