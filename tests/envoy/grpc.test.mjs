@@ -34,6 +34,7 @@ const policies = {
   },
   limited: { retry, rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: "1h", timeoutDuration: 0 } },
   timed: { timeLimiter: { timeoutDuration: "1s" }, circuitBreaker: { slowCallDurationThreshold: "900ms" } },
+  direct: { circuitBreaker: {} },
   down: { retry },
 };
 const address = `grpc://${await listen(server)}`;
@@ -104,7 +105,7 @@ test("a stream that breaks before its status is a failure", async () => {
 });
 
 test("a stream that its client cancels is no failure", async () => {
-  for (const name of ["retried", "timed"]) {
+  for (const name of ["retried", "direct"]) {
     replies = [(stream) => stream.respond(GRPC)];
     const stream = session.request({ ":method": "POST", ":path": `/${name}/Get`, ...GRPC });
     await once(stream.end(MESSAGE), "response");
