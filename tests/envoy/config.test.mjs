@@ -1,10 +1,21 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawnSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { after, test } from "node:test";
 import { load } from "js-yaml";
 import { generate, launch } from "../../examples/envoy/envoy.mjs";
-import { managerOf, pluginOf, routesOf, send, startProxy, startUpstream, writeConfig } from "./harness.mjs";
+import {
+  managerOf,
+  pluginOf,
+  routesOf,
+  scratch,
+  send,
+  startProxy,
+  startUpstream,
+  times,
+  writeConfig,
+} from "./harness.mjs";
 
 const ODD_NAME = 'v1.name=x;"é';
 const refuses = { circuitBreaker: { initialState: "FORCED_OPEN" } };
@@ -132,6 +143,53 @@ test("the command refuses a bad route, naming it", () => {
   ]) {
     assert.throws(() => generate(file, routes), { stderr });
   }
+});
+
+/** The filter's configs in the bootstrap that has a route for each of these policies. */
+function filterConfigs(file, names) {
+  const routes = names.map((name, index) => `/${index}/=${name}@127.0.0.1:9`);
+  const plugins = generate(file, routes).static_resources.listeners.map(pluginOf);
+  return plugins.flatMap((plugin) => plugin?.configuration.value ?? []);
+}
+
+test("the filter's config reads as the settings that the command was given", () => {
+  const effective = (file) =>
+    JSON.parse(execFileSync(process.env.TRIPLINE_CLI, ["check", "--json", file], { stdio: "pipe" })).policies;
+  const own = writeConfig({
+    "api.example.com": { preset: "standard", retry: false, timeLimiter: { totalDuration: null } },
+    empty: {},
+    defaults: { circuitBreaker: {}, retry: {}, timeLimiter: {}, bulkhead: {}, rateLimiter: {}, fallback: {} },
+    flat: { retry: { enableExponentialBackoff: false, exponentialBackoffMultiplier: 3 } },
+    random: { preset: "standard", retry: { randomizedWaitFactor: 0.2, budget: false } },
+    late: { preset: "standard", timeLimiter: { timeoutDuration: "1m", totalDuration: "30s" } },
+    total: { timeLimiter: { totalDuration: "5s" }, bulkhead: { queueCapacity: 1_000 } },
+    both: { timeLimiter: { timeoutDuration: "1s", totalDuration: "5s" }, bulkhead: { adaptive: true } },
+  });
+  for (const file of [
+    own,
+    "tests/config/fixtures/flight-search.yml",
+    "tests/config/fixtures/streaming.properties",
+  ]) {
+    const [wanted, passedOn] = [effective(file), join(scratch, "passed-on.json")];
+    const found = filterConfigs(file, Object.keys(wanted)).map((text) => {
+      writeFileSync(passedOn, text);
+      return effective(passedOn);
+    });
+    assert.deepEqual(Object.assign({}, ...found), wanted);
+  }
+});
+
+test("10,000 policies fit the filter's config, and the command refuses what does not", () => {
+  const names = times(10_000, (index) => `p${index}`);
+  const each = (settings) =>
+    writeConfig(Object.fromEntries(names.map((name, index) => [name, settings(index)])));
+  const file = each((index) => ({ preset: "standard", bulkhead: { maxConcurrentCalls: index } }));
+  const [text] = filterConfigs(file, names);
+  assert.equal(Object.keys(JSON.parse(text).policies).length, names.length);
+  assert.ok(text.length < 4 << 20);
+
+  const bulky = writeConfig({ default: { fallback: { body: "x".repeat(50_000) } } });
+  assert.throws(() => filterConfigs(bulky, names.slice(0, 100)), { stderr: /filter would refuse.*4 MiB/s });
 });
 
 test("only a route that retries gets the hop, and the longest prefix comes first", () => {

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};
-use tripline::ValidSettings;
 use tripline::cell::hop;
 use tripline::telemetry::{FAMILIES, NAME_LABEL};
 
 use super::Args;
+use super::config::config_text;
 use super::route::Route;
 
 const FILTER: &str = "tripline";
@@ -22,9 +22,9 @@ const HOP_HEADERS: u32 = 200;
 const HOP_HEADERS_KB: u32 = 96;
 const PROTOCOL_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 
-pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> Value {
+pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> anyhow::Result<Value> {
     let (hopping, direct): (Vec<_>, Vec<_>) = routes.iter().partition(|route| route.needs_hop());
-    let filter = wasm_filter(&args.wasm, "", &direct);
+    let filter = wasm_filter(&args.wasm, "", &direct)?;
     let table = routes.iter().map(|route| {
         let mut entry = if route.needs_hop() { to_hop(route) } else { to_backend(route) };
         if filter.is_some() && (route.needs_hop() || route.policy.is_none()) {
@@ -54,7 +54,7 @@ pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> Value {
     });
     if !hopping.is_empty() {
         let table = hopping.iter().map(|route| to_backend(route)).collect();
-        let filter = wasm_filter(&args.wasm, hop::ROOT_ID, &hopping);
+        let filter = wasm_filter(&args.wasm, hop::ROOT_ID, &hopping)?;
         let manager = json!({
             "stat_prefix": HOP,
             "generate_request_id": false,
@@ -69,7 +69,7 @@ pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> Value {
             json!([extension("envoy.bootstrap.internal_listener", internal_listener, json!({}))]);
     }
     bootstrap["static_resources"] = json!({ "listeners": listeners, "clusters": clusters });
-    bootstrap
+    Ok(bootstrap)
 }
 
 fn typed(type_name: &str, mut fields: Value) -> Value {
@@ -111,35 +111,19 @@ fn filter_chains(mut manager: Value, routes: Vec<Value>, filter: Option<Value>) 
 }
 
 /// The filter with the policies of `routes`, if they have any.
-fn wasm_filter(wasm: &str, root_id: &str, routes: &[&Route<'_>]) -> Option<Value> {
+fn wasm_filter(wasm: &str, root_id: &str, routes: &[&Route<'_>]) -> anyhow::Result<Option<Value>> {
     let policies: BTreeMap<_, _> = routes.iter().filter_map(|route| route.policy).collect();
+    if policies.is_empty() {
+        return Ok(None);
+    }
     let config = json!({
         "name": FILTER,
         "root_id": root_id,
         "failure_policy": "FAIL_RELOAD",
-        "configuration": typed("google.protobuf.StringValue", json!({ "value": config_text(&policies) })),
+        "configuration": typed("google.protobuf.StringValue", json!({ "value": config_text(&policies)? })),
         "vm_config": { "vm_id": FILTER, "runtime": "envoy.wasm.runtime.v8", "code": { "local": { "filename": wasm } } },
     });
-    (!policies.is_empty())
-        .then(|| extension(FILTER, "envoy.extensions.filters.http.wasm.v3.Wasm", json!({ "config": config })))
-}
-
-/// JSON that the filter, which takes it for YAML, reads as these very policies.
-fn config_text(policies: &BTreeMap<&str, &ValidSettings>) -> String {
-    let entry = |(name, settings): (&&str, &&ValidSettings)| {
-        // The placeholders are already filled in, so what still looks like one is text. A name has none.
-        format!("{}:{}", json!(name), json!(settings.to_value()).to_string().replace("${", r"\\${"))
-    };
-    let entries: Vec<_> = policies.iter().map(entry).collect();
-    let mut text = String::new();
-    for c in format!(r#"{{"policies":{{{}}}}}"#, entries.join(",")).chars() {
-        match c {
-            // YAML takes these only as escapes.
-            '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => text += &format!(r"\u{:04x}", u32::from(c)),
-            _ => text.push(c),
-        }
-    }
-    text
+    Ok(Some(extension(FILTER, "envoy.extensions.filters.http.wasm.v3.Wasm", json!({ "config": config }))))
 }
 
 fn to_backend(route: &Route<'_>) -> Value {

@@ -1,9 +1,10 @@
 //! `tripline envoy`: a whole Envoy bootstrap for a config file and some routes.
 
 mod bootstrap;
+mod config;
 mod route;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Write, stdout};
 use std::net::SocketAddr;
 
@@ -41,14 +42,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         args.listen
     );
     let config = args.source.load()?;
-    let mut routes: Vec<Route<'_>> = Vec::new();
+    let (mut routes, mut prefixes) = (Vec::new(), BTreeSet::new());
     for written in &args.routes {
         let place = || format!("--route {}", written.prefix);
-        ensure!(
-            routes.iter().all(|route| route.written.prefix != written.prefix),
-            "{} is given twice",
-            place()
-        );
+        ensure!(prefixes.insert(&written.prefix), "{} is given twice", place());
         let policy = written.policy.as_deref().map(|name| {
             let settings = config.get(name)?;
             cell::check_fit(settings).map_err(|error| error.under(name))?;
@@ -68,5 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     for (name, settings) in policies {
         cell::ignored_settings(settings).for_each(|text| eprintln!("note: {}: {text}", OneLine(name)));
     }
-    Ok(writeln!(stdout(), "{:#}", bootstrap::bootstrap(&args, &routes))?)
+    // In one piece, since stdout would make a system call of every line.
+    let text = format!("{:#}\n", bootstrap::bootstrap(&args, &routes)?);
+    Ok(stdout().write_all(text.as_bytes())?)
 }
