@@ -130,3 +130,8 @@ test("a refused connection is retried, then UNAVAILABLE", async () => {
   const response = await call("down", []);
   assert.deepEqual([response.status, response["grpc-message"]], ["14", "gave up after 3 attempts"]);
 });
+
+test("a call that ends with its headers is judged by its status too", async () => {
+  const { headers } = await proxy.call("down", [], { headers: GRPC });
+  assert.deepEqual([headers["grpc-status"], headers["grpc-message"]], ["14", "gave up after 3 attempts"]);
+});

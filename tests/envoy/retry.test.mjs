@@ -93,6 +93,13 @@ test("a POST that may have reached the backend is sent once", async () => {
   assert.equal((await proxy.call("keyed", [503, 200], { method: "POST" })).status, 503);
 });
 
+test("an Idempotency-Key that is empty or missing allows no second POST", async () => {
+  for (const headers of [{ "idempotency-key": "" }, {}]) {
+    const response = await proxy.call("keyed", [503, 200], { method: "POST", body: "pay", headers });
+    assert.deepEqual([response.status, response.seen.length], [503, 1]);
+  }
+});
+
 test("many calls retry at once, each with its own count", async () => {
   const responses = await Promise.all(times(100, () => proxy.call("plain", [503, 502, 200])));
   for (const response of responses) assertWaits(response, [20, 20]);

@@ -63,10 +63,10 @@ describe("whole systems", { concurrency: true }, () => {
     await proxy.untilLogged(/\[info\].*amadeus: circuit breaker went from HALF_OPEN to CLOSED/);
     const lines = [...proxy.log().matchAll(/\[(\w+)\]\[wasm\].*: amadeus: (.*)/g)];
     assert.deepEqual(lines.map(([, level, text]) => `${level} ${text}`).sort(), [
-      "error gave up after 3 attempts (status 503)",
+      "error gave up after 3 attempts (HTTP 503)",
       "info circuit breaker went from HALF_OPEN to CLOSED",
-      "warning attempt 1 failed, retry in 1s (status 503)",
-      "warning attempt 2 failed, retry in 2s (status 504)",
+      "warning attempt 1 failed, retry in 1s (HTTP 503)",
+      "warning attempt 2 failed, retry in 2s (HTTP 504)",
       "warning circuit breaker went from CLOSED to OPEN",
       "warning circuit breaker went from OPEN to HALF_OPEN",
     ]);

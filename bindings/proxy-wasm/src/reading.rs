@@ -9,8 +9,8 @@ use crate::host;
 
 /// What the current request's headers say. Reading one is costly, so only those that matter are read.
 pub fn request(settings: &Settings, is_last: bool, has_hop: bool) -> Arrival {
-    // A gRPC call always has a body, if only an empty one.
-    let is_grpc = !is_last && is_grpc_message(HttpRequestHeaders);
+    // Even without a body, since Envoy then gives its own errors as a 200 too.
+    let is_grpc = is_grpc_message(HttpRequestHeaders);
     let body_bytes = (!is_last).then(|| host::number_header(HttpRequestHeaders, "content-length")).flatten();
     let has_body = !is_last && (is_grpc || body_bytes > Some(0) || !opens_tunnel());
     Arrival { resend: resend(settings), has_body, body_bytes, is_grpc, has_hop }
@@ -32,7 +32,7 @@ fn resend(settings: &Settings) -> Resend {
     settings.resend(&Request {
         is_proxied: true,
         has_idempotency_key: retry.trust_idempotency_key
-            && host::header(HttpRequestHeaders, "idempotency-key").is_some(),
+            && host::header(HttpRequestHeaders, "idempotency-key").is_some_and(|key| !key.is_empty()),
         ..Request::new(str::from_utf8(&method).unwrap_or_default())
     })
 }
@@ -84,7 +84,7 @@ fn grpc_status(headers: MapType) -> u16 {
 }
 
 fn report_status(status: u16) -> Report {
-    (Outcome::response(status), if status < 400 { String::new() } else { format!("status {status}") })
+    (Outcome::response(status), if status < 400 { String::new() } else { format!("HTTP {status}") })
 }
 
 /// What went wrong, if the response is Envoy's own. The numbers are Envoy's response flags.
