@@ -75,3 +75,24 @@ test("Envoy's idle timeout is a failure, unless it is the client that stalls", a
   await proxy.untilJudged("idle", "failed", 1);
   await proxy.untilJudged("idle", "ignored", 1);
 });
+
+test("Envoy's idle timeout cuts short neither a longer time limit nor a call with attempts left", async (t) => {
+  const policies = {
+    long: { timeLimiter: { timeoutDuration: "10h" } },
+    again: { retry, circuitBreaker: {} },
+    endless: { retry: { maxAttempts: 1_000 }, timeLimiter: { totalDuration: "876000h" } },
+  };
+  // Five minutes become a second.
+  const edit = ({ static_resources: { listeners } }) => {
+    for (const listener of listeners) managerOf(listener).stream_idle_timeout = "1s";
+    for (const { route } of listeners.flatMap(routesOf).filter(({ match }) => match.prefix !== "/endless/"))
+      route.idle_timeout &&= `${Math.ceil(Number.parseInt(route.idle_timeout, 10) / 300)}s`;
+  };
+  const hurried = await startProxy(policies, { edit });
+  t.after(hurried.finish);
+  const [long, again] = await Promise.all([
+    hurried.call("long", [(response) => setTimeout(() => response.end(), 1_500)]),
+    hurried.call("again", ["hang", 200, 200]),
+  ]);
+  assert.deepEqual([long.status, again.status], [200, 200]);
+});

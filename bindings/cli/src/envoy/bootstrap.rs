@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use serde_json::{Value, json};
 use tripline::cell::hop;
 use tripline::telemetry::{FAMILIES, NAME_LABEL};
+use tripline::{Nanos, Settings};
 
 use super::Args;
 use super::config::config_text;
@@ -20,6 +21,8 @@ const HOP: &str = "tripline_hop";
 /// Above Envoy's limits at either end, so that the headers added on the way break no message that it took.
 const HOP_HEADERS: u32 = 200;
 const HOP_HEADERS_KB: u32 = 96;
+/// Envoy's default for a stream on which nothing moves.
+const IDLE_TIMEOUT: Nanos = Nanos::from_secs(300);
 const PROTOCOL_OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
 
 pub fn bootstrap(args: &Args, routes: &[Route<'_>]) -> anyhow::Result<Value> {
@@ -126,13 +129,25 @@ fn wasm_filter(wasm: &str, root_id: &str, routes: &[&Route<'_>]) -> anyhow::Resu
     Ok(Some(extension(FILTER, "envoy.extensions.filters.http.wasm.v3.Wasm", json!({ "config": config }))))
 }
 
+/// How long an attempt may be silent: Envoy's default, unless that would cut the policy's own limits short.
+fn idle_timeout(settings: &Settings) -> Nanos {
+    let limits = settings.time_limiter.iter().flat_map(|it| [it.timeout_duration, it.total_duration]);
+    limits.flatten().map(|limit| limit + Nanos::from_secs(1)).fold(IDLE_TIMEOUT, Nanos::max)
+}
+
+fn duration(span: Nanos) -> Value {
+    // Envoy refuses one of more than a few centuries.
+    format!("{}s", span.ceil_secs().min(u32::MAX.into())).into()
+}
+
 fn to_backend(route: &Route<'_>) -> Value {
     let mut entry =
         json!({ "match": { "prefix": route.written.prefix }, "route": { "cluster": route.cluster } });
-    if let Some((name, _)) = route.policy {
+    if let Some((name, settings)) = route.policy {
         entry["metadata"] = json!({ "filter_metadata": { FILTER: { "policy": name } } });
         // The policy has the time limits. Envoy's own 15 seconds would cut longer ones short.
         entry["route"]["timeout"] = "0s".into();
+        entry["route"]["idle_timeout"] = duration(idle_timeout(settings));
     }
     if route.needs_hop() {
         entry["request_headers_to_remove"] = json!([hop::LINK_HEADER]);
@@ -141,7 +156,11 @@ fn to_backend(route: &Route<'_>) -> Value {
 }
 
 fn to_hop(route: &Route<'_>) -> Value {
-    let retry = route.policy.and_then(|(_, settings)| settings.retry.as_ref());
+    let settings = route.policy.map(|(_, settings)| settings);
+    let attempts = settings.and_then(|it| it.retry.as_ref()).map_or(1, |retry| retry.max_attempts);
+    // This route sees nothing move during all of a call's waits and attempts. If it gave up first, the filter
+    // would take that for a client that left.
+    let silence = settings.map_or(IDLE_TIMEOUT, |it| idle_timeout(it)).times(2 * u64::from(attempts));
     json!({
         "match": { "prefix": route.written.prefix },
         "request_headers_to_add": [{
@@ -152,10 +171,11 @@ fn to_hop(route: &Route<'_>) -> Value {
         "route": {
             "cluster": HOP,
             "timeout": "0s",
+            "idle_timeout": duration(silence),
             "retry_policy": {
                 "retry_on": "retriable-headers",
                 "retriable_headers": [{ "name": hop::RETRY_HEADER, "present_match": true }],
-                "num_retries": retry.map_or(0, |retry| retry.max_attempts - 1),
+                "num_retries": attempts - 1,
                 "retry_back_off": { "base_interval": "0.001s", "max_interval": "0.001s" },
             },
         },
