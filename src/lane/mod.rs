@@ -11,7 +11,7 @@ use std::ops::Deref;
 pub use barrier::Barrier;
 
 use crate::breaker::Ticket;
-use crate::http::{Hints, Resend};
+use crate::http::{Hints, Request, Resend};
 use crate::judge::Judgement;
 use crate::permit::Held;
 use crate::{
@@ -50,7 +50,7 @@ pub struct Usage {
 
 /// A [`Lane`] with the little that it needs of the settings: plain numbers, which threads can read without
 /// a lock. A limit that is absent is [`Nanos::NEVER`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
     /// Names the breaker's current stay in its state.
     pub generation: u32,
@@ -64,6 +64,8 @@ pub struct Terms {
     pub total: Nanos,
     /// How long an attempt runs before it is hedged.
     pub hedge_delay: Nanos,
+    /// Whether a call whose options do not say may be sent again.
+    pub resend: Resend,
     /// Whether a call takes one of [`Lane::slots`].
     pub has_slots: bool,
     /// Whether the policy must be told how many calls began.
@@ -77,6 +79,7 @@ pub struct Pass {
     timeout: Nanos,
     total: Nanos,
     hedge_delay: Nanos,
+    resend: Resend,
 }
 
 impl Terms {
@@ -86,16 +89,14 @@ impl Terms {
     #[inline]
     pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<Pass> {
         let total = options.total_duration.unwrap_or(self.total);
+        let resend = options.resend.unwrap_or(self.resend);
         let ticket = Ticket { generation: self.generation, round: 0 };
         (now < self.until && total > Nanos::ZERO).then_some(Pass {
             held: Held { ticket, has_slot: self.has_slots, started: now },
             timeout: self.timeout,
             total,
-            hedge_delay: if options.resend == Some(Resend::AndHedge) {
-                self.hedge_delay
-            } else {
-                Nanos::NEVER
-            },
+            hedge_delay: if resend == Resend::AndHedge { self.hedge_delay } else { Nanos::NEVER },
+            resend,
         })
     }
 
@@ -131,9 +132,10 @@ impl Pass {
         self.held.started += span;
     }
 
-    /// The call whose running attempt this is. It keeps the time limits that it began with.
+    /// The call whose running attempt this is. Through a reload, it keeps the time limits that it began with,
+    /// and whether it may be sent again.
     pub fn into_call(self, settings: &Settings, options: CallOptions) -> Call {
-        let options = CallOptions { total_duration: Some(self.total), ..options };
+        let options = CallOptions { total_duration: Some(self.total), resend: Some(self.resend), ..options };
         let mut call = Call::uncounted(settings, options, self.held.started);
         call.start(self.timeout, self.held, Some(self.hedge_delay));
         call
@@ -174,6 +176,7 @@ impl Lane {
             timeout: settings.attempt_timeout(),
             total: limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER),
             hedge_delay: settings.hedge.as_ref().and_then(|hedge| hedge.delay).unwrap_or(Nanos::NEVER),
+            resend: settings.resend(&Request::FUNCTION),
             has_slots: self.slots.is_some(),
             counts_calls: has_budget || self.permits.is_some(),
         }

@@ -1,5 +1,6 @@
 //! What calls may do without asking, in a form that threads can read without a lock.
 
+use tripline::http::Resend;
 use tripline::{Barrier, ErrorCode, Nanos, Terms};
 
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,8 +15,11 @@ pub(crate) enum Notice {
 const REFUSES: u64 = 1;
 const HAS_SLOTS: u64 = 2;
 const COUNTS_CALLS: u64 = 4;
+/// These two tell apart the three kinds of [`Resend`] that settings alone can give.
+const IS_IDEMPOTENT: u64 = 8;
+const IS_NOT_IDEMPOTENT: u64 = 16;
 /// Above the flags is the breaker's generation, or the code of a refusal.
-const FLAG_BITS: u32 = 3;
+const FLAG_BITS: u32 = 5;
 
 /// A [`Notice`], as the data of a sequence lock whose sequence is the tag of the reader's word. What is read
 /// may be a mixture of two, so it counts only if that word is unchanged afterwards.
@@ -28,7 +32,10 @@ impl Posted {
         let (number, flags, times) = match *notice {
             Notice::Admit(terms) => (
                 terms.generation.into(),
-                flag(HAS_SLOTS, terms.has_slots) | flag(COUNTS_CALLS, terms.counts_calls),
+                flag(HAS_SLOTS, terms.has_slots)
+                    | flag(COUNTS_CALLS, terms.counts_calls)
+                    | flag(IS_IDEMPOTENT, terms.resend > Resend::Assumed)
+                    | flag(IS_NOT_IDEMPOTENT, terms.resend < Resend::Assumed),
                 [terms.until, terms.slow_after, terms.timeout, terms.total, terms.hedge_delay],
             ),
             Notice::Refuse(Barrier { code, until, opens_at }) => {
@@ -58,6 +65,11 @@ impl Posted {
                 timeout,
                 total,
                 hedge_delay,
+                resend: match head & (IS_IDEMPOTENT | IS_NOT_IDEMPOTENT) {
+                    0 => Resend::Assumed,
+                    IS_IDEMPOTENT => Resend::Always,
+                    _ => Resend::IfUnsent,
+                },
                 has_slots: head & HAS_SLOTS != 0,
                 counts_calls: head & COUNTS_CALLS != 0,
             })

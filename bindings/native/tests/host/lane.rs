@@ -29,7 +29,14 @@ fn random_settings(rng: &mut Rng, permits: u32) -> Json {
                 "permittedNumberOfCallsInHalfOpenState": 2,
             }),
         ),
-        ("retry", json!({ "waitDuration": rng.choice([0, 40]), "budget": { "minRetries": rng.u32(0..3) } })),
+        (
+            "retry",
+            json!({
+                "waitDuration": rng.choice([0, 40]),
+                "budget": { "minRetries": rng.u32(0..3) },
+                "idempotent": rng.u8(..4) > 0,
+            }),
+        ),
         (
             "timeLimiter",
             json!({ "timeoutDuration": rng.u32(100..3_000), "totalDuration": rng.u32(500..5_000) }),
@@ -76,7 +83,8 @@ fn observe(seed: u64, permits: u32) -> Vec<String> {
     let (mut running, mut seen, failures) = (Vec::<Running>::new(), Vec::new(), rng.u8(..60));
     for _ in 0..600 {
         let at = rng.usize(..running.len().max(1));
-        let call = policy.call().permits(permits).idempotent(rng.u8(..4) > 0);
+        let call = policy.call().permits(permits);
+        let call = if rng.bool() { call } else { call.idempotent(rng.u8(..4) > 0) };
         match rng.u8(..100) {
             0..3 => running.push(start(call.total_duration(ms(rng.u64(..4) * 200)))),
             3..40 => running.push(start(call)),
@@ -106,6 +114,15 @@ fn calls_end_alike_whether_or_not_the_core_is_asked_every_time() {
             assert_eq!(*with_lane, without, "seed {seed}");
         }
     }
+}
+
+#[test]
+fn a_call_that_began_as_not_idempotent_is_not_sent_again_after_a_reload() {
+    let (policy, _) = manual(json!({ "retry": { "idempotent": false } }));
+    policy.execute_blocking(|_| OK).unwrap();
+    let reload = || policy.reconfigure(settings(json!({ "retry": {} }))).unwrap();
+    let error = policy.execute_blocking(|_| DOWN.inspect_err(|_| reload())).unwrap_err();
+    assert_eq!(error.details().unwrap().attempts(), 1);
 }
 
 #[test]
