@@ -121,8 +121,15 @@ impl Registry {
     pub fn reload(&self, config: Config) {
         log_notices(&config);
         self.write().reload(config, self.0.clock.now());
-        // Now that the lock is free, listeners hear of the change and waiters get any new slots.
-        self.policies().iter().for_each(|(_, policy)| policy.with_locked(|_, _| ()));
+        self.follow_up();
+    }
+
+    /// Tells listeners of state changes and gives waiters their slots, which must wait until the lock is free.
+    fn follow_up(&self) {
+        let is_owed = |policy: &&Policy| policy.shared.lock().needs_follow_up();
+        let owed: Vec<_> =
+            self.read().members().map(|live| &live.member.0).filter(is_owed).cloned().collect();
+        owed.iter().for_each(|policy| policy.with_locked(|_, _| ()));
     }
 
     /// What in the config is unknown, cannot be honoured, or acts differently here. They are logged too.
@@ -137,17 +144,18 @@ impl Registry {
 
     /// The readings of every declared or live name, with its keys folded in.
     pub fn readings(&self) -> Vec<(String, Readings)> {
-        let members = self.read();
-        members
-            .readings(self.0.clock.now())
-            .into_iter()
-            .map(|(name, readings)| (name.into(), readings))
-            .collect()
+        let now = self.0.clock.now();
+        let readings =
+            self.read().readings(now).into_iter().map(|(name, readings)| (name.into(), readings)).collect();
+        self.follow_up();
+        readings
     }
 
     /// The health document, in the shape of Spring Boot's. Answer 503 if its `status` is `DOWN`.
     pub fn health(&self) -> Value {
-        self.read().health(self.0.clock.now())
+        let health = self.read().health(self.0.clock.now());
+        self.follow_up();
+        health
     }
 
     #[cfg(feature = "redis")]

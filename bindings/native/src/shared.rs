@@ -52,6 +52,11 @@ impl Locked {
     pub fn keeps_lane(&self, outcome: Option<&Outcome<'_>>, now: Nanos) -> bool {
         self.ledger.can_peek(&self.core, outcome, now)
     }
+
+    /// Whether [lending](Shared::lend) the core may have left an event untold, or a waiter without its slot.
+    pub fn needs_follow_up(&self) -> bool {
+        self.core.has_events() || !self.queue.is_empty()
+    }
 }
 
 /// The settings, borrowed without a lock or a shared write. Do not hold it across a wait.

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use tripline_native::config::{Config, Environment, Format};
-use tripline_native::{Error, Options, Registry, State, Topic};
+use tripline_native::{Error, ManualClock, Options, Registry, State, Topic};
 
-use crate::{DOWN, OK};
+use crate::{DOWN, OK, ms, poll_once};
 
 fn config(yaml: &str) -> Config {
     Config::parse(yaml.as_bytes(), Format::Yaml, &Environment::default()).unwrap()
@@ -69,6 +69,39 @@ fn a_reload_reaches_held_policies_and_their_listeners_may_use_the_registry() {
     assert_eq!(heard.try_recv(), Ok(State::ForcedOpen));
     assert!(policy.settings().retry.is_some());
     assert!(matches!(policy.execute_blocking(|_| OK), Err(Error::CircuitBreakerOpen(_))));
+}
+
+#[test]
+fn a_reload_that_widens_a_bulkhead_lets_its_waiters_in() {
+    let slots = |slots| {
+        config(&format!(
+            "policies:\n  db:\n    bulkhead: {{ maxConcurrentCalls: {slots}, queueCapacity: 1 }}"
+        ))
+    };
+    let registry = Registry::with_options(slots(0), Options::new().clock(ManualClock::new()));
+    let policy = registry.get("db").unwrap();
+    let mut call = std::pin::pin!(policy.execute(async |_| OK));
+    assert!(poll_once(call.as_mut()).is_pending());
+    registry.reload(slots(1));
+    assert_eq!(poll_once(call), Ok(()).into());
+}
+
+#[test]
+fn listeners_hear_of_a_state_change_that_only_a_scrape_has_seen() {
+    let yaml = "policies: { db: { circuitBreaker: { automaticTransitionFromOpenToHalfOpenEnabled: true } } }";
+    let clock = ManualClock::new();
+    let registry = Registry::with_options(config(yaml), Options::new().clock(clock.clone()));
+    let (policy, same, (sender, heard)) =
+        (registry.get("db").unwrap(), registry.clone(), std::sync::mpsc::channel());
+    policy.on(Topic::StateChange, move |_| sender.send(same.get("db").unwrap().state()).unwrap());
+    for scrape in
+        [|registry: &Registry| drop(registry.health()), |registry: &Registry| drop(registry.readings())]
+    {
+        policy.transition_to(State::Open).unwrap();
+        clock.advance(ms(60_000));
+        scrape(&registry);
+        assert_eq!(heard.try_iter().collect::<Vec<_>>(), [State::Open, State::HalfOpen]);
+    }
 }
 
 #[test]
