@@ -84,7 +84,9 @@ impl<'a, C> Call<'a, C> {
                     let result = work(Attempt { policy, attempt });
                     let now = clock.now();
                     if now >= attempt.expires_at {
-                        last.error = result.err().or(last.error);
+                        if let Err(error) = result {
+                            last = Last::error(error);
+                        }
                         flight.poll(now, None, &last)
                     } else {
                         let outcome = classifier.classify(&result, policy);

@@ -67,12 +67,17 @@ impl Policy {
 
 /// What is kept of a call's last result. A value is not: a response would hold its connection during the wait.
 pub(crate) struct Last<E> {
-    pub error: Option<E>,
+    error: Option<E>,
     status: Option<u16>,
 }
 
 impl<E: Display> Last<E> {
     pub const NOTHING: Self = Self { error: None, status: None };
+
+    /// An error that came too late to be judged.
+    pub fn error(error: E) -> Self {
+        Self { error: Some(error), status: None }
+    }
 
     /// Tells the core of a result that the lane declined.
     #[cold]

@@ -66,6 +66,18 @@ fn work_is_handed_its_deadline_and_a_late_result_is_a_timeout() {
 }
 
 #[test]
+fn a_late_error_is_the_cause_and_has_not_the_status_of_an_earlier_attempt() {
+    let (policy, clock) = manual(json!({ "retry": { "maxAttempts": 2 }, "timeLimiter": {} }));
+    let call = policy.call().classify(|_: &Reply| Some(Outcome::response(503)));
+    let result = call.execute_blocking(|attempt| match attempt.number() {
+        1 => OK,
+        _ => DOWN.inspect_err(|_| clock.advance(ms(2_000))),
+    });
+    let Err(Error::Timeout(details)) = result else { panic!("{result:?}") };
+    assert_eq!((details.cause(), details.status()), (Some(&"down"), None));
+}
+
+#[test]
 fn a_call_keeps_its_timeout_through_a_reload() {
     let (policy, clock) = manual(json!({ "timeLimiter": { "timeoutDuration": "1s" } }));
     policy.execute_blocking(|_| OK).unwrap();
