@@ -41,6 +41,11 @@ impl Failures {
         }
     }
 
+    /// Whether there has ever been room for a failure.
+    pub fn has_logs(&self) -> bool {
+        self.0.get().is_some()
+    }
+
     /// If there is room, notes what `entry` gives. The stripes stay open while that runs.
     pub fn note(&self, entry: impl FnOnce() -> Option<Entry>) -> Option<Entry> {
         let logs = self.0.get()?;

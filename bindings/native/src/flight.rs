@@ -110,6 +110,7 @@ impl<'a> Flight<'a> {
     #[cold]
     pub fn finish(&mut self, attempt: u32, outcome: &Outcome<'_>, cause: &dyn Display) -> Step {
         if let (shared, Progress::Lane(pass)) = (self.shared, &self.progress)
+            && shared.stripes.may_absorb_failures()
             && let Some(failure) = outcome.routine_failure(|| shared.settings())
             && let Some(duration) = shared.stripes.absorb_failure(pass, self.now)
         {

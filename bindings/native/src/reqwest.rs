@@ -17,6 +17,7 @@
 
 use std::error::Error as StdError;
 use std::fmt::{self, Display};
+use std::pin::Pin;
 
 use http::Extensions;
 use reqwest::{Request, Response};
@@ -54,50 +55,52 @@ impl PolicyMiddleware {
     }
 }
 
-#[async_trait::async_trait]
+type Answer<'a> = Pin<Box<dyn Future<Output = reqwest_middleware::Result<Response>> + Send + 'a>>;
+
 impl Middleware for PolicyMiddleware {
-    async fn handle(
-        &self,
+    // `async_trait` would hold the request three times over, in a box too large for the allocator's quick path.
+    fn handle<'policy: 'call, 'extensions: 'call, 'next: 'call, 'call>(
+        &'policy self,
         request: Request,
-        extensions: &mut Extensions,
-        next: Next<'_>,
-    ) -> reqwest_middleware::Result<Response> {
+        extensions: &'extensions mut Extensions,
+        next: Next<'next>,
+    ) -> Answer<'call> {
         let policy = &self.policy;
         let mut facts = judge::of_request(request.method(), request.headers(), extensions);
         facts.is_replayable = request.body().is_none_or(|body| body.as_bytes().is_some());
         let resend = judge::resend(&policy.shared.settings(), facts);
-        let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
 
         let mut original = Some(request);
-        let send = |_| {
-            let copy = original.as_ref().filter(|_| resend != Resend::Never).and_then(Request::try_clone);
-            let request = copy.or_else(|| original.take()).expect("a request is replayable or sent once");
-            // A hedge runs beside its attempt, so each has extensions of its own.
-            let (next, mut extensions) = (next.clone(), extensions.clone());
-            async move {
-                next.run(request, &mut extensions)
-                    .await
-                    .map(|response| (response, extensions))
-                    .map_err(Logged)
-            }
-        };
-        let ended = drive(policy, options, send, |result, _, _| {
-            Some(match result {
-                Ok((response, _)) => response.outcome(policy),
-                Err(Logged(reqwest_middleware::Error::Reqwest(error))) => {
-                    judge::of_error(error, self.redirects)
+        Box::pin(async move {
+            let send = |_| {
+                let copy = original.as_ref().filter(|_| resend != Resend::Never).and_then(Request::try_clone);
+                let request = copy.or_else(|| original.take()).expect("a request is replayable or sent once");
+                // A hedge runs beside its attempt, so each has extensions of its own.
+                let (next, mut extensions) = (next.clone(), extensions.clone());
+                async move {
+                    let response = next.run(request, &mut extensions).await.map_err(Logged)?;
+                    Ok((response, extensions))
                 }
-                Err(Logged(error)) => judge::of_error(error, self.redirects),
-            })
-        });
-        match ended.await.map_err(|Logged(error)| error).into_result() {
-            Ok((response, written)) => {
-                *extensions = written;
-                Ok(response)
+            };
+            let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
+            let ended = drive(policy, options, send, |result, _, _| {
+                Some(match result {
+                    Ok((response, _)) => response.outcome(policy),
+                    Err(Logged(reqwest_middleware::Error::Reqwest(error))) => {
+                        judge::of_error(error, self.redirects)
+                    }
+                    Err(Logged(error)) => judge::of_error(error, self.redirects),
+                })
+            });
+            match ended.await.map_err(|Logged(error)| error).into_result() {
+                Ok((response, written)) => {
+                    *extensions = written;
+                    Ok(response)
+                }
+                Err(Error::Inner(error)) => Err(error),
+                Err(error) => Err(reqwest_middleware::Error::middleware(error)),
             }
-            Err(Error::Inner(error)) => Err(error),
-            Err(error) => Err(reqwest_middleware::Error::middleware(error)),
-        }
+        })
     }
 }
 

@@ -64,14 +64,15 @@ fn successes(word: u64) -> u64 {
 }
 
 #[derive(Default)]
-#[repr(align(128))]
+#[repr(C, align(128))]
 struct Stripe {
     word: AtomicU64,
     // No decision reads the rest: it stays here until somebody reads the metrics.
     micros: AtomicU64,
-    fallbacks: AtomicU64,
     /// The histogram from its second bucket on.
     buckets: [AtomicU64; Histogram::BUCKETS - 1],
+    /// Away from the word, which other threads read whenever a call of theirs fails.
+    fallbacks: AtomicU64,
 }
 
 /// What the stripes were lent. It lives under the policy's lock, so borrowing it proves that the lock is held.
@@ -174,6 +175,11 @@ impl Stripes {
         Some(duration)
     }
 
+    /// If not, it would be waste to find out whether a failure is routine.
+    pub fn may_absorb_failures(&self) -> bool {
+        self.failures.has_logs()
+    }
+
     /// As [`absorb`](Self::absorb), for a routine failure.
     pub fn absorb_failure(&self, pass: &Pass, now: Nanos) -> Option<Nanos> {
         let entry = self.failures.note(|| {
@@ -252,7 +258,9 @@ impl Stripes {
     /// Tells the core what has happened in the open words so far. To the core, their slots stay taken.
     pub fn peek(&self, ledger: &mut Ledger, core: &mut tripline::Policy) {
         let usage = ledger.usage(self.stripes.iter().map(|stripe| stripe.word.load(Acquire)));
-        ledger.report(core, usage);
+        if usage != Usage::default() {
+            ledger.report(core, usage);
+        }
     }
 
     /// Opens the words, which are shut, if the core has a lane or a barrier for them.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
-use failsafe::{CircuitBreaker as _, backoff, failure_policy};
+use failsafe::{CircuitBreaker as _, FailurePolicy, backoff, failure_policy};
 use tripline_native::settings::{CircuitBreaker, RateLimiter, Retry, WindowType};
 use tripline_native::{Policy, Settings, State};
 
@@ -142,8 +142,19 @@ impl Load {
 
     fn backon_and_failsafe(self, opens_after: u32) -> Contender {
         let policy = failure_policy::consecutive_failures(opens_after, backoff::constant(OPEN_WAIT));
+        self.backon_and("backon and failsafe, with no window, clock or metrics", policy)
+    }
+
+    /// It never opens, but reads the clock and keeps a window of every result, as tripline does.
+    fn backon_and_failsafe_over_time(self) -> Contender {
+        let (window, waits) = (Duration::from_secs(10), backoff::constant(OPEN_WAIT));
+        let policy = failure_policy::success_rate_over_time_window(0.5, u32::MAX, window, waits);
+        self.backon_and("backon and failsafe, with a window", policy)
+    }
+
+    fn backon_and(self, name: &'static str, policy: impl FailurePolicy + Send + Sync + 'static) -> Contender {
         let breaker = failsafe::Config::new().failure_policy(policy).build();
-        self.backon("backon and failsafe", move |reply| {
+        self.backon(name, move |reply| {
             breaker.call(|| *reply).map_err(|error| matches!(error, failsafe::Error::Inner(_)))
         })
     }
@@ -235,10 +246,18 @@ fn fallbacks(table: &Table) {
         let ours = load.tripline_with_fallback(CircuitBreaker::new());
         vec![ours, load.backon_and_failsafe(50), load.backon_and_recloser()]
     });
-    table.row("retry and fallback, 100% failures and never open, 2 threads", None, || {
-        let ours = load.tripline_with_fallback(CircuitBreaker::new().initial_state(State::MetricsOnly));
-        vec![ours, load.backon_and_failsafe(u32::MAX)]
-    });
+    // A call that fails does so in all three attempts.
+    for (case, threads, failures) in [
+        ("retry and fallback, 1% failures, 2 threads", 2, 1),
+        ("retry and fallback, 100% failures and never open, 2 threads", 2, 100),
+        ("retry and fallback, 100% failures and never open, 1 thread", 1, 100),
+    ] {
+        let load = Load { threads, failures };
+        let state = if failures < 100 { State::Closed } else { State::MetricsOnly };
+        let ours = || load.tripline_with_fallback(CircuitBreaker::new().initial_state(state));
+        table.row(case, None, || vec![ours(), load.backon_and_failsafe(u32::MAX)]);
+        table.row(case, None, || vec![ours(), load.backon_and_failsafe_over_time()]);
+    }
 }
 
 fn limiters(table: &Table) {
