@@ -266,21 +266,17 @@ pub(crate) struct Unjudged {
 #[cfg(feature = "tower")]
 impl Unjudged {
     pub fn new(policy: crate::Policy, flight: &mut Flight<'_>, attempt: u32) -> Self {
-        let mut progress = std::mem::replace(&mut flight.progress, Progress::Idle);
-        // Its response is on the way to the caller, so it is too late for another attempt.
-        let resend = tripline::http::Resend::Never;
-        if let Progress::Core(asking) = &mut progress {
-            asking.call.set_resend(resend);
-        }
-        let options = CallOptions { resend: Some(resend), ..flight.options };
-        Self { answered_at: policy.shared.clock.now(), policy, options, progress, attempt }
+        let progress = std::mem::replace(&mut flight.progress, Progress::Idle);
+        Self { answered_at: policy.shared.clock.now(), policy, options: flight.options, progress, attempt }
     }
 
     pub fn policy(&self) -> &crate::Policy {
         &self.policy
     }
 
-    pub fn finish(mut self, outcome: &Outcome<'_>) {
+    pub fn finish(mut self, outcome: Outcome<'_>) {
+        // The caller has the response, so it is too late for another attempt, and for the deadline to end it.
+        let outcome = &Outcome { retry: Some(false), ..outcome };
         let attempt = self.attempt;
         let mut flight = self.resume();
         if !flight.absorb(outcome, flight.now) {

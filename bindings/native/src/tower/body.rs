@@ -63,7 +63,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
                 Some(trailers) => of_response(call.policy(), grpc_status(trailers), trailers),
                 None => Outcome::of(Kind::Transport),
             };
-            call.finish(&outcome);
+            call.finish(outcome);
         }
         Poll::Ready(next)
     }

@@ -11,7 +11,7 @@ use tonic::transport::{Channel, Server};
 use tonic::{Code, Status};
 use tower::{Layer, service_fn};
 use tripline_native::tower::{ClientLayer, ClientService, ServerLayer, Streamed};
-use tripline_native::{Error, Policy, State};
+use tripline_native::{Counter, Error, Policy, State, Topic};
 
 use crate::{held, manual, ms, policy};
 
@@ -150,5 +150,30 @@ async fn a_long_stream_is_no_slow_call_whether_it_ends_or_is_dropped() {
             while is_read && stream.get_mut().message().await.unwrap().is_some() {}
         }
         assert_eq!((in_client.snapshot().buffered_calls, in_client.snapshot().slow_calls), (2, 0));
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_fails_after_the_deadline_has_not_timed_out_and_is_not_retried() {
+    for state in ["CLOSED", "HALF_OPEN"] {
+        let (in_client, clock) = manual(json!({
+            "circuitBreaker": { "initialState": state },
+            "retry": { "idempotent": true, "retryStatuses": ["5xx"] },
+            "timeLimiter": { "totalDuration": "1s" },
+        }));
+        let (sender, timeouts) = std::sync::mpsc::channel();
+        in_client.on(Topic::Timeout, move |event| sender.send(*event).unwrap());
+        let mut client = connect(&in_client, &policy(json!({}))).await;
+        // The first call of a policy never takes the lane.
+        for _ in 0..2 {
+            client.ready().await.unwrap();
+            let request = tonic::Request::new(FAIL_IN_TRAILERS);
+            let path = PathAndQuery::from_static("/test/Call");
+            let mut stream = client.server_streaming(request, path, Byte).await.unwrap();
+            clock.advance(ms(3_600_000));
+            while let Ok(Some(_)) = stream.get_mut().message().await {}
+        }
+        assert_eq!(timeouts.try_recv().ok(), None);
+        assert_eq!((in_client.snapshot().failed_calls, in_client.counters()[Counter::Retries]), (2, 0));
     }
 }
