@@ -9,7 +9,9 @@ use reqwest_retry::RetryTransientMiddleware;
 use reqwest_retry::policies::ExponentialBackoff;
 use tower::{Layer, service_fn};
 use tripline_native::reqwest::PolicyMiddleware;
+use tripline_native::settings::Retry;
 use tripline_native::tower::ClientLayer;
+use tripline_native::{Policy, Settings};
 
 use crate::tasks::{Client, Crowd, Stack, yield_once};
 use crate::{Contender, Table};
@@ -71,6 +73,11 @@ pub fn rows(table: &Table) {
         });
     }
     let crowd = Crowd { workers: 1, ..Crowd::USUAL };
+    table.row("reqwest middleware, retry alone, 1 worker", None, || {
+        let middleware =
+            PolicyMiddleware::new(Policy::new("bench", Settings::new().retry(Retry::new())).unwrap());
+        vec![reqwest(crowd, "tripline", |client| client.with(middleware)), reqwest_retry(crowd)]
+    });
     table.row("floor: the service with no layer, 1 worker", None, || {
         vec![crowd.on("service", Stack(service_fn(answer), request)), crowd.tower(request, answer)]
     });

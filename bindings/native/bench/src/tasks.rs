@@ -152,7 +152,7 @@ impl Crowd {
         self.on("tower-resilience", Stack(stack, request))
     }
 
-    /// The limit is outermost, where it is not cloned for every call.
+    /// The limit is outermost, where it is not cloned for every call. Its queue has no bound and no timer.
     pub fn tower<R, T, F>(self, request: fn(u32) -> R, work: fn(R) -> F) -> Contender
     where
         R: Clone + Send + 'static,
@@ -161,7 +161,7 @@ impl Crowd {
     {
         let layers =
             ServiceBuilder::new().concurrency_limit(self.slots as usize).retry(Retries(2)).timeout(TIMEOUT);
-        self.on("tower, with no breaker", Stack(layers.service(service_fn(work)), request))
+        self.on("tower, with no breaker or queue limit", Stack(layers.service(service_fn(work)), request))
     }
 }
 
