@@ -1,9 +1,11 @@
 //! When a host may go around the policy. That it then decides the same is among the properties.
 
 use serde_json::{Value as Json, json};
-use tripline::{Attempt, Call, CallOptions, Lane, Nanos, Outcome, State, Step, Terms, Topic, Usage};
+use tripline::{
+    Attempt, Call, CallOptions, Counter, Kind, Lane, Nanos, Outcome, State, Step, Terms, Topic, Usage,
+};
 
-use crate::host::{FAILURE, Host, OK, ms, overlay};
+use crate::host::{FAILURE, Host, OK, ms, overlay, told_to_wait};
 use crate::test;
 
 fn unobserved(settings: Json) -> Host {
@@ -231,4 +233,69 @@ fn a_barrier_ends_when_a_retry_budget_next_ages() {
         host.policy.barrier(host.now).unwrap().until
     };
     assert_eq!([json!({}), json!({ "budget": true })].map(until), [Nanos::NEVER, ms(2_000)]);
+}
+
+#[test]
+fn a_routine_failure_ends_its_call_and_is_counted_as_if_the_policy_had_been_asked() {
+    let [mut asked, mut unasked] = [(); 2].map(|()| unobserved(json!({ "circuitBreaker": {} })));
+    for outcome in [FAILURE, Outcome::response(503), Outcome::of(Kind::Unsent)] {
+        asked.run(&[OK]);
+        assert_eq!(
+            outcome.routine_failure(|| &**unasked.policy.settings()),
+            Some(asked.run(&[outcome]).failure())
+        );
+        unasked.policy.absorb_failure(1, Nanos::ZERO);
+    }
+    assert_eq!(unasked.snapshot(), asked.snapshot());
+    assert_eq!(unasked.count(Counter::FailedWithoutRetry), asked.count(Counter::FailedWithoutRetry));
+}
+
+#[test]
+fn a_timeout_a_servers_wait_and_a_failure_that_is_retried_are_not_routine() {
+    for (settings, outcome) in [
+        (json!({}), Outcome::of(Kind::Deadline)),
+        (json!({}), told_to_wait(503, 1_000)),
+        (json!({ "retry": {} }), FAILURE),
+    ] {
+        let host = unobserved(settings);
+        assert_eq!(outcome.routine_failure(|| &**host.policy.settings()), None, "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_lane_is_spent_with_its_last_slot_or_permit() {
+    for limit in [
+        json!({ "bulkhead": { "maxConcurrentCalls": 1 } }),
+        json!({ "rateLimiter": { "limitForPeriod": 1 } }),
+    ] {
+        let mut host = unobserved(limit);
+        assert!(!lane(&mut host).unwrap().is_spent());
+        let _permit = host.permit();
+        assert!(lane(&mut host).unwrap().is_spent());
+    }
+}
+
+#[test]
+fn only_a_rate_limiters_barrier_leaves_a_call_with_its_own_deadline_to_the_policy() {
+    let hurried = CallOptions { total_duration: Some(ms(500)), ..CallOptions::default() };
+    let mut host = unobserved(json!({ "circuitBreaker": { "initialState": "FORCED_OPEN" } }));
+    assert!(host.policy.barrier(host.now).unwrap().refuses(&hurried, host.now).is_some());
+
+    // The next turn comes at the policy's very deadline, which is too late.
+    let mut host = unobserved(
+        json!({ "rateLimiter": { "limitForPeriod": 1 }, "timeLimiter": { "totalDuration": "1s" } }),
+    );
+    host.report(&[OK]);
+    assert_eq!(host.policy.barrier(host.now).unwrap().refuses(&hurried, host.now), None);
+}
+
+#[test]
+fn refusals_in_bulk_are_counted_and_earn_retries_as_any_call_does() {
+    let retry = json!({ "budget": { "minRetries": 0 } });
+    let mut host = unobserved(json!({ "circuitBreaker": { "initialState": "FORCED_OPEN" }, "retry": retry }));
+    let barrier = host.policy.barrier(host.now).unwrap();
+    host.policy.absorb_refusals(&barrier, 20);
+    assert_eq!((host.count(Counter::RefusedByBreaker), host.count(Counter::FailedWithoutRetry)), (20, 20));
+    host.policy.reset(host.now);
+    assert_eq!(host.run(&[FAILURE, OK]).starts.len(), 2);
 }

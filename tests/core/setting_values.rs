@@ -1,8 +1,8 @@
 //! The edges of single settings: the forms that a value may take, and what is filled in beside it.
 
 use serde_json::{Value as Json, json};
-use tripline::settings::parse_duration;
-use tripline::{Nanos, Value};
+use tripline::settings::{Fallback, parse_duration};
+use tripline::{Nanos, Settings, Value};
 
 use crate::host::read;
 use crate::test;
@@ -109,4 +109,34 @@ fn an_integer_beyond_64_bits_is_still_a_number() {
     let huge = (1u128 << 100) as f64;
     assert_eq!(Value::deserialize(U128Deserializer::<Error>::new(1 << 100)), Ok(Value::Number(huge)));
     assert_eq!(Value::deserialize(I128Deserializer::<Error>::new(-1 << 100)), Ok(Value::Number(-huge)));
+}
+
+#[test]
+fn a_number_in_text_is_read_as_yaml_writes_it() {
+    for text in ["0o14", "0b1100", "0xC", "1_2", "1200000000000e-11"] {
+        assert_eq!(
+            effective(json!({ "retry": { "maxAttempts": text } }), "/retry/maxAttempts"),
+            12,
+            "{text}"
+        );
+    }
+    assert!(is_refused("retry", "maxAttempts", json!("0xC.0")));
+}
+
+#[test]
+fn a_class_of_statuses_that_does_not_exist_is_refused() {
+    assert!(is_refused("retry", "retryStatuses", json!(["6xx"])));
+}
+
+#[test]
+fn a_fallback_has_at_most_a_hundred_headers() {
+    let headers = |count| (0..count).map(|n| (format!("x-{n}"), "1")).collect::<Json>();
+    assert_eq!([100, 101].map(|count| is_refused("fallback", "headers", headers(count))), [false, true]);
+}
+
+#[test]
+fn a_header_that_is_set_in_code_is_checked_like_a_written_one() {
+    let mut fallback = Fallback::new();
+    fallback.headers.push(("x".into(), "1\r\nset-cookie: a".into()));
+    assert!(Settings::new().fallback(fallback).validate().is_err());
 }

@@ -32,6 +32,7 @@ fn the_structured_field_gives_the_longest_reset_of_a_spent_quota() {
         (r#"ratelimit: "a\";r=0;t=5;";r=3;t=9"#, None),
         (r#"ratelimit: "a,b";r=0;t=5, "c\\";r=0;t=7"#, Some(7_000)),
         (r#"ratelimit: "a";r=0, "tier=2";t=9000"#, None),
+        (r#"ratelimit: "a;r=0;t=5;b";r=3;t=9"#, None),
         ("ratelimit: limit=100, remaining=0, reset=30", Some(30_000)),
         ("ratelimit: limit=100, remaining=7, reset=30", None),
         ("ratelimit: default;r=0;t=soon", None),
