@@ -51,8 +51,8 @@ pub struct Outcome<'a> {
     pub hints: Hints,
     /// The method of the request, if the error shows one.
     pub method: Option<&'a str>,
-    /// Whether the error shows that the request had an `Idempotency-Key` header.
-    pub has_idempotency_key: bool,
+    /// The request's `Idempotency-Key` header, if the error shows one.
+    pub idempotency_key: &'a [u8],
     /// How a nested policy's call ended, if that is the work's error.
     pub nested: Option<Failure>,
     /// The verdict of the user's classifier, which overrides the settings.
@@ -70,7 +70,7 @@ impl<'a> Outcome<'a> {
             error_name: "",
             hints: Hints::NONE,
             method: None,
-            has_idempotency_key: false,
+            idempotency_key: b"",
             nested: None,
             verdict: None,
             retry: None,

@@ -9,8 +9,8 @@ pub struct Request<'a> {
     pub method: Option<&'a str>,
     /// What the caller says of this call.
     pub idempotent: Option<bool>,
-    /// Whether it has an `Idempotency-Key` header.
-    pub has_idempotency_key: bool,
+    /// The value of its `Idempotency-Key` header. A blank one is no key.
+    pub idempotency_key: &'a [u8],
     /// Whether the host passes on somebody else's request, so that its headers prove nothing.
     pub is_proxied: bool,
     /// Whether its body, if any, can be sent twice.
@@ -19,13 +19,8 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// A function about which nothing is known.
-    pub const FUNCTION: Self = Self {
-        method: None,
-        idempotent: None,
-        has_idempotency_key: false,
-        is_proxied: false,
-        is_replayable: true,
-    };
+    pub const FUNCTION: Self =
+        Self { method: None, idempotent: None, idempotency_key: b"", is_proxied: false, is_replayable: true };
 
     /// A client's own request, with a body that can be replayed.
     pub const fn new(method: &'a str) -> Self {
@@ -68,9 +63,10 @@ impl Settings {
     }
 
     fn resend_by_method(&self, method: &str, request: &Request<'_>) -> Resend {
+        let has_key = !request.idempotency_key.trim_ascii().is_empty();
         let is_allowed = self.retry.as_ref().is_some_and(|retry| {
             retry.idempotent == Some(true)
-                || (request.has_idempotency_key && (!request.is_proxied || retry.trust_idempotency_key))
+                || (has_key && (!request.is_proxied || retry.trust_idempotency_key))
                 || retry.retry_methods.iter().any(|listed| listed.trim().eq_ignore_ascii_case(method))
         });
         if is_any(method, &["GET", "HEAD"]) {
@@ -86,8 +82,7 @@ impl Settings {
     pub(crate) fn resend_after(&self, resend: Resend, outcome: &Outcome<'_>) -> Resend {
         match (resend, outcome.method) {
             (Resend::Assumed, Some(method)) if outcome.kind != Kind::Unsent => {
-                let request =
-                    Request { has_idempotency_key: outcome.has_idempotency_key, ..Request::new(method) };
+                let request = Request { idempotency_key: outcome.idempotency_key, ..Request::new(method) };
                 self.resend(&request).min(resend)
             }
             _ => resend,

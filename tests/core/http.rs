@@ -148,7 +148,7 @@ fn a_post_is_sent_again_if_it_is_listed_marked_or_never_left() {
 
 #[test]
 fn a_proxy_trusts_an_idempotency_key_only_when_told_to() {
-    let keyed = Request { has_idempotency_key: true, ..Request::new("POST") };
+    let keyed = Request { idempotency_key: b"7", ..Request::new("POST") };
     let proxied = Request { is_proxied: true, ..keyed };
     assert_eq!(held_back(json!({}), keyed, UNAVAILABLE), None);
     assert_eq!(held_back(json!({}), proxied, UNAVAILABLE), Some(Reason::NotIdempotent));
@@ -175,7 +175,9 @@ fn a_function_is_run_again_unless_it_is_marked_or_its_error_shows_an_unsafe_meth
     );
     assert_eq!(held_back(json!({}), function, post), unsafe_to_repeat);
     assert_eq!(held_back(json!({}), function, Outcome { retry: Some(true), ..post }), unsafe_to_repeat);
-    assert_eq!(held_back(json!({}), function, Outcome { has_idempotency_key: true, ..post }), None);
+    assert_eq!(held_back(json!({}), function, Outcome { idempotency_key: b"7", ..post }), None);
+    let blank_key = Outcome { idempotency_key: b" ", ..post };
+    assert_eq!(held_back(json!({}), function, blank_key), Some(Reason::NotIdempotent));
     assert_eq!(held_back(json!({}), function, Outcome { kind: Kind::Unsent, ..post }), None);
     assert_eq!(held_back(json!({}), Request { idempotent: Some(true), ..function }, post), None);
 }

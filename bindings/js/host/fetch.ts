@@ -96,7 +96,7 @@ export class FetchWork {
     this.signal = options.signal === undefined ? request?.signal : options.signal;
     this.facts = {
       method: String(init.method ?? request?.method ?? "GET"),
-      hasIdempotencyKey: Boolean(key?.trim()),
+      idempotencyKey: key,
       isProxied: false,
       isReplayable,
     };

@@ -111,10 +111,10 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
   // A subclass that sets no name of its own is still known by its class.
   const name = String((error.name === "Error" ? error.constructor?.name : error.name) ?? "");
   const mayBeRedirected = attempt.mayBeRedirected ?? hidesRedirect(error);
-  const hasKey = headerOf(request?.headers, "idempotency-key") !== undefined;
+  const key = headerOf(request?.headers, "idempotency-key") ?? "";
 
   reportResponse(policy, response);
-  engine.reportError(name, code ?? "", mayBeRedirected, request?.method as string | undefined, hasKey);
+  engine.reportError(name, code ?? "", mayBeRedirected, request?.method as string | undefined, key);
 }
 
 /** axios and got show their redirects. fetch, which wraps the socket's error as a cause, does not. */

@@ -115,13 +115,13 @@ export class Policy {
   }
 
   #resend({ idempotent }: CallOptions<never, unknown>, facts?: RequestFacts): number {
-    const { method, hasIdempotencyKey = false, isProxied = false, isReplayable = true } = facts ?? {};
+    const { method, idempotencyKey, isProxied = false, isReplayable = true } = facts ?? {};
     return engine.resend(
       this.handle.liveId(),
       method === "GET",
       method === "GET" ? undefined : method,
       flag(idempotent),
-      hasIdempotencyKey,
+      idempotencyKey,
       isProxied,
       isReplayable,
     );

@@ -97,7 +97,7 @@ export interface Snapshot {
 /** What a host knows about an HTTP request before it is sent. @internal */
 export interface RequestFacts {
   method: string;
-  hasIdempotencyKey: boolean;
+  idempotencyKey: string | undefined;
   isProxied: boolean;
   isReplayable: boolean;
 }

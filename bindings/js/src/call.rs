@@ -138,12 +138,13 @@ pub fn resend(
     is_get: bool,
     method: Option<String>,
     idempotent: i32,
-    has_idempotency_key: bool,
+    key: Option<String>,
     is_proxied: bool,
     is_replayable: bool,
 ) -> i32 {
     let (method, idempotent) = (is_get.then_some("GET").or(method.as_deref()), optional_flag(idempotent));
-    let request = Request { method, idempotent, has_idempotency_key, is_proxied, is_replayable };
+    let idempotency_key = key.as_deref().unwrap_or_default().as_bytes();
+    let request = Request { method, idempotent, idempotency_key, is_proxied, is_replayable };
     with_decider(policy, |policy| policy.settings().resend(&request) as i32).unwrap_or_default()
 }
 

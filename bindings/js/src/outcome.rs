@@ -23,11 +23,17 @@ pub(crate) struct Report {
     outcome: Outcome<'static>,
     error_name: String,
     method: Option<String>,
+    key: String,
 }
 
 impl Report {
     pub fn outcome(&self) -> Outcome<'_> {
-        Outcome { error_name: &self.error_name, method: self.method.as_deref(), ..self.outcome }
+        Outcome {
+            error_name: &self.error_name,
+            method: self.method.as_deref(),
+            idempotency_key: self.key.as_bytes(),
+            ..self.outcome
+        }
     }
 }
 
@@ -51,18 +57,12 @@ pub fn report_response(policy: u32, status: u16, headers: Option<HeaderSource>, 
 
 /// Adds to the report that the work threw.
 #[wasm_bindgen(js_name = reportError)]
-pub fn report_error(
-    name: String,
-    code: &str,
-    may_be_redirected: bool,
-    method: Option<String>,
-    has_key: bool,
-) {
+pub fn report_error(name: String, code: &str, may_be_redirected: bool, method: Option<String>, key: String) {
     amend(|report| {
         let Outcome { kind, status, .. } =
             Outcome::thrown(&name, code, report.outcome.status, may_be_redirected);
-        report.outcome = Outcome { kind, status, has_idempotency_key: has_key, ..report.outcome };
-        (report.error_name, report.method) = (name, method);
+        report.outcome = Outcome { kind, status, ..report.outcome };
+        (report.error_name, report.method, report.key) = (name, method, key);
     });
 }
 

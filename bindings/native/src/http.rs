@@ -145,12 +145,13 @@ pub(crate) enum Redirects {
 #[cfg(any(feature = "tower", feature = "reqwest"))]
 pub(crate) fn of_request<'a>(
     method: &'a http::Method,
-    headers: &HeaderMap,
+    headers: &'a HeaderMap,
     extensions: &http::Extensions,
 ) -> tripline::http::Request<'a> {
+    let key = headers.get(const { http::HeaderName::from_static("idempotency-key") });
     tripline::http::Request {
         idempotent: extensions.get().map(|Idempotent(idempotent)| *idempotent),
-        has_idempotency_key: headers.contains_key(const { http::HeaderName::from_static("idempotency-key") }),
+        idempotency_key: key.map_or(b"", http::HeaderValue::as_bytes),
         ..tripline::http::Request::new(method.as_str())
     }
 }

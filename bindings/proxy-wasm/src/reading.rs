@@ -29,10 +29,11 @@ fn is_grpc_message(headers: MapType) -> bool {
 fn resend(settings: &Settings) -> Resend {
     let Some(retry) = &settings.retry else { return Resend::Always };
     let method = host::header(HttpRequestHeaders, ":method").unwrap_or_default();
+    // Reading a header costs a host call.
+    let key = retry.trust_idempotency_key.then(|| host::header(HttpRequestHeaders, "idempotency-key"));
     settings.resend(&Request {
         is_proxied: true,
-        has_idempotency_key: retry.trust_idempotency_key
-            && host::header(HttpRequestHeaders, "idempotency-key").is_some_and(|key| !key.is_empty()),
+        idempotency_key: &key.flatten().unwrap_or_default(),
         ..Request::new(str::from_utf8(&method).unwrap_or_default())
     })
 }

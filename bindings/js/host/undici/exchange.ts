@@ -53,7 +53,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
 
     const facts = {
       method: String(method),
-      hasIdempotencyKey: Boolean(headers["idempotency-key"]),
+      idempotencyKey: headers["idempotency-key"]?.toString(),
       isProxied: true,
       isReplayable: this.upload?.isReplayable ?? !isOneShot(body),
     };
