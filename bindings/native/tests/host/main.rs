@@ -7,6 +7,7 @@ mod grpc;
 mod lane;
 mod middleware;
 mod registry;
+mod scenarios;
 mod stress;
 mod tower;
 mod traces;

@@ -98,7 +98,9 @@ async fn a_client_wraps_towers_own_layers_and_sees_through_their_boxed_errors() 
 
 #[tokio::test]
 async fn only_the_resolver_can_say_that_a_host_is_unknown() {
-    let resolver = service_fn(async |_| Err::<std::iter::Empty<_>, _>(std::io::Error::other("no such host")));
+    let resolver = service_fn(|_| {
+        std::future::ready(Err::<std::iter::Empty<_>, _>(std::io::Error::other("no such host")))
+    });
     let hyper = Client::builder(TokioExecutor::new()).build(HttpConnector::new_with_resolver(resolver));
     let post = || request("POST", "http://flights.invalid/", String::new());
     let error = ClientLayer::new(retrying()).layer(hyper).oneshot(post()).await.unwrap_err();
