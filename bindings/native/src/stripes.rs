@@ -293,6 +293,7 @@ impl Stripes {
             ledger.starts += starts;
             stripe.word.store(TAG.put(ledger.tag) | SLOTS.put(slots) | STARTS.put(starts), Release);
         }
+        // A policy that has never failed is spared the memory and the locks of the logs.
         if lane.is_some()
             && core.counters()[Counter::FailedAttempts] > 0
             && let tolerance @ 1.. = core.tolerance()
