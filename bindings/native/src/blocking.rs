@@ -13,9 +13,9 @@ use crate::{Attempt, Call, Classify, Error, Policy};
 impl Policy {
     /// Runs `work` on this thread under the policy, sleeping through any wait.
     ///
-    /// A thread cannot be interrupted, so give [`Attempt::remaining`] to whatever blocks. A result that
-    /// comes later than that counts as a timeout. `work` may be run again: for work that must not be, see
-    /// [`Call::idempotent`].
+    /// A thread cannot be interrupted, so give [`Attempt::remaining`] to whatever blocks. Work that runs
+    /// longer keeps its bulkhead slot until it returns, and only then counts as a timeout. `work` may be run
+    /// again: for work that must not be, see [`Call::idempotent`].
     #[inline]
     pub fn execute_blocking<'a, T, E: Display>(
         &'a self,

@@ -14,7 +14,8 @@ use crate::Policy;
 /// keeps its bulkhead slot until it ends, for 60 seconds at most, and its output is discarded.
 ///
 /// Other work may borrow from its caller, and so is dropped whatever the settings say. This is dropped too if
-/// the setting is `true`, or if the call is cancelled. The tower layers use it by themselves.
+/// the setting is `true`, if the call is cancelled, or if it loses to its hedge. The tower layers use it by
+/// themselves.
 ///
 /// ```
 /// use std::{io, time::Duration};
