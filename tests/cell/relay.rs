@@ -78,3 +78,73 @@ fn a_timeout_is_a_failure_unless_it_went_mostly_on_the_upload() {
         assert_eq!(snapshot(&mut worker, &mut memory).failed_calls, failed_calls);
     }
 }
+
+#[test]
+fn a_relay_that_is_refused_replies_at_once() {
+    let (mut memory, mut worker) =
+        (Memory::default(), worker(r#"{"circuitBreaker": {"initialState": "OPEN"}}"#, 1));
+    let next = Relay::new(GET, None).poll(&mut worker, &mut memory);
+    assert!(matches!(next, Next::Reply(failure) if failure.code == ErrorCode::CircuitBreakerOpen));
+}
+
+#[test]
+fn a_relay_does_not_retry_what_is_unsafe_to_send_again() {
+    let (mut memory, mut worker) = (Memory::default(), worker(r#"{"retry": {}}"#, 1));
+    let mut relay = sent(Arrival { resend: Resend::IfUnsent, ..GET }, &mut worker, &mut memory);
+    assert_eq!(relay.finish(&mut worker, &mut memory, &Outcome::response(503), WITH_BODY), Next::Pass);
+}
+
+#[test]
+fn a_grpc_client_gets_the_upstreams_failure_and_not_the_fallback() {
+    let is_replaced = |is_grpc| {
+        let (mut memory, mut worker) = (Memory::default(), worker(r#"{"fallback": {}}"#, 1));
+        let mut relay = sent(Arrival { is_grpc, ..GET }, &mut worker, &mut memory);
+        relay.finish(&mut worker, &mut memory, &Outcome::response(503), WITH_BODY) != Next::Pass
+    };
+    assert_eq!([false, true].map(is_replaced), [true, false]);
+}
+
+#[test]
+fn a_stream_is_timed_only_until_it_is_answered() {
+    let json = r#"{"circuitBreaker": {"slowCallDurationThreshold": "2s"}, "timeLimiter": {"timeoutDuration": "9s"}}"#;
+    for (answered_after, slow_calls) in [(2, 0), (3, 1)] {
+        let mut memory = Memory { now: Nanos::from_secs(60), ..Memory::default() };
+        let mut worker = worker(json, 1);
+        let mut relay = sent(GET, &mut worker, &mut memory);
+        let stage = |relay: &Relay| (relay.is_sent(), relay.is_answered(), relay.is_over());
+        assert_eq!(stage(&relay), (true, false, false));
+        relay.answer(memory.now + Nanos::from_secs(answered_after));
+        assert_eq!((stage(&relay), relay.wake_at()), ((true, true, false), Nanos::NEVER));
+
+        memory.now += Nanos::from_secs(600);
+        let _ = relay.finish(&mut worker, &mut memory, &Outcome::response(200), Response::Delivered);
+        assert_eq!(stage(&relay), (false, false, true));
+        assert_eq!(snapshot(&mut worker, &mut memory).slow_calls, slow_calls);
+    }
+}
+
+#[test]
+fn the_proxys_own_timeout_is_no_failure_while_the_client_still_uploads() {
+    for (uploaded_at, failed_calls) in [(Some(Nanos::ZERO), 1), (None, 0)] {
+        let (mut memory, mut worker) = (Memory::default(), worker(BREAKER, 1));
+        let mut relay = sent(Arrival { has_body: true, ..GET }, &mut worker, &mut memory);
+        relay.upload(1, uploaded_at);
+        let _ = relay.finish(&mut worker, &mut memory, &Outcome::of(Kind::Timeout), Response::Missing);
+        assert_eq!(snapshot(&mut worker, &mut memory).failed_calls, failed_calls);
+    }
+}
+
+#[test]
+fn a_worker_that_only_succeeds_tells_the_budget_of_its_calls_when_it_syncs() {
+    let json = r#"{"retry": {"budget": {"minRetries": 0}}}"#;
+    let (mut memory, mut healthy, mut other) =
+        (Memory { now: HEARTBEAT, ..Memory::default() }, worker(json, 1), worker(json, 2));
+    (0..20).for_each(|_| _ = sent(GET, &mut healthy, &mut memory));
+    assert!((HEARTBEAT + Nanos(1)..Nanos::NEVER).contains(&healthy.sync_at()));
+    healthy.sync(&mut memory);
+    assert_eq!(healthy.sync_at(), Nanos::NEVER);
+
+    let mut relay = sent(GET, &mut other, &mut memory);
+    assert_eq!(relay.finish(&mut other, &mut memory, &Outcome::response(503), WITH_BODY), Next::Retry);
+    assert_eq!(relay.take_call().unwrap().attempts(), 1);
+}
