@@ -299,3 +299,12 @@ fn refusals_in_bulk_are_counted_and_earn_retries_as_any_call_does() {
     host.policy.reset(host.now);
     assert_eq!(host.run(&[FAILURE, OK]).starts.len(), 2);
 }
+
+#[test]
+fn a_reload_does_not_make_a_pass_safe_to_send_again() {
+    let mut host = unobserved(json!({ "retry": { "idempotent": false } }));
+    let pass = terms(&mut host).begin(&CallOptions::default(), host.now).unwrap();
+    host.reconfigure(json!({ "retry": {} }));
+    let mut call = pass.into_call(host.policy.settings(), CallOptions::default());
+    assert!(matches!(host.finish(&mut call, FAILURE), Step::End(_)));
+}
