@@ -1,6 +1,7 @@
 //! A fleet's guarantees, each under many seeds, with no real time and no real store.
 
 mod breaker;
+mod changeovers;
 mod limit;
 mod manual;
 mod store;
