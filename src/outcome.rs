@@ -1,7 +1,7 @@
 //! What a host reports about an attempt.
 
 use crate::http::Hints;
-use crate::{ErrorCode, Failure};
+use crate::{ErrorCode, Failure, Reason};
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -146,6 +146,19 @@ impl<'a> Outcome<'a> {
     pub(crate) fn may_have_executed(&self) -> bool {
         !matches!(self.kind, Kind::Unsent | Kind::Refused)
             || self.nested.is_some_and(|nested| nested.may_have_executed)
+    }
+
+    /// How a call ends whose only attempt failed like this, and is not retried.
+    #[inline]
+    pub(crate) fn sole_failure(&self) -> Failure {
+        Failure {
+            code: ErrorCode::Unknown,
+            reason: Reason::NotRetryable,
+            attempts: 1,
+            retry_after: self.hints.retry_after,
+            may_have_executed: self.may_have_executed(),
+            keeps_result: true,
+        }
     }
 
     /// Whether this is a value with nothing attached that settings could select on.

@@ -2,7 +2,7 @@
 
 use crate::breaker::{Breaker, Mark, Ticket};
 use crate::judge::Judgement;
-use crate::{Counter, ErrorCode, Event, Failure, Kind, Nanos, Outcome, Policy, Reason, Refusal, Verdict};
+use crate::{Counter, ErrorCode, Event, Kind, Nanos, Outcome, Policy, Reason, Refusal, Verdict};
 
 /// What [`Policy::acquire`] is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,15 +70,7 @@ impl Policy {
         match verdict {
             Verdict::Success => self.events.push(Event::Success { attempts: 1, duration }),
             Verdict::Failure => {
-                let failure = Failure {
-                    code: ErrorCode::Unknown,
-                    reason: Reason::NotRetryable,
-                    attempts: 1,
-                    retry_after: outcome.hints.retry_after,
-                    may_have_executed: outcome.may_have_executed(),
-                    keeps_result: true,
-                };
-                self.events.push(Event::Failure { failure, duration });
+                self.events.push(Event::Failure { failure: outcome.sole_failure(), duration })
             }
             Verdict::Ignored => {}
         }

@@ -130,11 +130,10 @@ impl Breaker {
         self.window.total
     }
 
-    /// The percentages of failed and of slow calls, in Resilience4j's 32-bit arithmetic.
+    /// The percentages of failed and of slow calls.
     pub fn rates(&self, settings: &CircuitBreaker) -> Option<(f32, f32)> {
         let total = self.window.total;
-        let rate = |count: u32| count as f32 * 100.0 / total.calls as f32;
-        self.window.has_minimum(settings).then(|| (rate(total.failed), rate(total.slow)))
+        self.window.has_minimum(settings).then(|| (total.rate(total.failed), total.rate(total.slow)))
     }
 
     /// Whether a rate has reached its threshold; `None` while there are too few calls.
@@ -287,9 +286,8 @@ impl Breaker {
     pub fn withstands(&self, results: u32, settings: &CircuitBreaker) -> bool {
         let Phase::Closed { failures_in_a_row, .. } = self.phase else { return true };
         let total = self.window.total;
-        let stays_below = |count: u32, threshold: f64| {
-            (count.saturating_add(results) as f32 * 100.0 / total.calls as f32) < threshold as f32
-        };
+        let stays_below =
+            |count: u32, threshold: f64| total.rate(count.saturating_add(results)) < threshold as f32;
         self.window.has_minimum(settings)
             && stays_below(total.failed, settings.failure_rate_threshold)
             && stays_below(total.slow, settings.slow_call_rate_threshold)

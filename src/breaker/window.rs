@@ -35,6 +35,12 @@ impl Tally {
         self.slow_failed = with(self.slow_failed, other.slow_failed);
     }
 
+    /// `count` as a percentage of the calls, in Resilience4j's 32-bit arithmetic.
+    #[inline]
+    pub fn rate(&self, count: u32) -> f32 {
+        count as f32 * 100.0 / self.calls as f32
+    }
+
     #[inline]
     pub fn is_clean(&self) -> bool {
         self.failed == 0 && self.slow == 0

@@ -80,7 +80,7 @@ impl Call {
             Err(reason) => {
                 // The result came before the deadline's timer did.
                 if reason == Reason::DeadlinePassed && outcome.kind != Kind::Deadline {
-                    policy.events.push(Event::Timeout { attempt: 0, after: policy.now - self.started });
+                    self.note_deadline(policy);
                 }
                 return self.fail(policy, self.giving_up(policy, outcome, reason, server_wait));
             }
@@ -163,8 +163,12 @@ impl Call {
 
     /// The deadline passed while no attempt was running, which is no fault of the upstream's.
     pub(super) fn miss_deadline(&mut self, policy: &mut Policy) -> Step {
-        policy.events.push(Event::Timeout { attempt: 0, after: policy.now - self.started });
+        self.note_deadline(policy);
         self.fail(policy, self.failure(ErrorCode::Timeout, Reason::DeadlinePassed, None))
+    }
+
+    fn note_deadline(&self, policy: &mut Policy) {
+        policy.events.push(Event::Timeout { attempt: 0, after: policy.now - self.started });
     }
 
     fn failure(&self, code: ErrorCode, reason: Reason, retry_after: Option<Nanos>) -> Failure {

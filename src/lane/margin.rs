@@ -6,7 +6,7 @@ use super::{Lane, Usage};
 use crate::breaker::Mark;
 use crate::http::Hints;
 use crate::judge::Judgement;
-use crate::{Counter, ErrorCode, Failure, Kind, Nanos, Outcome, Policy, Reason, Settings, Verdict};
+use crate::{Counter, Failure, Kind, Nanos, Outcome, Policy, Settings, Verdict};
 
 impl Outcome<'_> {
     /// How a first attempt's call ends, if this is a failure that is not retried and tells the policy nothing
@@ -19,14 +19,7 @@ impl Outcome<'_> {
             && self.hints == Hints::NONE
             && settings().judge(self)
                 == Judgement { verdict: Verdict::Failure, retryable: false, unserved: true };
-        is_routine.then(|| Failure {
-            code: ErrorCode::Unknown,
-            reason: Reason::NotRetryable,
-            attempts: 1,
-            retry_after: None,
-            may_have_executed: self.may_have_executed(),
-            keeps_result: true,
-        })
+        is_routine.then(|| self.sole_failure())
     }
 }
 

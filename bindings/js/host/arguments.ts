@@ -48,14 +48,16 @@ export function checkPolicyOptions(options: PolicyOptions): void {
   }
 }
 
+const POLICY_OPTIONS = ["clock", "seed", "classify", "logger"];
+const REGISTRY_OPTIONS = ["env", "profiles", "maxKeys"];
 /** `loadRegistry` takes them all, and one object may be shared between a policy and a registry. */
-const OPTIONS = "clock, seed, classify, logger, env, profiles, maxKeys, watch, onReload, onError".split(", ");
+const OPTIONS = [...POLICY_OPTIONS, ...REGISTRY_OPTIONS, "watch", "onReload", "onError"];
 
 export function refuseUnknownOptions(options: PolicyOptions): void {
   const unknown = Object.keys(options).find((name) => !OPTIONS.includes(name));
   if (unknown === undefined) return;
   throw new TypeError(
-    `there is no option ${JSON.stringify(unknown)}: a policy has ${OPTIONS.slice(0, 4).join(", ")}, and a registry also ${OPTIONS.slice(4, 7).join(", ")}`,
+    `there is no option ${JSON.stringify(unknown)}: a policy has ${POLICY_OPTIONS.join(", ")}, and a registry also ${REGISTRY_OPTIONS.join(", ")}`,
   );
 }
 

@@ -19,7 +19,6 @@ export function serveQueue(policy: number): void {
 
 /** Most calls never wait, and so have none. */
 export class Waiter {
-  isQueued = false;
   /** When its own timer is due. */
   dueAt = NEVER;
   readonly #handle: Handle;
@@ -27,6 +26,7 @@ export class Waiter {
   readonly #call: { poll(isDue: boolean): void };
   #cancelTimer: (() => void) | undefined;
   #watch: Watch | undefined;
+  #isQueued = false;
   #isWatchedForLoss = false;
 
   constructor(handle: Handle, id: number, call: { poll(isDue: boolean): void }) {
@@ -36,7 +36,7 @@ export class Waiter {
   }
 
   setTimer(wakeAt: number, now: number): void {
-    const longest = !requestsAreIsolated ? NEVER : this.isQueued ? QUEUE_POLL_MS : HEARTBEAT_MS;
+    const longest = !requestsAreIsolated ? NEVER : this.#isQueued ? QUEUE_POLL_MS : HEARTBEAT_MS;
     const at = Math.min(wakeAt, now + longest);
     this.dueAt = at;
     if (at === NEVER) this.#isWatchedForLoss ||= watchForLoss(this, this.#handle, this.#id);
@@ -45,8 +45,8 @@ export class Waiter {
 
   /** The promise's reaction runs in this call's async context, not in that of the call which frees the slot. */
   awaitSlot(wakeAt: number, now: number): void {
-    const sharesTimer = !this.isQueued && canShareTimer(this.#handle.clock);
-    this.isQueued = true;
+    const sharesTimer = !this.#isQueued && canShareTimer(this.#handle.clock);
+    this.#isQueued = true;
     if (!sharesTimer) this.setTimer(wakeAt, now);
     // One request may not wake another, so there the slot is only set aside, and the timer finds it.
     if (requestsAreIsolated) return;
@@ -64,8 +64,8 @@ export class Waiter {
   }
 
   leaveQueue(): void {
-    if (this.isQueued) wakers[this.#id] = undefined;
-    this.isQueued = false;
+    if (this.#isQueued) wakers[this.#id] = undefined;
+    this.#isQueued = false;
   }
 
   /** The call is over, and its id may go to another. */
