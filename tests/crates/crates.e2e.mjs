@@ -1,7 +1,7 @@
 // The crates as their users get them: from a git URL, and as packages. It tests the last commit.
 
 import assert from "node:assert/strict";
-import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, readdir, readFile, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
@@ -58,13 +58,35 @@ test("cargo install from the git URL gives the command-line tool", async () => {
 
 test("every published crate builds from its package, which holds the licences", async () => {
   const { packages } = JSON.parse((await cargo(["metadata", "--no-deps", "--format-version=1"], ".")).stdout);
-  const published = packages.filter(({ publish }) => publish === null).map(({ name }) => name);
-  assert.deepEqual(published.toSorted(), ["tripline", "tripline-cli", "tripline-native"]);
+  const published = packages.filter(({ publish }) => publish === null);
+  const names = published.map(({ name }) => name);
+  assert.deepEqual(names.toSorted(), ["tripline", "tripline-cli", "tripline-native"]);
 
-  const selection = published.flatMap((name) => ["--package", name]);
-  await cargo(["package", "--quiet", "--allow-dirty", ...selection], ".");
-  for (const name of published) {
-    const { stdout } = await cargo(["package", "--list", "--allow-dirty", "--package", name], ".");
-    assert.match(stdout, /^LICENSE-APACHE\r?\nLICENSE-MIT$/m, `${name} has no licence files`);
+  // Cargo's own check builds on the first package of the core that it ever unpacked with this version.
+  const selection = names.flatMap((name) => ["--package", name]);
+  await cargo(["package", "--quiet", "--allow-dirty", "--no-verify", ...selection], ".");
+
+  const workspace = await emptyFolder();
+  for (const { name, version } of published) {
+    const cwd = join(workspace, name);
+    const archive = join(env.CARGO_TARGET_DIR, "package", `${name}-${version}.crate`);
+    await mkdir(cwd);
+    // With the archive's fixed dates (-m drops them), the last run's build would pass as fresh.
+    await run(["tar", "-xmf", archive, "--strip-components=1"], { cwd });
+    const licences = (await readdir(cwd)).filter((file) => file.startsWith("LICENSE"));
+    assert.deepEqual(licences.toSorted(), ["LICENSE-APACHE", "LICENSE-MIT"], `${name}'s licence files`);
   }
+  await copyFile("Cargo.lock", join(workspace, "Cargo.lock"));
+  await writeFile(
+    join(workspace, "Cargo.toml"),
+    `[workspace]
+members = ${JSON.stringify(names)}
+resolver = "3"
+
+[patch.crates-io]
+tripline = { path = "tripline" }
+`,
+  );
+  // One at a time, so that none relies on a feature of the core that only another turns on.
+  for (const name of names) await cargo(["build", "--quiet", "--package", name], workspace);
 });
