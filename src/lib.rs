@@ -43,7 +43,7 @@ mod value;
 pub use backoff::Backoff;
 pub use breaker::{State, TransitionError};
 pub use bulkhead::{Lingering, Slot};
-pub use call::{Attempt, Call, CallOptions, Ending, Step};
+pub use call::{Attempt, Call, CallOptions, Ending, Step, Upload};
 #[cfg(feature = "system-clock")]
 pub use clock::SystemClock;
 pub use clock::{Clock, ManualClock};

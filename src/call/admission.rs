@@ -1,6 +1,6 @@
 //! An attempt's way in: the breaker, a server's pause, the rate limiter, then the bulkhead.
 
-use super::{Attempt, Call, Phase, Running, Step};
+use super::{Attempt, Call, Phase, Running, Step, Upload};
 use crate::breaker::{Breaker, Ticket};
 use crate::bulkhead::MAX_LINGER;
 use crate::http::Resend;
@@ -152,7 +152,7 @@ impl Call {
             _ => Nanos::NEVER,
         };
         self.attempts += 1;
-        let running = Some(Running { number: self.attempts, held, expires_at });
+        let running = Some(Running { number: self.attempts, held, expires_at, upload: Upload::default() });
         match &mut self.running {
             [free @ None, _] | [_, free] => *free = running,
         }

@@ -33,7 +33,7 @@ impl Call {
 
     fn stop_attempts(&mut self, policy: &mut Policy) {
         while let Some(running) = self.take_running(|_| true) {
-            policy.settle(running.held, &Outcome::of(Kind::Cancelled));
+            self.settle(policy, &running, &Outcome::of(Kind::Cancelled));
         }
     }
 

@@ -3,8 +3,10 @@
 mod admission;
 mod ending;
 mod step;
+mod upload;
 
 pub use step::{Attempt, CallOptions, Ending, Step};
+pub use upload::Upload;
 
 use crate::breaker::Ticket;
 use crate::http::{Request, Resend};
@@ -37,6 +39,7 @@ pub(crate) struct Running {
     pub number: u32,
     pub held: Held,
     pub expires_at: Nanos,
+    pub upload: Upload,
 }
 
 /// One call through a [`Policy`], from its first attempt to its [`Ending`].
@@ -190,7 +193,7 @@ impl Call {
         if outcome.kind == Kind::Deadline {
             policy.events.push(Event::Timeout { attempt, after: now - running.held.started });
         }
-        let judgement = policy.settle(running.held, outcome);
+        let judgement = self.settle(policy, &running, outcome);
         self.may_have_executed |= outcome.may_have_executed();
         if !judgement.unserved && outcome.kind != Kind::Deadline {
             return self.serve(policy, outcome, judgement.verdict);
@@ -227,9 +230,11 @@ impl Call {
         self.wait()
     }
 
-    fn time_out(&mut self, policy: &mut Policy, Running { number, held, .. }: Running) -> Step {
+    fn time_out(&mut self, policy: &mut Policy, running: Running) -> Step {
+        let Running { number, held, .. } = running;
         policy.events.push(Event::Timeout { attempt: number, after: policy.now - held.started });
-        let judgement = policy.settle(Held { has_slot: false, ..held }, &Outcome::of(Kind::Deadline));
+        let without_slot = Running { held: Held { has_slot: false, ..held }, ..running };
+        let judgement = self.settle(policy, &without_slot, &Outcome::of(Kind::Deadline));
         self.may_have_executed = true;
         self.wake_at = policy.now;
         if !self.is_running() {

@@ -2,7 +2,7 @@
 
 use super::{Input, Replica, Store, Trial, hop};
 use crate::http::Resend;
-use crate::{Call, CallOptions, Ending, Failure, Kind, Nanos, Outcome, Settings, Step, Verdict};
+use crate::{Call, CallOptions, Ending, Failure, Kind, Nanos, Outcome, Settings, Step, Upload};
 
 /// What a request's headers say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,8 +232,7 @@ impl Relay {
         }
     }
 
-    /// Gives the call its outcome, without blaming the upstream for the time of the client's upload or of a
-    /// stream that was already answered. Else slow clients could open the breaker.
+    /// Gives the call its outcome, with the time that went on the upload or on a stream that was already answered.
     fn judge(
         &mut self,
         sent: Sent,
@@ -251,14 +250,11 @@ impl Relay {
             outcome.retry = Some(false);
         }
 
-        let waited = sent.answered_at.unwrap_or(now) - self.uploaded_at.unwrap_or(now).max(sent.at);
-        let excused = now - sent.at - waited;
-        match outcome.kind {
-            Kind::Deadline if excused > waited => outcome.verdict = Some(Verdict::Ignored),
-            Kind::Deadline => {}
-            Kind::Timeout if self.uploaded_at.is_none() => outcome.verdict = Some(Verdict::Ignored),
-            _ => call.excuse(excused),
-        }
+        let answered_at = sent.answered_at.unwrap_or(now);
+        call.excuse(now - answered_at);
+        let waited = self.uploaded_at.unwrap_or(now).min(answered_at) - sent.at;
+        let is_waiting = self.uploaded_at.is_none();
+        call.note_upload(sent.number, Upload { waited, is_waiting, has_broken: false });
         Some(call.finish(trial.policy, sent.number, &outcome, now))
     }
 

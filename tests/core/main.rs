@@ -26,3 +26,4 @@ mod setting_values;
 mod settings;
 mod time;
 mod traces;
+mod uploads;

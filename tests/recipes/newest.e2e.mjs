@@ -12,14 +12,22 @@ async function passesOnNode24(suite, env) {
   assert.match(stdout, /^# pass [1-9]/m);
 }
 
-for (const suite of ["fetch", "fetch-requests", "undici", "undici-compose", "clients", "servers"]) {
+for (const suite of [
+  "fetch",
+  "fetch-requests",
+  "undici",
+  "undici-compose",
+  "uploads",
+  "clients",
+  "servers",
+]) {
   test(`${suite} on Node 24`, () => passesOnNode24(suite));
 }
 
 // undici 6 lacks the interceptors and the kind of handler that the second suite uses.
 for (const [major, suites] of [
-  [6, ["undici"]],
-  [8, ["undici", "undici-compose"]],
+  [6, ["undici", "uploads"]],
+  [8, ["undici", "undici-compose", "uploads"]],
 ]) {
   test(`the interceptor with undici ${major}`, async () => {
     const cwd = await emptyFolder();

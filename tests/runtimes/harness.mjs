@@ -8,6 +8,7 @@ import { cp, mkdtemp, realpath } from "node:fs/promises";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { promisify, stripVTControlCharacters } from "node:util";
 
@@ -88,12 +89,19 @@ export async function listen(handler) {
   return `http://127.0.0.1:${server.address().port}`;
 }
 
-/** Answers /slow after a moment, and any other path with a 503 the first time. */
+/** Answers /slow after a moment, /echo with what it was sent, and any other path with a 503 the first time. */
 export function startUpstream() {
   const seen = new Set();
   return listen((request, response) => {
     response.setHeader("access-control-allow-origin", "*");
     if (request.url === "/slow") return setTimeout(() => response.end(), 50);
+    if (request.url === "/echo") {
+      const length = request.headers["content-length"];
+      return text(request).then(
+        (body) => response.end(JSON.stringify({ length, body })),
+        () => {},
+      );
+    }
     if (seen.has(request.url)) return response.end("recovered");
     seen.add(request.url);
     response.writeHead(503).end("busy");

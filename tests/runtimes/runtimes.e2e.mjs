@@ -127,6 +127,20 @@ test("Deno, allowed nothing but the upstream", async () => {
   assert.deepEqual(await resultOf(provided("DENO"), "run", ...permissions, "script/import.mjs"), RESULT);
 });
 
+for (const [runtime, ...args] of [
+  ["NODE24"],
+  ["BUN"],
+  ["DENO", "run", "--allow-net=127.0.0.1", "--allow-env=UPSTREAM"],
+]) {
+  test(`${runtime}: an upload that stalls or breaks is not the upstream's fault`, async () => {
+    assert.deepEqual(await resultOf(provided(runtime), ...args, "script/upload.mjs"), {
+      whole: ["a", 1],
+      broken: ["UNKNOWN", 0],
+      stalled: ["TIMEOUT", 0],
+    });
+  });
+}
+
 describe("bundles for Node", () => {
   for (const [entry, format, outfile] of [
     ["script/import.mjs", "esm", path("out/import.mjs")],
@@ -242,6 +256,10 @@ for (const date of ["2024-09-23", "2026-12-01"]) {
 
     await t.test("a policy made at module scope serves many requests", async () => {
       assert.deepEqual(await post("/standard", bodies), [200, 200, 200, 200]);
+    });
+
+    await t.test("an upload that is passed on keeps its length", async () => {
+      assert.deepEqual(await post("/forward", ["seat 12A"]), [{ length: "8", body: "seat 12A" }]);
     });
 
     await t.test("a timeout does not rely on the timer of a request that has ended", async () => {

@@ -2,6 +2,7 @@
 
 import type { Follower } from "./signals.js";
 import type { AttemptContext } from "./types.js";
+import type { UploadTimer } from "./upload-timer.js";
 
 /** What the work is given. A signal is costly to make, above all on Node 20, so it is made when first read. */
 class Context {
@@ -38,6 +39,8 @@ export class Attempt {
   isMalformed = false;
   /** What an HTTP host that needs no signal has aborted in its place. */
   sender: Follower | undefined = undefined;
+  /** An HTTP host's, if the request's body is a stream. */
+  upload: UploadTimer | undefined = undefined;
   #controller: AbortController | undefined;
 
   constructor(number: number, canBeAborted: boolean) {

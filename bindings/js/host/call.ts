@@ -5,6 +5,7 @@
 
 import * as engine from "../generated/engine.js";
 import { Attempt } from "./attempt.js";
+import type { Clock } from "./clock.js";
 import { type Failure, readFailure, runFallback, statusError, timeoutReason, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
 import { mayLoseCalls } from "./lost-calls.js";
@@ -22,7 +23,11 @@ const OVER = -1;
 const settled = Promise.resolve();
 
 /** An HTTP host's work is given the attempt itself, and ends as soon as that is aborted. */
-export type Work = ((context: AttemptContext) => unknown) | { send(attempt: Attempt): unknown };
+export interface HttpWork {
+  send(attempt: Attempt, clock: Clock): unknown;
+}
+
+export type Work = ((context: AttemptContext) => unknown) | HttpWork;
 
 export class Call {
   /** Why the last attempt failed, be it a timeout. */
@@ -80,6 +85,7 @@ export class Call {
     if (this.#id === OVER) return;
     const now = this.#handle.clock.now();
     const isDeadline = (reason as Error | undefined)?.name === "TimeoutError";
+    this.#noteUploads(now);
     while (isDeadline && (this.#latest?.isAwaited || this.#hedged?.isAwaited)) {
       engine.expire(this.#id, now);
       this.#timeOut(reason, true);
@@ -164,7 +170,9 @@ export class Call {
     const work = this.#work;
     try {
       return Promise.resolve(
-        typeof work === "function" ? work(attempt.context(remainingMs)) : work.send(attempt),
+        typeof work === "function"
+          ? work(attempt.context(remainingMs))
+          : work.send(attempt, this.#handle.clock),
       );
     } catch (error) {
       return Promise.reject(error);
@@ -186,8 +194,10 @@ export class Call {
     if (!attempt.isAwaited || classify !== undefined) return false;
     const response = attempt.response ?? (isResponse(value) ? value : undefined);
     if (response !== undefined && !engine.isRoutine(handle.id, response.status)) return false;
+    const now = handle.clock.now();
+    if (attempt.upload !== undefined) this.#noteUploads(now);
     attempt.isAwaited = false;
-    const answer = engine.succeed(this.#id, attempt.number, handle.clock.now());
+    const answer = engine.succeed(this.#id, attempt.number, now);
     this.#end(undefined, answer !== step.SERVED);
     return true;
   }
@@ -196,6 +206,7 @@ export class Call {
     const handle = this.#handle;
     if (attempt.isAwaited) {
       const now = handle.clock.now();
+      this.#noteUploads(now);
       const result = report(handle.id, attempt, threw, value, this.#options?.classify ?? handle.classify);
       attempt.isAwaited = false;
       // A classifier can abort the caller's signal.
@@ -220,7 +231,19 @@ export class Call {
     if (this.#id === OVER) return;
     const now = this.#handle.clock.now();
     if (requestsAreIsolated) sweepOrphans(this.#handle, now, this);
+    this.#noteUploads(now);
     this.#take(engine.poll(this.#id, now, isDue), now, undefined);
+  }
+
+  #noteUploads(now: number): void {
+    this.#noteUpload(this.#latest, now);
+    this.#noteUpload(this.#hedged, now);
+  }
+
+  #noteUpload(attempt: Attempt | undefined, now: number): void {
+    if (attempt?.upload === undefined || !attempt.isAwaited) return;
+    const { upload } = attempt;
+    engine.noteUpload(this.#id, attempt.number, upload.waitedMs(now), upload.isWaiting, upload.hasBroken);
   }
 
   /** Does what the engine said. Its registers are read first, because user code may overwrite them. */

@@ -2,14 +2,16 @@
 
 import type { Attempt } from "./attempt.js";
 import { followWhileAlive } from "./body-signal.js";
+import type { Clock } from "./clock.js";
 import { failedAtFirstHop, watchHops } from "./first-hop.js";
 import { isCallersMistake } from "./mistakes.js";
 import { headerOf } from "./outcome.js";
+import { requestsAreIsolated } from "./runtime.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
+import { UploadTimer } from "./upload-timer.js";
 
 const CALL_OPTIONS = ["signal", "fallback", "idempotent", "totalDuration", "classify", "context", "read"];
-/** What Node's `stream.isErrored` and `isReadable` read. The standard gives no way to ask a stream that is locked. */
-const IS_ERRORED = Symbol.for("nodejs.stream.errored");
+/** What Node's `stream.isReadable` reads. The standard gives no way to ask a stream that is locked. */
 const IS_READABLE = Symbol.for("nodejs.stream.readable");
 
 type Init = RequestInit & Record<string, unknown>;
@@ -103,10 +105,16 @@ export class FetchWork {
     watchHops();
   }
 
-  send(attempt: Attempt): Promise<unknown> {
+  send(attempt: Attempt, clock: Clock): Promise<unknown> {
     // fetch is slower with a signal, so it gets one only if something could abort it.
     const init = { ...this.#init };
     if (attempt.canBeAborted || this.#request) init.signal = attempt.canBeAborted ? attempt.signal : null;
+    const stream = !this.facts.isReplayable && (this.#input as Request).body;
+    // In Workers, only the client's own stream is sent with its length.
+    if (stream && !requestsAreIsolated) {
+      attempt.upload = new UploadTimer(clock);
+      Object.assign(init, { body: attempt.upload.watch(stream), duplex: "half" });
+    }
     // This also holds for a connection that is refused inside `read`.
     attempt.mayBeRedirected = true;
     // A stand-in for fetch may give its response at once.
@@ -148,8 +156,6 @@ export class FetchWork {
   #explain(error: Error, attempt: Attempt): void {
     const { isReplayable } = this.facts;
     let sent = this.#input as Request;
-    // A streamed body that breaks, as when a gateway's client goes away, is no fault of the upstream.
-    attempt.isMalformed = !isReplayable && Reflect.get(Object(sent.body), IS_ERRORED) === true;
     try {
       // fetch rejects a bad URL or header as it does a network error. Only the first also stops `new Request`.
       if (isReplayable) sent = new Request(this.#freshInput(), { ...this.#init, signal: null });
@@ -157,7 +163,7 @@ export class FetchWork {
       attempt.isMalformed = error.name === "TypeError";
       return;
     }
-    attempt.isMalformed ||= !sent.url.startsWith("http") || isCallersMistake(error.cause, !isReplayable);
+    attempt.isMalformed = !sent.url.startsWith("http") || isCallersMistake(error.cause, !isReplayable);
     attempt.mayBeRedirected = sent.redirect === "follow" && !failedAtFirstHop(error, sent);
   }
 }

@@ -10,8 +10,7 @@ import {
   optionalMillis,
   refuseUnknownOptions,
 } from "./arguments.js";
-import type { Attempt } from "./attempt.js";
-import { Call, type Work } from "./call.js";
+import { Call, type HttpWork, type Work } from "./call.js";
 import { invalid, readingSettings } from "./errors.js";
 import { Audience, type PolicyEvents } from "./events.js";
 import { FetchWork } from "./fetch.js";
@@ -106,11 +105,7 @@ export class Policy {
   }
 
   /** Runs an HTTP host's request. It may throw. @internal */
-  send(
-    work: { send(attempt: Attempt): unknown },
-    facts: RequestFacts,
-    options: CallOptions<never, unknown>,
-  ): Promise<unknown> {
+  send(work: HttpWork, facts: RequestFacts, options: CallOptions<never, unknown>): Promise<unknown> {
     return this.#call(work, options, this.#resend(options, facts));
   }
 

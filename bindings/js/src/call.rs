@@ -2,7 +2,7 @@
 
 use tripline::http::{Reply, Request, Resend};
 use tripline::{
-    Attempt, Call, CallOptions, Ending, Failure, Lingering, Nanos, Outcome, Policy, Slot, Step, Value,
+    Attempt, Call, CallOptions, Ending, Failure, Lingering, Nanos, Outcome, Policy, Slot, Step, Upload, Value,
 };
 use wasm_bindgen::prelude::*;
 
@@ -202,6 +202,15 @@ pub fn finish(call: u32, attempt: u32, now: f64) -> u32 {
         }
         None => call.finish(policy, attempt, &report.outcome(), nanos(now)),
     })
+}
+
+/// How a running attempt has fared with its request's body.
+#[wasm_bindgen(js_name = noteUpload)]
+pub fn note_upload(call: u32, attempt: u32, waited: f64, is_waiting: bool, has_broken: bool) {
+    drive(call, &mut |call, _, _| {
+        call.note_upload(attempt, Upload { waited: nanos(waited), is_waiting, has_broken });
+        Step::Wait
+    });
 }
 
 /// Wakes a call. `is_due` says that its timer fired, which settles any doubt that rounding leaves.

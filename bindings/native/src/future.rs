@@ -12,6 +12,7 @@ use crate::detach::let_go_on;
 use crate::ending::{Ended, Last};
 use crate::flight::Flight;
 use crate::timer::Timer;
+use crate::upload::UploadTimer;
 use crate::{Attempt, Call, Classify, Error, Policy};
 
 impl Policy {
@@ -104,7 +105,7 @@ impl<'a, C> Call<'a, C> {
         C: Classify<T, E>,
     {
         let Self { policy, options, classifier } = self;
-        drive(policy, options, work, move |result, _, _| Some(classifier.classify(result, policy)))
+        drive(policy, options, None, work, move |result, _, _| Some(classifier.classify(result, policy)))
     }
 }
 
@@ -121,6 +122,7 @@ enum Woken<R> {
 pub(crate) fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
     policy: &'a Policy,
     options: CallOptions,
+    upload: Option<&'a UploadTimer>,
     mut work: impl FnMut(Attempt<'a>) -> F,
     mut judge: impl FnMut(&mut Result<T, E>, &mut Flight<'_>, u32) -> Option<Outcome<'static>>,
 ) -> impl Future<Output = Ended<T, E>> {
@@ -129,6 +131,7 @@ pub(crate) fn drive<'a, T, E: Display, F: Future<Output = Result<T, E>>>(
         let mut last = Last::NOTHING;
         // It is declared before the attempts, so that their work is dropped before their slots are freed.
         let mut flight = Flight::new(&policy.shared, options);
+        flight.upload = upload;
         let mut attempts = Attempts { first: pin!(None), first_number: 0, hedge: None };
         let mut step = flight.begin();
         loop {

@@ -62,6 +62,7 @@ mod sync;
 mod timer;
 #[cfg(feature = "tower")]
 pub mod tower;
+mod upload;
 mod waiter;
 
 pub use call::{Attempt, Call};

@@ -18,9 +18,10 @@
 use std::error::Error as StdError;
 use std::fmt::{self, Display};
 use std::pin::Pin;
+use std::sync::Arc;
 
 use http::Extensions;
-use reqwest::{Request, Response};
+use reqwest::{Body, Request, Response};
 pub use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use reqwest_middleware::{Middleware, Next};
 use tripline::http::Resend;
@@ -28,6 +29,7 @@ use tripline::{CallOptions, Kind, Outcome, Verdict};
 
 use crate::future::drive;
 use crate::http::{self as judge, Head, Redirects, chain, passed_on};
+use crate::upload::{RequestBody, UploadTimer};
 use crate::{Error, Policy};
 
 /// Sends every request of a client under a policy.
@@ -61,13 +63,14 @@ impl Middleware for PolicyMiddleware {
     // `async_trait` would hold the request three times over, in a box too large for the allocator's quick path.
     fn handle<'policy: 'call, 'extensions: 'call, 'next: 'call, 'call>(
         &'policy self,
-        request: Request,
+        mut request: Request,
         extensions: &'extensions mut Extensions,
         next: Next<'next>,
     ) -> Answer<'call> {
         let policy = &self.policy;
+        let upload = watch_stream(&mut request, policy);
         let mut facts = judge::of_request(request.method(), request.headers(), extensions);
-        facts.is_replayable = request.body().is_none_or(|body| body.as_bytes().is_some());
+        facts.is_replayable = upload.is_none();
         let resend = judge::resend(&policy.shared.settings(), facts);
 
         let mut original = Some(request);
@@ -83,7 +86,7 @@ impl Middleware for PolicyMiddleware {
                 }
             };
             let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
-            let ended = drive(policy, options, send, |result, _, _| {
+            let ended = drive(policy, options, upload.as_deref(), send, |result, _, _| {
                 Some(match result {
                     Ok((response, _)) => response.outcome(policy),
                     Err(Logged(reqwest_middleware::Error::Reqwest(error))) => {
@@ -102,6 +105,14 @@ impl Middleware for PolicyMiddleware {
             }
         })
     }
+}
+
+/// Gives `None` if the request's body is no stream.
+fn watch_stream(request: &mut Request, policy: &Policy) -> Option<Arc<UploadTimer>> {
+    let stream = request.body_mut().take_if(|body| body.as_bytes().is_none())?;
+    let timer = Arc::default();
+    *request.body_mut() = Some(Body::wrap(RequestBody::new(stream, Some(&timer), policy)));
+    Some(timer)
 }
 
 /// An error as the cause in a log line. reqwest's own message has no cause, but has the URL, which may hold a key.

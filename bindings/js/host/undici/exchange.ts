@@ -3,7 +3,9 @@
 import { type Policy, parseRetryAfter, ResilienceError } from "tripline";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
+import type { Clock } from "../clock.js";
 import type { DirectSignal, Follower } from "../signals.js";
+import { UploadTimer } from "../upload-timer.js";
 import type { Fields, Head } from "./head.js";
 import { type Controller, Leg, type Receiver } from "./leg.js";
 import { isOlder, OlderCaller, OlderHandler } from "./older.js";
@@ -17,7 +19,6 @@ type Named = Exclude<Fields, Buffer[]>;
 export class Exchange implements Dispatcher.DispatchController, Receiver, DirectSignal {
   readonly isDirect = true;
   readonly handler: Handler;
-  upload: Upload | undefined;
   /** What undici last said: whether it can take another request without queueing it. */
   hasRoom = true;
   aborted = false;
@@ -29,6 +30,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
   #call: Follower | undefined;
   readonly #request: Request;
   readonly #isOlder: boolean;
+  #upload: Upload | undefined;
   #attempts = 0;
   #chosen: Leg | undefined;
   #cancelTimer: (() => void) | undefined;
@@ -46,8 +48,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
   start(policy: Policy): void {
     const { method, body, idempotent } = this.#request;
     const headers = body || method !== "GET" ? readHeaders(this.#request.headers) : {};
-    this.upload = Upload.of(body, headers);
-    if (this.upload) this.#request.body = this.upload as unknown as Request["body"];
+    this.#upload = Upload.of(body, headers);
     this.handler.onRequestStart?.(this, undefined);
     if (this.#isOver) return;
 
@@ -55,7 +56,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
       method: String(method),
       idempotencyKey: headers["idempotency-key"]?.toString(),
       isProxied: true,
-      isReplayable: this.upload?.isReplayable ?? !isOneShot(body),
+      isReplayable: this.#upload?.isReplayable ?? !isOneShot(body),
     };
     const startedAt = policy.handle.clock.now();
     policy
@@ -63,7 +64,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
       .then(
         (head) => this.#choose(head as Head, policy, startedAt),
         (error) => {
-          this.upload?.release();
+          this.#upload?.release();
           // The error of `failAfterMaxAttempts` still holds its response.
           if (error instanceof ResilienceError && !this.aborted) void error.response?.body?.cancel();
           this.fail(error);
@@ -71,12 +72,17 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
       );
   }
 
-  send(attempt: Attempt): Promise<Head> {
+  send(attempt: Attempt, clock: Clock): Promise<Head> {
     const leg = new Leg(attempt, this);
     this.#attempts = attempt.number;
     try {
       // An interceptor further in may change the request that it is given.
-      this.hasRoom = this.#dispatch(copyOf(this.#request), this.#isOlder ? new OlderHandler(leg) : leg);
+      const request = copyOf(this.#request);
+      if (this.#upload) {
+        attempt.upload = new UploadTimer(clock);
+        request.body = this.#upload.timedBy(attempt.upload) as Request["body"];
+      }
+      this.hasRoom = this.#dispatch(request, this.#isOlder ? new OlderHandler(leg) : leg);
     } catch (error) {
       leg.onResponseError(this, error as Error);
     }
@@ -137,7 +143,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
   }
 
   #choose(head: Head, policy: Policy, startedAt: number): void {
-    this.upload?.release();
+    this.#upload?.release();
     this.#chosen = head.body;
     if (this.#isOver) head.body.abort(this.reason);
     else if (head.status >= 300 && head.status < 400 && head.headers.get("location"))

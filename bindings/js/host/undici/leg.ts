@@ -6,7 +6,6 @@ import type { Attempt } from "../attempt.js";
 import { DRAIN_MS, isWorthDraining, MAX_DRAINED_BYTES } from "../drain.js";
 import { isCallersMistake } from "../mistakes.js";
 import { type Fields, Head } from "./head.js";
-import type { Upload } from "./request.js";
 
 type Handler = Dispatcher.DispatchHandler;
 export type Controller = Pick<
@@ -21,7 +20,6 @@ const done = Promise.resolve();
 /** Is given any leg's 1xx responses, and the body of the chosen one. */
 export interface Receiver {
   readonly handler: Handler;
-  readonly upload: Upload | undefined;
   inform(controller: Controller, status: number, headers: Fields, message?: string): void;
   write(chunk: Buffer): void;
   end(controller: Controller, trailers: Fields): void;
@@ -151,7 +149,7 @@ export class Leg implements Handler {
     clearTimeout(this.#drainTimer);
     if (this.#held === undefined) this.#receiver.fail(error);
     if (this.headers !== undefined) return;
-    this.#attempt.isMalformed = this.#receiver.upload?.hasFailed === true || isCallersMistake(error);
+    this.#attempt.isMalformed = isCallersMistake(error);
     // A request that has had a connection is refused another only after a redirect further in.
     this.#attempt.mayBeRedirected = this.controller !== undefined;
     this.#reject(error);

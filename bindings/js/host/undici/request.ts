@@ -1,6 +1,7 @@
 // Reads undici's requests, whose headers and bodies come in many shapes.
 
 import type { Dispatcher } from "undici";
+import type { UploadTimer } from "../upload-timer.js";
 
 /** The longest stream that is kept for another attempt. */
 const MAX_KEPT_BYTES = 1024 * 1024;
@@ -64,8 +65,6 @@ async function withOwnBytes(next: Promise<IteratorResult<unknown>>): Promise<Ite
  */
 export class Upload {
   readonly isReplayable: boolean;
-  /** Whether the stream itself broke, as when a proxy's client goes away. */
-  hasFailed = false;
   readonly #source: Source;
   readonly #kept: Promise<IteratorResult<unknown>>[] = [];
   #iterator: AsyncIterator<unknown> | undefined;
@@ -88,19 +87,21 @@ export class Upload {
     source.on?.("error", () => {});
   }
 
-  async *[Symbol.asyncIterator](): AsyncGenerator<unknown> {
+  /** The body of one attempt. */
+  timedBy(timer: UploadTimer): AsyncIterable<unknown> {
+    return { [Symbol.asyncIterator]: () => this.#read(timer) };
+  }
+
+  async *#read(timer: UploadTimer): AsyncGenerator<unknown> {
     this.#holders++;
     try {
       this.#iterator ??= this.#source[Symbol.asyncIterator]();
       for (let index = 0; ; index++) {
         if (this.isReplayable) this.#kept[index] ??= withOwnBytes(this.#iterator.next());
-        const { done, value } = await (this.#kept[index] ?? this.#iterator.next());
+        const { done, value } = await timer.waitFor(this.#kept[index] ?? this.#iterator.next());
         if (done) return;
         yield value;
       }
-    } catch (error) {
-      this.hasFailed = true;
-      throw error;
     } finally {
       this.release();
     }

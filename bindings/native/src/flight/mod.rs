@@ -15,6 +15,7 @@ pub(crate) use unjudged::Unjudged;
 
 use crate::shared::{Locked, Shared};
 use crate::sync::MutexGuard;
+use crate::upload::UploadTimer;
 use crate::waiter::Waiter;
 
 /// Dropping it cancels the call, which frees whatever that holds.
@@ -24,6 +25,8 @@ pub(crate) struct Flight<'a> {
     progress: Progress,
     /// The time of the last input.
     pub now: Nanos,
+    /// That of a streamed body, which is sent only once.
+    pub upload: Option<&'a UploadTimer>,
 }
 
 enum Progress {
@@ -42,7 +45,7 @@ struct Asking {
 impl<'a> Flight<'a> {
     #[inline]
     pub fn new(shared: &'a Shared, options: CallOptions) -> Self {
-        Self { shared, options, progress: Progress::Idle, now: shared.clock.now() }
+        Self { shared, options, progress: Progress::Idle, now: shared.clock.now(), upload: None }
     }
 
     /// Gives the first step.
@@ -88,16 +91,36 @@ impl<'a> Flight<'a> {
     #[inline(always)]
     pub fn absorb(&mut self, outcome: &Outcome<'_>, now: Nanos) -> bool {
         self.now = now;
-        let (shared, Progress::Lane(pass)) = (self.shared, &self.progress) else { return false };
+        let shared = self.shared;
         if !outcome.is_routine(|| shared.settings()) {
             return false;
         }
+        if self.upload.is_some() {
+            self.excuse_upload();
+        }
+        let Progress::Lane(pass) = &self.progress else { return false };
         let counted =
             shared.stripes.absorb(pass, now).or_else(|| Self::absorb_after_question(shared, pass, now));
         let Some(duration) = counted else { return false };
         self.progress = Progress::Idle;
         shared.listeners.tell(Lane::event(duration));
         true
+    }
+
+    /// For an attempt that has been answered, of whose upload only the time still matters.
+    #[cold]
+    fn excuse_upload(&mut self) {
+        if let Some(upload) = self.upload.take() {
+            self.excuse(upload.read(self.now).waited);
+        }
+    }
+
+    fn excuse(&mut self, span: Nanos) {
+        match &mut self.progress {
+            Progress::Idle => {}
+            Progress::Lane(pass) => pass.excuse(span),
+            Progress::Core(asking) => asking.call.excuse(span),
+        }
     }
 
     #[cold]
@@ -115,6 +138,7 @@ impl<'a> Flight<'a> {
     #[cold]
     pub fn finish(&mut self, attempt: u32, outcome: &Outcome<'_>, cause: &dyn Display) -> Step {
         if let (shared, Progress::Lane(pass)) = (self.shared, &self.progress)
+            && self.upload.is_none()
             && shared.stripes.may_absorb_failures()
             && let Some(failure) = outcome.routine_failure(|| shared.settings())
             && let Some(duration) = shared.stripes.absorb_failure(pass, self.now)
@@ -180,9 +204,13 @@ impl<'a> Flight<'a> {
         cause: &dyn Display,
         input: impl FnOnce(&mut Asking, &mut Locked, Nanos) -> T,
     ) -> T {
+        let upload = self.upload.map(|upload| upload.read(self.now));
         let guard = self.shared.lock();
         let keeps_lane = guard.keeps_lane(outcome, self.now);
-        self.ask(guard, keeps_lane, cause, input)
+        self.ask(guard, keeps_lane, cause, |asking, locked, now| {
+            upload.into_iter().for_each(|upload| asking.call.note_upload(1, upload));
+            input(asking, locked, now)
+        })
     }
 
     fn ask<T>(

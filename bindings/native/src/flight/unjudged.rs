@@ -19,8 +19,10 @@ pub(crate) struct Unjudged {
 
 impl Unjudged {
     pub fn new(policy: Policy, flight: &mut Flight<'_>, attempt: u32) -> Self {
+        flight.now = policy.shared.clock.now();
+        flight.excuse_upload();
         let progress = replace(&mut flight.progress, Progress::Idle);
-        Self { answered_at: policy.shared.clock.now(), policy, options: flight.options, progress, attempt }
+        Self { answered_at: flight.now, policy, options: flight.options, progress, attempt }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -41,11 +43,7 @@ impl Unjudged {
         let mut flight = Flight::new(&self.policy.shared, self.options);
         flight.progress = replace(&mut self.progress, Progress::Idle);
         // A stream that lasts for hours is not a slow call.
-        match &mut flight.progress {
-            Progress::Idle => {}
-            Progress::Lane(pass) => pass.excuse(flight.now - self.answered_at),
-            Progress::Core(asking) => asking.call.excuse(flight.now - self.answered_at),
-        }
+        flight.excuse(flight.now - self.answered_at);
         flight
     }
 }

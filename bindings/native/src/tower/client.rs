@@ -11,7 +11,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 use tripline::Outcome;
 
-use super::{Cloned, Replay, ResponseBody, ResponseFuture, Side, Streamed, exchange};
+use super::{Cloned, Replay, RequestBody, ResponseBody, ResponseFuture, Side, Streamed, exchange};
 use crate::http::{Redirects, of_chain, of_error};
 use crate::{Error, Policy};
 
@@ -47,26 +47,24 @@ impl ClientLayer {
     }
 }
 
-impl ClientLayer<Streamed> {
+impl<B> ClientLayer<Streamed<B>> {
     /// The layer for a client whose request bodies cannot be cloned, such as tonic's `Channel`. A request
     /// that has a body is sent once. The body must be `Default`: box one that is not.
     ///
-    /// ```
-    /// use http_body_util::BodyExt;
-    /// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-    /// use tower::{Layer, ServiceExt};
-    /// use tripline_native::{Policy, tower::ClientLayer};
+    /// `new_body` makes such a body from any other: tonic's or axum's `Body::new`, or `BoxBody::new`.
     ///
-    /// async fn upload<B>(policy: Policy, request: http::Request<B>) -> bool
-    /// where
-    ///     B: http_body::Body<Data = bytes::Bytes, Error = std::io::Error> + Send + 'static,
-    /// {
-    ///     let client = ClientLayer::streamed(policy).layer(Client::builder(TokioExecutor::new()).build_http());
-    ///     client.oneshot(request.map(BodyExt::boxed_unsync)).await.is_ok()
+    /// ```
+    /// use tonic::{body::Body, transport::Channel};
+    /// use tower::Layer;
+    /// use tripline_native::Policy;
+    /// use tripline_native::tower::{ClientLayer, ClientService, Streamed};
+    ///
+    /// fn protect(channel: Channel, policy: Policy) -> ClientService<Channel, Streamed<Body>> {
+    ///     ClientLayer::streamed(policy, Body::new).layer(channel)
     /// }
     /// ```
-    pub fn streamed(policy: Policy) -> Self {
-        Self { policy, replay: Streamed }
+    pub fn streamed(policy: Policy, new_body: fn(RequestBody<B>) -> B) -> Self {
+        Self { policy, replay: Streamed(new_body) }
     }
 }
 
@@ -97,7 +95,7 @@ impl<S, R, const BOXED: bool> ClientService<S, R, BOXED> {
     fn send<B: Send + 'static, C: 'static, E: Display + Send + 'static>(
         &self,
         request: Request<B>,
-        wrap: fn(S::Error) -> E,
+        to_error: fn(S::Error) -> E,
         of_error: fn(&E) -> Outcome<'static>,
     ) -> ResponseFuture<C, Error<E>>
     where
@@ -105,9 +103,8 @@ impl<S, R, const BOXED: bool> ClientService<S, R, BOXED> {
         R: Replay<B>,
     {
         let (policy, inner) = (self.layer.policy.clone(), self.inner.clone());
-        exchange::<R, _, _, _, _, _>(policy, inner, request, Side::Client, wrap, of_error, |_, ended, _| {
-            ended.into_result()
-        })
+        let side = Side { is_proxied: false, to_body: self.layer.replay.restore(), to_error, of_error };
+        exchange::<R, _, _, _, _, _, _>(policy, inner, request, side, |_, ended, _| ended.into_result())
     }
 }
 

@@ -11,6 +11,7 @@ mod server;
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 
 pub use body::ResponseBody;
 pub use client::{AnyError, ClientLayer, ClientService};
@@ -26,6 +27,7 @@ use crate::ending::Ended;
 use crate::flight::{Flight, Unjudged};
 use crate::future::drive;
 use crate::http::{Head, of_request, of_response, resend};
+pub use crate::upload::RequestBody;
 use crate::{Policy, detachable};
 
 /// The future of both services.
@@ -36,18 +38,26 @@ pub type ResponseFuture<B, E> = Pin<Box<dyn Future<Output = Result<Response<Resp
 pub struct Cloned;
 
 /// Sends a body once, unless it is empty. The body must be `Default`, as those of tonic and axum are.
-#[derive(Clone, Copy, Debug)]
-pub struct Streamed;
+#[derive(Debug)]
+pub struct Streamed<B>(fn(RequestBody<B>) -> B);
+
+impl<B> Clone for Streamed<B> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
 
 use sealed::Replay;
 
 mod sealed {
-    use super::{Body, Cloned, Streamed};
+    use super::{Body, Cloned, RequestBody, Streamed};
 
     /// How a request's body is copied for another attempt.
     pub trait Replay<B> {
         fn can_copy(body: &B) -> bool;
         fn copy(body: &B) -> B;
+        /// How the body gets back the type that the client takes.
+        fn restore(&self) -> fn(RequestBody<B>) -> B;
     }
 
     impl<B: Clone> Replay<B> for Cloned {
@@ -58,9 +68,13 @@ mod sealed {
         fn copy(body: &B) -> B {
             body.clone()
         }
+
+        fn restore(&self) -> fn(RequestBody<B>) -> B {
+            RequestBody::into_inner
+        }
     }
 
-    impl<B: Body + Default> Replay<B> for Streamed {
+    impl<B: Body + Default> Replay<B> for Streamed<B> {
         fn can_copy(body: &B) -> bool {
             body.is_end_stream()
         }
@@ -68,38 +82,44 @@ mod sealed {
         fn copy(_: &B) -> B {
             B::default()
         }
+
+        fn restore(&self) -> fn(RequestBody<B>) -> B {
+            self.0
+        }
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
-    Client,
-    /// The request is somebody else's, so its headers prove nothing.
-    Server,
+/// What differs between a client and a server, whose inner service takes a body `D` and fails with an `F`.
+struct Side<B, D, F, E> {
+    /// Whether the request is somebody else's, so that its headers prove nothing.
+    is_proxied: bool,
+    to_body: fn(RequestBody<B>) -> D,
+    to_error: fn(F) -> E,
+    of_error: fn(&E) -> Outcome<'static>,
 }
 
 /// Sends `request` to `inner` under the policy, and gives what `end` makes of its ending and of whether it is
-/// gRPC. An error of `inner` is passed through `wrap`, then `of_error`.
-fn exchange<R: Replay<B>, S, B, C, E, G>(
+/// gRPC.
+fn exchange<R: Replay<B>, S, B, D, C, E, G>(
     policy: Policy,
     inner: S,
     request: Request<B>,
-    side: Side,
-    wrap: fn(S::Error) -> E,
-    of_error: fn(&E) -> Outcome<'static>,
+    Side { is_proxied, to_body, to_error, of_error }: Side<B, D, S::Error, E>,
     end: impl FnOnce(&Policy, Ended<Response<ResponseBody<C>>, E>, bool) -> Result<Response<ResponseBody<C>>, G>
     + Send
     + 'static,
 ) -> ResponseFuture<C, G>
 where
-    S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<D>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
     B: Send + 'static,
+    D: 'static,
     C: 'static,
     E: Display + Send + 'static,
 {
     let is_grpc_call = is_grpc(request.headers());
     let mut facts = of_request(request.method(), request.headers(), request.extensions());
-    (facts.is_proxied, facts.is_replayable) = (side == Side::Server, R::can_copy(request.body()));
+    (facts.is_proxied, facts.is_replayable) = (is_proxied, R::can_copy(request.body()));
+    let upload = (!facts.is_replayable).then(Arc::default);
     let settings = policy.shared.settings();
     // A hedge could not be called off by a response whose status is yet to come.
     let resend = resend(&settings, facts).min(if is_grpc_call { Resend::Always } else { Resend::AndHedge });
@@ -108,28 +128,30 @@ where
 
     let (copy, mut original): (fn(&B) -> B, _) = (R::copy, Some(request.into_parts()));
     Box::pin(async move {
-        let original = &mut original;
+        let (original, policy, upload) = (&mut original, &policy, upload.as_ref());
         let send = move |_| {
-            let request = match original {
+            let (head, body) = match original {
                 Some((head, body)) if resend != Resend::Never => (head.clone(), copy(body)),
                 _ => original.take().expect("a request is replayable or sent once"),
             };
             let mut inner = inner.clone();
             async move {
-                poll_fn(|cx| inner.poll_ready(cx)).await.map_err(wrap)?;
-                let response = inner.call(Request::from_parts(request.0, request.1));
+                poll_fn(|cx| inner.poll_ready(cx)).await.map_err(to_error)?;
+                let body = to_body(RequestBody::new(body, upload, policy));
+                let response = inner.call(Request::from_parts(head, body));
                 let response = if goes_on { detachable(response).await } else { response.await };
-                Ok(response.map_err(wrap)?.map(ResponseBody::new))
+                Ok(response.map_err(to_error)?.map(ResponseBody::new))
             }
         };
         let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
-        let ended = drive(&policy, options, send, |result, flight, attempt| match result {
-            Ok(response) if is_grpc_call => of_grpc_response(&policy, response, flight, attempt),
-            Ok(response) => Some(response.outcome(&policy)),
-            Err(error) => Some(of_error(error)),
-        })
-        .await;
-        end(&policy, ended, is_grpc_call)
+        let ended =
+            drive(policy, options, upload.map(Arc::as_ref), send, |result, flight, attempt| match result {
+                Ok(response) if is_grpc_call => of_grpc_response(policy, response, flight, attempt),
+                Ok(response) => Some(response.outcome(policy)),
+                Err(error) => Some(of_error(error)),
+            })
+            .await;
+        end(policy, ended, is_grpc_call)
     })
 }
 

@@ -11,7 +11,7 @@ use tower_service::Service;
 use tripline::http::Reply;
 use tripline::{Failure, Kind, Outcome};
 
-use super::{ResponseBody, ResponseFuture, Side, Streamed, exchange};
+use super::{RequestBody, ResponseBody, ResponseFuture, Side, Streamed, exchange};
 use crate::classify::{name_of, of_nested};
 use crate::ending::Ended;
 use crate::{Details, Policy};
@@ -21,6 +21,8 @@ use crate::{Details, Policy};
 /// A refusal or a timeout becomes a 503, 429 or 504 with `Retry-After` where that is known, the code in
 /// `x-tripline-error` and an `application/problem+json` body; for a gRPC caller, the matching status. If the
 /// policy has a `fallback`, that is served for every failure instead. A request with a body is handled once.
+///
+/// The inner service is given a [`RequestBody`], which axum's routes and tonic's services take as they do any body.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -59,7 +61,7 @@ pub struct ServerService<S> {
 
 impl<S, B, C> Service<Request<B>> for ServerService<S>
 where
-    S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<RequestBody<B>>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
     S::Error: Display + Send + 'static,
     B: Body + Default + Send + 'static,
     C: 'static,
@@ -80,7 +82,8 @@ where
                 Ok(answer(policy, &failure, value, is_grpc_call))
             }
         };
-        exchange::<Streamed, _, _, _, _, _>(policy, inner, request, Side::Server, identity, of_error, end)
+        let side = Side { is_proxied: true, to_body: identity, to_error: identity, of_error };
+        exchange::<Streamed<B>, _, _, _, _, _, _>(policy, inner, request, side, end)
     }
 }
 

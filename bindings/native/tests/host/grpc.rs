@@ -5,12 +5,13 @@ use std::convert::Infallible;
 use bytes::{Buf, BufMut};
 use http::uri::PathAndQuery;
 use serde_json::json;
+use tonic::body::Body;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server};
 use tonic::{Code, Status};
 use tower::{Layer, service_fn};
-use tripline_native::tower::{ClientLayer, ClientService, ServerLayer, Streamed};
+use tripline_native::tower::{ClientLayer, ClientService, RequestBody, ServerLayer, Streamed};
 use tripline_native::{Counter, Error, Policy, State, Topic};
 
 use crate::{held, manual, ms, policy};
@@ -56,7 +57,7 @@ impl Decoder for Byte {
     }
 }
 
-type Client = tonic::client::Grpc<ClientService<Channel, Streamed>>;
+type Client = tonic::client::Grpc<ClientService<Channel, Streamed<Body>>>;
 
 async fn connect(in_client: &Policy, in_server: &Policy) -> Client {
     let handler = service_fn(async |request: tonic::Request<u8>| {
@@ -68,7 +69,7 @@ async fn connect(in_client: &Policy, in_server: &Policy) -> Client {
         };
         Ok(tonic::Response::new(tokio_stream::iter([Ok(42)].into_iter().chain(last))))
     });
-    let service = service_fn(move |request: http::Request<tonic::body::Body>| async move {
+    let service = service_fn(move |request: http::Request<RequestBody<Body>>| async move {
         Ok::<_, Infallible>(tonic::server::Grpc::new(Byte).server_streaming(handler, request).await)
     });
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -77,7 +78,8 @@ async fn connect(in_client: &Policy, in_server: &Policy) -> Client {
         Server::builder().serve_with_incoming(ServerLayer::new(in_server.clone()).layer(service), incoming),
     );
     Client::new(
-        ClientLayer::streamed(in_client.clone()).layer(Channel::from_shared(url).unwrap().connect_lazy()),
+        ClientLayer::streamed(in_client.clone(), Body::new)
+            .layer(Channel::from_shared(url).unwrap().connect_lazy()),
     )
 }
 

@@ -11,6 +11,7 @@ mod scenarios;
 mod stress;
 mod tower;
 mod traces;
+mod uploads;
 mod upstream;
 
 use std::pin::Pin;

@@ -51,7 +51,8 @@ async fn a_post_is_sent_again_only_if_it_could_not_connect() {
 #[tokio::test]
 async fn a_body_that_cannot_be_cloned_is_sent_once_unless_it_is_empty() {
     let upstream = Upstream::start(json!([503, 503, 200])).await;
-    let client = ClientLayer::streamed(retrying()).layer(Client::builder(TokioExecutor::new()).build_http());
+    let client = ClientLayer::streamed(retrying(), Body::new)
+        .layer(Client::builder(TokioExecutor::new()).build_http());
     for (body, status) in [(Body::from("upload"), 503), (Body::empty(), 200)] {
         assert_eq!(
             client.clone().oneshot(request("PUT", &upstream.url, body)).await.unwrap().status(),
@@ -64,7 +65,8 @@ async fn a_body_that_cannot_be_cloned_is_sent_once_unless_it_is_empty() {
 #[tokio::test]
 async fn of_ten_ready_clones_one_gets_the_last_slot_and_dropping_it_returns_that() {
     let policy = policy(json!({ "bulkhead": { "maxConcurrentCalls": 1 } }));
-    let service = ClientLayer::streamed(policy.clone()).layer(Router::new().fallback(pending::<()>));
+    let service =
+        ClientLayer::streamed(policy.clone(), Body::new).layer(Router::new().fallback(pending::<()>));
     let mut clones = vec![service; 10];
     for clone in &mut clones {
         ServiceExt::<Request<Body>>::ready(clone).await.unwrap();

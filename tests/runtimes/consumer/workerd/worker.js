@@ -36,6 +36,7 @@ function abandon(policy) {
 const routes = {
   "/scenario": () => runScenario(tripline, UPSTREAM),
   "/standard": async () => (await standard.fetch(`${UPSTREAM}/flaky/${Math.random()}`)).status,
+  "/forward": async (request) => (await standard.fetch(new Request(`${UPSTREAM}/echo`, request))).json(),
   "/quick": () => timed.execute(async () => "done"),
   "/abandon": () => abandon(timed),
   "/abandon-slots": () => [guarded, single].map(abandon),
