@@ -134,15 +134,31 @@ impl Block {
     }
 
     /// Sets a key in a foreign dialect, where the last of two lines wins.
-    pub fn set_last(&mut self, target: Target, leaf: &Leaf<'_>, cx: &mut Reading<'_>) {
+    pub fn set_last(
+        &mut self,
+        target: Target,
+        leaf: &Leaf<'_>,
+        cx: &mut Reading<'_>,
+    ) -> Result<(), SettingsError> {
         let empties_list = target.is_list() && target.member.is_none();
         let turns_part_on = matches!((target.allowed, leaf.value), (Allowed::Part(_), Value::Map(_)));
         if leaf.is_empty() && !empties_list && !turns_part_on {
-            return cx.notice(&leaf.path, "has no value, so it is ignored");
+            cx.notice(&leaf.path, "has no value, so it is ignored");
+            return Ok(());
+        }
+        // Between two spellings, the order shows nothing: YAML parsers differ in where they put merged keys.
+        if let Some(rival) =
+            self.get(&target.key).filter(|entry| target.member.is_none() && entry.contradicts(leaf))
+        {
+            return Err(leaf.error(&format!(
+                "this is also written as {}, with another value; use one spelling",
+                OneLine(&rival.path)
+            )));
         }
         if self.set(target, leaf) {
             cx.notice(&leaf.path, "is written more than once; the last value is used");
         }
+        Ok(())
     }
 
     /// Sets a key on behalf of another name for it, unless it is written under its own.
@@ -223,6 +239,13 @@ impl Entry {
     fn new(Target { key, allowed, .. }: Target, leaf: &Leaf<'_>, value: Value) -> Self {
         let (path, document) = (leaf.path.clone(), leaf.document);
         Self { key, path, value, allowed, document, gives_way: false, members: Index::new() }
+    }
+
+    fn contradicts(&self, leaf: &Leaf<'_>) -> bool {
+        self.document == leaf.document
+            && !self.gives_way
+            && self.path != leaf.path
+            && self.value != *leaf.value
     }
 
     pub fn filled(&self, cx: &mut Reading<'_>) -> Result<Value, SettingsError> {

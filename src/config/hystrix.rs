@@ -104,8 +104,8 @@ impl Dialect {
         }
         let block = blocks.holding(&name.join("."), leaf, property.len())?;
         match known.iter().find(|key| after(property, key).is_some_and(<[_]>::is_empty)) {
-            Some(&POOL_NAME) => block.set_last(Target::plain(PARENT), leaf, cx),
-            Some(key) => block.set_last(Target::plain(key), leaf, cx),
+            Some(&POOL_NAME) => block.set_last(Target::plain(PARENT), leaf, cx)?,
+            Some(key) => block.set_last(Target::plain(key), leaf, cx)?,
             None if property.is_empty() => {}
             None if WITHOUT_EFFECT.iter().any(|start| after(property, start).is_some()) => {
                 cx.notice(&leaf.path, "has no counterpart here, so it has no effect");

@@ -113,7 +113,7 @@ impl Dialect {
             (Some(module), Some(group), [_, _, name, keys @ ..]) => {
                 let Blocks { configs, instances } = &mut self.0[module as usize];
                 let blocks = if group == 0 { configs } else { instances };
-                take_key(module, blocks.holding(name, leaf, keys.len())?, leaf, keys, cx);
+                take_key(module, blocks.holding(name, leaf, keys.len())?, leaf, keys, cx)?;
             }
             (_, _, []) | (Some(_), _, [_]) | (Some(_), Some(_), _) => note_misplaced_value(leaf, cx),
             (Some(_), None, _) => match differences::not_honoured(word(1)) {
@@ -202,14 +202,23 @@ fn note_misplaced_value(leaf: &Leaf<'_>, cx: &mut Reading<'_>) {
     }
 }
 
-fn take_key(module: Module, block: &mut Block, leaf: &Leaf<'_>, keys: &[&str], cx: &mut Reading<'_>) {
-    let Some(first) = keys.first() else { return note_misplaced_value(leaf, cx) };
+fn take_key(
+    module: Module,
+    block: &mut Block,
+    leaf: &Leaf<'_>,
+    keys: &[&str],
+    cx: &mut Reading<'_>,
+) -> Result<(), SettingsError> {
+    let Some(first) = keys.first() else {
+        note_misplaced_value(leaf, cx);
+        return Ok(());
+    };
     let is = |name: &str| keys.len() == 1 && same_word(first, name);
     let part = module.part();
     if is("baseConfig") {
-        block.set_last(Target::plain(PARENT), leaf, cx);
+        block.set_last(Target::plain(PARENT), leaf, cx)?;
     } else if module == Module::ThreadPool && is("maxThreadPoolSize") {
-        block.set_last(Target::plain(POOL_CAP), leaf, cx);
+        block.set_last(Target::plain(POOL_CAP), leaf, cx)?;
     } else if module == Module::ThreadPool && is("coreThreadPoolSize") {
         block.suggest(POOL_CAP, leaf, leaf.value);
     } else if let Some((old, new)) = module.old_names().iter().find(|(old, _)| is(old)) {
@@ -223,10 +232,11 @@ fn take_key(module: Module, block: &mut Block, leaf: &Leaf<'_>, keys: &[&str], c
         }
     } else {
         match Target::find(&part, keys) {
-            Ok(target) => block.set_last(target, leaf, cx),
+            Ok(target) => block.set_last(target, leaf, cx)?,
             Err(stranger) => note_unknown(&part, keys, stranger, &leaf.path, cx),
         }
     }
+    Ok(())
 }
 
 fn note_unknown(part: &Key, keys: &[&str], stranger: Stranger<'_>, path: &str, cx: &mut Reading<'_>) {

@@ -98,3 +98,22 @@ fn a_config_shows_its_effective_settings_and_its_notices() {
     assert_eq!(shown["policies"]["a"]["timeLimiter"]["cancelRunningFuture"], true);
     assert_eq!(shown["notices"][0]["path"], "policies.a.timeLimiter.timeoutDuration");
 }
+
+#[test]
+fn a_key_has_one_value_in_each_document_however_it_is_spelled() {
+    let retry = |keys: Json| json!({ "resilience4j.retry.instances.a": keys });
+    let twice = |second: u32| retry(json!({ "max-attempts": 2, "maxAttempts": second }));
+    assert_error(twice(5), "is also written as resilience4j.retry.instances.a.max-attempts");
+    assert_eq!(setting(&read(twice(2)), "a", "retry.maxAttempts"), 2);
+    let documents = json!([twice(2), retry(json!({ "MAX_ATTEMPTS": 5 }))]);
+    assert_eq!(setting(&read(documents), "a", "retry.maxAttempts"), 5);
+}
+
+#[test]
+fn a_key_that_may_have_swallowed_one_of_ours_is_refused() {
+    let beside_a_policy = |key: &str| json!({ "policies.a": {}, key: 1 });
+    assert_error(beside_a_policy("\u{A0} retry"), "no-break space");
+    assert_error(beside_a_policy("/* old */ \"retry\""), "JSON has no comments");
+    assert_error(beside_a_policy("r\0e\0"), "not UTF-8");
+    assert!(read(beside_a_policy("/**")).declares("a"));
+}

@@ -156,6 +156,16 @@ test("no key is lost where files were joined, or at a last backslash", async () 
   }
 });
 
+test("a merged key that is overridden in another spelling is refused, wherever the merge stands", async () => {
+  const file = (keys) =>
+    saved("merge.yml", `a: &base { max-attempts: 2 }\nresilience4j.retry.instances.a: { ${keys} }\n`);
+  for (const keys of ["<<: *base, maxAttempts: 5", "maxAttempts: 5, <<: *base"]) {
+    await refused(file(keys), /instances\.a\.max-?attempts: this is also written as .*use one spelling/i);
+    const { policies } = await read(file(keys.replace("maxAttempts", "max-attempts")));
+    assert.equal(policies.a.retry.maxAttempts, 5);
+  }
+});
+
 test("what would be misread is refused", async () => {
   await refused(
     saved("tag.yml", "spring.config.activate.on-profile: !prod\npolicies.a: {}\n"),
