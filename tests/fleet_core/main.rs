@@ -4,6 +4,7 @@ mod breaker;
 mod changeovers;
 mod limit;
 mod manual;
+mod rounds;
 mod store;
 mod world;
 
