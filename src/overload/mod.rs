@@ -46,9 +46,10 @@ impl Policy {
                 self.parts.pacing.pause(retry, asked, is_refusal, latency, self.now);
             }
         }
-        // A quick failure says nothing about how long the work takes.
+        // A quick failure says nothing about how long the work takes, nor does a timeout that was the caller's fault.
+        let timed_out = matches!(outcome.kind, Kind::Deadline | Kind::Timeout);
         let shows_latency =
-            verdict == Verdict::Success || matches!(outcome.kind, Kind::Deadline | Kind::Timeout);
+            verdict == Verdict::Success || timed_out && outcome.verdict != Some(Verdict::Ignored);
         if let Some(bulkhead) = self.settings.bulkhead.as_ref().filter(|_| shows_latency)
             && let Some(range) = &bulkhead.adaptive
         {

@@ -45,8 +45,8 @@ fn the_wait_is_left_out_of_the_duration() {
 fn a_timeout_is_a_failure_unless_it_went_mostly_on_the_wait() {
     for (millis, expected) in [(500, [1, 1, 1]), (501, [0, 0, 0])] {
         let mut host = host();
-        let mut call = uploading(&mut host, waited(millis));
-        assert!(matches!(host.at(1_000).poll(&mut call), Step::TimedOut { .. }));
+        let mut call = uploading(host.at(7_000), waited(millis));
+        assert!(matches!(host.at(8_000).poll(&mut call), Step::TimedOut { .. }));
         assert_eq!(failure(host.poll(&mut call)).code, ErrorCode::Timeout);
         assert_eq!(window(&mut host), expected);
     }
@@ -95,4 +95,23 @@ fn an_upload_speaks_only_of_its_own_attempt() {
     assert_eq!(window(&mut host), [1, 1, 0]);
     let _ = call.finish(&mut host.policy, 2, &FAILURE, ms(20));
     assert_eq!(window(&mut host), [1, 1, 0]);
+}
+
+#[test]
+fn uploads_that_stall_do_not_shrink_an_adaptive_bulkhead() {
+    let limit_after = |upload: Upload| {
+        let mut host = Host::new(
+            json!({ "bulkhead": { "maxConcurrentCalls": 20, "adaptive": { "minLimit": 2, "maxLimit": 20 } } }),
+        );
+        // Only a limit that is in use moves.
+        let _others: Vec<_> = (0..9).map(|_| host.permit()).collect();
+        for round in 0..130 {
+            let (outcome, millis) = if round < 90 { (OK, 10) } else { (Outcome::of(Kind::Deadline), 1_000) };
+            let mut call = uploading(host.at(round * 1_000), if round < 90 { waited(0) } else { upload });
+            let _ = host.at(round * 1_000 + millis).finish(&mut call, outcome);
+        }
+        host.snapshot().max_allowed_concurrent_calls.unwrap()
+    };
+    assert_eq!(limit_after(waited(990)), 20);
+    assert_eq!(limit_after(waited(0)), 10);
 }
