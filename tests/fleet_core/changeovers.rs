@@ -1,22 +1,10 @@
 //! Policies that are made anew, overrides that meet each other, and a share that several instances want at once.
 
-use tripline::State::{self, Closed, Disabled, ForcedOpen, MetricsOnly, Open};
-use tripline::{Nanos, Policy, SettingsError};
+use tripline::Policy;
+use tripline::State::{Closed, Disabled, ForcedOpen, MetricsOnly, Open};
 
 use crate::world::Instance;
 use crate::{BREAKER, World, fleets};
-
-fn hold(world: &mut World, index: usize, state: State, seconds: u64) -> Result<(), SettingsError> {
-    let Instance { fleet, policies, skew, .. } = &mut world.instances[index];
-    fleet.override_for(
-        "upstream",
-        None,
-        &mut policies[0],
-        state,
-        Nanos::from_secs(seconds),
-        world.now + *skew,
-    )
-}
 
 /// Replaces an instance's policy, as a registry does that evicted it and is asked for it again.
 fn remake(world: &mut World, index: usize) {
@@ -40,7 +28,7 @@ fn a_policy_that_is_made_anew_in_an_outage_starts_open() {
 fn a_policy_that_is_made_anew_keeps_an_override_that_the_store_has_not_seen() {
     let mut world = World::new(BREAKER, 1).with_instances(2);
     world.cut_off(true);
-    hold(&mut world, 0, ForcedOpen, 60).unwrap();
+    world.hold(0, ForcedOpen, 60).unwrap();
     remake(&mut world, 0);
     assert_eq!(world.states(), [ForcedOpen, Closed]);
 }
@@ -49,21 +37,20 @@ fn a_policy_that_is_made_anew_keeps_an_override_that_the_store_has_not_seen() {
 fn only_a_state_that_stays_can_be_held() {
     let mut world = World::new(BREAKER, 1).with_instances(1);
     for state in [Open, Closed] {
-        assert_eq!(hold(&mut world, 0, state, 60).unwrap_err().path(), "state");
+        assert_eq!(world.hold(0, state, 60).unwrap_err().path(), "state");
     }
 }
 
 #[test]
 fn an_override_that_runs_out_gives_way_to_the_configured_state_and_a_release_to_closed() {
     for mut world in fleets(r#"{ "circuitBreaker": { "initialState": "METRICS_ONLY" } }"#, 2) {
-        hold(&mut world, 0, ForcedOpen, 5).unwrap();
+        world.hold(0, ForcedOpen, 5).unwrap();
         world.run(7_000);
         assert!(world.all_are(MetricsOnly));
 
-        hold(&mut world, 0, ForcedOpen, 60).unwrap();
+        world.hold(0, ForcedOpen, 60).unwrap();
         world.run(1_000);
-        let (policy, now) = world.policy(0);
-        policy.reset(now);
+        world.release(0);
         world.run(1_000);
         assert!(world.all_are(Closed));
     }
@@ -73,11 +60,11 @@ fn an_override_that_runs_out_gives_way_to_the_configured_state_and_a_release_to_
 fn an_override_made_before_the_store_first_answers_beats_those_in_it() {
     for mut world in fleets(BREAKER, 2) {
         for _ in 0..2 {
-            hold(&mut world, 0, ForcedOpen, 60).unwrap();
+            world.hold(0, ForcedOpen, 60).unwrap();
             world.run(1_000);
         }
         let script = world.start();
-        hold(&mut world, script, Disabled, 60).unwrap();
+        world.hold(script, Disabled, 60).unwrap();
         world.run(2_000);
         assert!(world.all_are(Disabled));
     }
@@ -87,7 +74,7 @@ fn an_override_made_before_the_store_first_answers_beats_those_in_it() {
 fn an_override_that_was_replaced_twice_is_not_brought_back() {
     for mut world in fleets(BREAKER, 3) {
         for (by, seconds) in [(0, 7_200), (1, 60), (1, 5)] {
-            hold(&mut world, by, ForcedOpen, seconds).unwrap();
+            world.hold(by, ForcedOpen, seconds).unwrap();
             world.run(1_000);
             world.instances[0].is_cut_off = true;
         }

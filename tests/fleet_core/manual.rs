@@ -1,19 +1,6 @@
-use tripline::Nanos;
-use tripline::State::{self, Closed, Disabled, ForcedOpen, Open};
+use tripline::State::{Closed, Disabled, ForcedOpen, Open};
 
-use crate::world::Instance;
 use crate::{BREAKER, World, fleets};
-
-fn force(world: &mut World, index: usize, state: State, seconds: u64) {
-    let Instance { fleet, policies, skew, .. } = &mut world.instances[index];
-    let (duration, now) = (Nanos::from_secs(seconds), world.now + *skew);
-    fleet.override_for("upstream", None, &mut policies[0], state, duration, now).unwrap();
-}
-
-fn release(world: &mut World, index: usize) {
-    let (policy, now) = world.policy(index);
-    policy.reset(now);
-}
 
 #[test]
 fn forcing_and_releasing_reach_everyone_within_three_rounds() {
@@ -32,7 +19,7 @@ fn forcing_and_releasing_reach_everyone_within_three_rounds() {
 #[test]
 fn an_override_outlives_every_instance_and_ends_on_time() {
     for mut world in fleets(BREAKER, 3) {
-        force(&mut world, 0, ForcedOpen, 30);
+        world.hold(0, ForcedOpen, 30).unwrap();
         world.run(1_000);
         (0..3).for_each(|index| world.instances[index].is_running = false);
         world.run(10_000);
@@ -54,7 +41,7 @@ fn an_override_outlives_every_instance_and_ends_on_time() {
 #[test]
 fn an_override_is_put_back_in_an_emptied_store_and_ends_without_one() {
     for mut world in fleets(BREAKER, 3) {
-        force(&mut world, 0, ForcedOpen, 20);
+        world.hold(0, ForcedOpen, 20).unwrap();
         world.run(1_000);
         world.instances[0].is_running = false;
         world.empty_store();
@@ -71,10 +58,10 @@ fn an_override_is_put_back_in_an_emptied_store_and_ends_without_one() {
 #[test]
 fn an_instance_that_was_cut_off_does_not_undo_a_release() {
     for mut world in fleets(BREAKER, 3) {
-        force(&mut world, 0, ForcedOpen, 7_200);
+        world.hold(0, ForcedOpen, 7_200).unwrap();
         world.run(1_000);
         world.instances[0].is_cut_off = true;
-        release(&mut world, 1);
+        world.release(1);
         world.run(5_000);
         assert_eq!(world.states(), [ForcedOpen, Closed, Closed]);
         world.instances[0].is_cut_off = false;
@@ -86,8 +73,8 @@ fn an_instance_that_was_cut_off_does_not_undo_a_release() {
 #[test]
 fn overrides_made_at_once_settle_on_one() {
     for mut world in fleets(BREAKER, 4) {
-        force(&mut world, 0, ForcedOpen, 60);
-        force(&mut world, 1, Disabled, 60);
+        world.hold(0, ForcedOpen, 60).unwrap();
+        world.hold(1, Disabled, 60).unwrap();
         world.run(2_000);
         assert!(world.all_are(ForcedOpen) || world.all_are(Disabled), "{:?}", world.states());
     }
@@ -114,7 +101,7 @@ fn a_short_lived_instance_can_force_and_release_as_it_leaves() {
 fn an_override_can_be_left_for_a_fleet_that_is_not_running() {
     let mut world = World::new(BREAKER, 1);
     world.start();
-    force(&mut world, 0, ForcedOpen, 60);
+    world.hold(0, ForcedOpen, 60).unwrap();
     world.instances[0].fleet.leave();
     world.run(5_000);
     let first = world.start();
@@ -127,7 +114,7 @@ fn a_reset_leaves_other_breakers_to_their_own_evidence() {
     for mut world in fleets(BREAKER, 5) {
         (0..4).for_each(|index| world.trip(index));
         world.run(1_000);
-        release(&mut world, 4);
+        world.release(4);
         world.run(2_000);
         assert_eq!(world.states(), [Open, Open, Open, Open, Closed]);
     }
@@ -136,10 +123,10 @@ fn a_reset_leaves_other_breakers_to_their_own_evidence() {
 #[test]
 fn an_instance_that_was_cut_off_does_not_bring_back_an_override_that_was_shortened() {
     for mut world in fleets(BREAKER, 3) {
-        force(&mut world, 0, ForcedOpen, 7_200);
+        world.hold(0, ForcedOpen, 7_200).unwrap();
         world.run(1_000);
         world.instances[0].is_cut_off = true;
-        force(&mut world, 1, ForcedOpen, 5);
+        world.hold(1, ForcedOpen, 5).unwrap();
         world.run(10_000);
         world.instances[0].is_cut_off = false;
         for _ in 0..30 {
@@ -153,9 +140,9 @@ fn an_instance_that_was_cut_off_does_not_bring_back_an_override_that_was_shorten
 #[test]
 fn an_override_too_short_to_be_seen_still_ends_the_one_before() {
     for mut world in fleets(BREAKER, 3) {
-        force(&mut world, 0, ForcedOpen, 7_200);
+        world.hold(0, ForcedOpen, 7_200).unwrap();
         world.run(1_000);
-        force(&mut world, 1, ForcedOpen, 0);
+        world.hold(1, ForcedOpen, 0).unwrap();
         world.run(2_000);
         assert!(world.all_are(Closed));
     }
@@ -164,7 +151,7 @@ fn an_override_too_short_to_be_seen_still_ends_the_one_before() {
 #[test]
 fn an_override_is_posted_though_its_policy_is_gone_by_the_next_round() {
     for mut world in fleets(BREAKER, 2) {
-        force(&mut world, 0, ForcedOpen, 60);
+        world.hold(0, ForcedOpen, 60).unwrap();
         world.instances[0].policies.clear();
         world.run(1_000);
         assert_eq!(world.state(1), ForcedOpen);

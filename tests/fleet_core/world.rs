@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use tripline::fleet::{Command, Fleet, Options, Step};
-use tripline::{Ask, Level, Nanos, Outcome, Policy, State, ValidSettings};
+use tripline::{Ask, Level, Nanos, Outcome, Policy, SettingsError, State, ValidSettings};
 
 /// From a command being sent to its reply.
 const ROUND_TRIP: Nanos = Nanos::from_millis(1);
@@ -191,6 +191,18 @@ impl World {
         let (policy, now) = self.policy(index);
         let permit = policy.acquire(Ask::default(), now);
         permit.map(|permit| policy.record(permit, &Outcome::response(status), now)).is_ok()
+    }
+
+    /// Has an instance hold the fleet's breaker in `state`.
+    pub fn hold(&mut self, index: usize, state: State, seconds: u64) -> Result<(), SettingsError> {
+        let Instance { fleet, policies, skew, .. } = &mut self.instances[index];
+        let (duration, now) = (Nanos::from_secs(seconds), self.now + *skew);
+        fleet.override_for(&self.names[0], None, &mut policies[0], state, duration, now)
+    }
+
+    pub fn release(&mut self, index: usize) {
+        let (policy, now) = self.policy(index);
+        policy.reset(now);
     }
 
     /// Makes failing calls until the breaker refuses them.

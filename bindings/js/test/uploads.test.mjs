@@ -7,7 +7,7 @@ import { Readable } from "node:stream";
 import { test } from "node:test";
 import { errorCode } from "tripline";
 import { rejectionOf } from "./manual.mjs";
-import { listen, silence, until, upstream } from "./support.mjs";
+import { listen, silence, until, upstream, windowOf } from "./support.mjs";
 import { guarded } from "./undici.mjs";
 
 const SETTINGS = {
@@ -22,11 +22,6 @@ const CLIENTS = {
   "the interceptor, with a length": ({ request }, url, init) =>
     request(url, { ...init, body: Readable.from(init.body), headers: { "content-length": "2" } }),
 };
-
-function windowOf(policy) {
-  const { bufferedCalls, failedCalls, slowCalls } = policy.snapshot();
-  return { calls: bufferedCalls, failed: failedCalls, slow: slowCalls };
-}
 
 for (const [name, send] of Object.entries(CLIENTS)) {
   /** Sends the first half of a body, and returns once the upstream has that. */
@@ -47,13 +42,13 @@ for (const [name, send] of Object.entries(CLIENTS)) {
     const { clock, policy, requests, ending, finish } = await begin(t, 200);
     await clock.advance(9000);
     await Promise.all([finish(), ending]);
-    assert.deepEqual([requests[0].body, windowOf(policy)], ["ab", { calls: 1, failed: 0, slow: 0 }]);
+    assert.deepEqual([requests[0].body, windowOf(policy), policy.snapshot().slowCalls], ["ab", [1, 0], 0]);
   });
 
   test(`${name}: an upload that stalls times out, and is no failure`, async (t) => {
     const { clock, policy, ending } = await begin(t, 200);
     await clock.advance(10_000);
-    assert.deepEqual([errorCode(await ending), windowOf(policy).calls], ["TIMEOUT", 0]);
+    assert.deepEqual([errorCode(await ending), windowOf(policy)], ["TIMEOUT", [0, 0]]);
   });
 
   test(`${name}: silence after the upload is a failure`, async (t) => {
@@ -62,7 +57,7 @@ for (const [name, send] of Object.entries(CLIENTS)) {
     await finish();
     await until(() => requests.length === 1);
     await clock.advance(6000);
-    assert.deepEqual([errorCode(await ending), windowOf(policy).failed], ["TIMEOUT", 1]);
+    assert.deepEqual([errorCode(await ending), windowOf(policy)], ["TIMEOUT", [1, 1]]);
   });
 
   test(`${name}: a caller that gives up during its upload says nothing of the upstream`, async (t) => {
@@ -71,7 +66,7 @@ for (const [name, send] of Object.entries(CLIENTS)) {
       const { clock, policy, ending } = await begin(t, 200, caller.signal);
       await clock.advance(5000);
       caller.abort(reason);
-      assert.deepEqual([await ending, windowOf(policy).calls], [reason, 0]);
+      assert.deepEqual([await ending, windowOf(policy)], [reason, [0, 0]]);
     }
   });
 
@@ -92,6 +87,6 @@ for (const [name, send] of Object.entries(CLIENTS)) {
     const ending = rejectionOf(send(client, url, { method: "PUT", body, duplex: "half" }));
     await until(() => pulls > 2);
     await client.clock.advance(10_000);
-    assert.deepEqual([errorCode(await ending), windowOf(client.policy).failed], ["TIMEOUT", 1]);
+    assert.deepEqual([errorCode(await ending), windowOf(client.policy)], ["TIMEOUT", [1, 1]]);
   });
 }
