@@ -63,6 +63,22 @@ impl<B> ClientLayer<Streamed<B>> {
     ///     ClientLayer::streamed(policy, Body::new).layer(channel)
     /// }
     /// ```
+    ///
+    /// ```
+    /// use http_body_util::{BodyExt, combinators::BoxBody};
+    /// use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+    /// use tower::{Layer, ServiceExt};
+    /// use tripline_native::{Policy, tower::ClientLayer};
+    ///
+    /// async fn upload<B>(policy: Policy, request: http::Request<B>) -> bool
+    /// where
+    ///     B: http_body::Body<Data = bytes::Bytes, Error = std::io::Error> + Send + Sync + 'static,
+    /// {
+    ///     let hyper = Client::builder(TokioExecutor::new()).build_http();
+    ///     let client = ClientLayer::streamed(policy, BoxBody::new).layer(hyper);
+    ///     client.oneshot(request.map(BodyExt::boxed)).await.is_ok()
+    /// }
+    /// ```
     pub fn streamed(policy: Policy, new_body: fn(RequestBody<B>) -> B) -> Self {
         Self { policy, replay: Streamed(new_body) }
     }
