@@ -19,6 +19,8 @@ export const OFFLINE_RESULT = {
   timeout: { code: "TIMEOUT", policy: "délai", typed: true, aborted: true },
 };
 export const RESULT = { ...OFFLINE_RESULT, fetch: { status: 200, body: "recovered" } };
+/** What consumer/common/uploads.mjs returns. */
+export const UPLOADS_RESULT = { whole: ["a", 1], broken: ["UNKNOWN", 0], stalled: ["TIMEOUT", 0] };
 
 // With NODE_TEST_CONTEXT, a nested node:test would report to our runner in its private format.
 const { NODE_TEST_CONTEXT, ...inherited } = process.env;

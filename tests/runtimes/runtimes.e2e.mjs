@@ -17,6 +17,7 @@ import {
   run,
   serve,
   startUpstream,
+  UPLOADS_RESULT,
 } from "./harness.mjs";
 
 const tarball = provided("TRIPLINE_TARBALL");
@@ -133,11 +134,7 @@ for (const [runtime, ...args] of [
   ["DENO", "run", "--allow-net=127.0.0.1", "--allow-env=UPSTREAM"],
 ]) {
   test(`${runtime}: an upload that stalls or breaks is not the upstream's fault`, async () => {
-    assert.deepEqual(await resultOf(provided(runtime), ...args, "script/upload.mjs"), {
-      whole: ["a", 1],
-      broken: ["UNKNOWN", 0],
-      stalled: ["TIMEOUT", 0],
-    });
+    assert.deepEqual(await resultOf(provided(runtime), ...args, "script/upload.mjs"), UPLOADS_RESULT);
   });
 }
 
@@ -218,6 +215,12 @@ test("Next.js, in a production build", async (t) => {
   for (const route of ["server", "edge"]) {
     await t.test(`the ${route} route`, async () => {
       assert.deepEqual(await getJson(`${url}/${route}?upstream=${upstream}`), RESULT);
+    });
+    await t.test(`uploads from the ${route} route`, async () => {
+      assert.deepEqual(
+        await getJson(`${url}/${route}?upstream=${upstream}`, { method: "POST" }),
+        UPLOADS_RESULT,
+      );
     });
   }
 });

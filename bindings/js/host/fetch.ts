@@ -6,7 +6,7 @@ import type { Clock } from "./clock.js";
 import { failedAtFirstHop, watchHops } from "./first-hop.js";
 import { isCallersMistake } from "./mistakes.js";
 import { headerOf } from "./outcome.js";
-import { requestsAreIsolated } from "./runtime.js";
+import { streamsCarryLength } from "./runtime.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
 import { UploadTimer } from "./upload-timer.js";
 
@@ -110,8 +110,8 @@ export class FetchWork {
     const init = { ...this.#init };
     if (attempt.canBeAborted || this.#request) init.signal = attempt.canBeAborted ? attempt.signal : null;
     const stream = !this.facts.isReplayable && (this.#input as Request).body;
-    // In Workers, only the client's own stream is sent with its length.
-    if (stream && !requestsAreIsolated) {
+    // A stream that is watched is another, and would lose the length of its source.
+    if (stream && !streamsCarryLength) {
       attempt.upload = new UploadTimer(clock);
       Object.assign(init, { body: attempt.upload.watch(stream), duplex: "half" });
     }

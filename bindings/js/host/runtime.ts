@@ -5,6 +5,9 @@ export const nodeProcess: NodeJS.Process | undefined = globalThis.process?.versi
   ? globalThis.process
   : undefined;
 
+/** Whether a body's length comes from its stream and not from a header, as in Cloudflare Workers. */
+export const streamsCarryLength: boolean = "FixedLengthStream" in globalThis;
+
 /** Whether a timer, a promise or a signal belongs to one request and dies with it, as in Cloudflare Workers. */
 export let requestsAreIsolated = false;
 

@@ -1,3 +1,3 @@
-export { GET } from "../server/route.js";
+export { GET, POST } from "../server/route.js";
 
 export const runtime = "edge";
