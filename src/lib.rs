@@ -10,53 +10,35 @@
 
 #![forbid(unsafe_code)]
 
-mod backoff;
-mod breaker;
-mod bulkhead;
-mod call;
-#[cfg(feature = "cell")]
-pub mod cell;
-mod clock;
+mod base;
 pub mod config;
-mod counters;
-mod event;
-mod failure;
+mod engine;
 pub mod fleet;
 pub mod http;
-mod judge;
-mod lane;
-mod limiter;
-mod outcome;
-mod overload;
-mod permit;
-mod policy;
-mod queue;
+mod parts;
+#[cfg(feature = "proxy")]
+pub mod proxy;
 pub mod registry;
-mod rng;
 pub mod settings;
-mod snapshot;
 pub mod telemetry;
-mod text;
-mod time;
-mod value;
 
-pub use backoff::Backoff;
-pub use breaker::{State, TransitionError};
-pub use bulkhead::{Lingering, Slot};
-pub use call::{Attempt, Call, CallOptions, Ending, Step, Upload};
 #[cfg(feature = "system-clock")]
-pub use clock::SystemClock;
-pub use clock::{Clock, ManualClock};
-pub use counters::{Counter, Counters, Histogram};
-pub use event::{Event, Level, LogLine, Topic};
-pub use failure::{ErrorCode, Failure, Reason, Refusal};
-pub use lane::{Barrier, Lane, Pass, Terms, Usage};
-pub use outcome::{Kind, Outcome, Verdict};
-pub use permit::{Ask, Permit};
-pub use policy::Policy;
-pub use queue::{Place, Queue};
-pub use settings::{Settings, SettingsError, ValidSettings};
-pub use snapshot::Snapshot;
-pub use text::OneLine;
-pub use time::Nanos;
-pub use value::{MAX_BYTES, MAX_DEPTH, Value};
+pub use base::clock::SystemClock;
+pub use base::clock::{Clock, ManualClock};
+pub use base::counters::{Counter, Counters, Histogram};
+pub use base::event::{Event, Level, LogLine, Topic};
+pub use base::failure::{ErrorCode, Failure, Reason, Refusal};
+pub use base::outcome::{Hints, Kind, Outcome, Verdict};
+pub use base::state::State;
+pub use base::text::OneLine;
+pub use base::time::Nanos;
+pub use base::value::{MAX_BYTES, MAX_DEPTH, Value};
+pub use engine::call::{Attempt, Call, CallOptions, Ending, Step, Upload};
+pub use engine::fast_path::{Barrier, Lane, Pass, Terms, Usage};
+pub use engine::permit::{Ask, Permit};
+pub use engine::policy::Policy;
+pub use engine::queue::{Place, Queue};
+pub use engine::snapshot::Snapshot;
+pub use parts::breaker::TransitionError;
+pub use parts::bulkhead::{Lingering, Slot};
+pub use settings::{Backoff, Settings, SettingsError, ValidSettings};

@@ -4,7 +4,7 @@
 //! simulated, so every run gives the same tables. Only the last line is measured on this machine.
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/fleet_core/world.rs"]
+#[path = "../../tests/core/fleet/world.rs"]
 mod world;
 
 use std::time::Instant;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::Result;
 use libfuzzer_sys::fuzz_target;
-use tripline::cell::{self, Replica, Store};
+use tripline::proxy::{self, Replica, Store};
 use tripline::{CallOptions, Nanos, Topic, ValidSettings};
 use tripline_fuzz::{Input, exercise, number, samples};
 

@@ -3,10 +3,10 @@
 use super::named::Named;
 use super::walk::Leaf;
 use super::{Index, Reading};
+use crate::base::text::{OneLine, same_word};
+use crate::base::value::Value;
 use crate::settings::scalar::{Scalar, flag};
-use crate::settings::{Allowed, Key};
-use crate::text::{OneLine, same_word};
-use crate::{Settings, SettingsError, Value};
+use crate::settings::{Allowed, Key, Settings, SettingsError};
 
 /// Each heir holds its own copy of a list or a body, so a small file could fill the memory.
 const MAX_INHERITED_BYTES: usize = 32 << 20;

@@ -1,7 +1,7 @@
 //! Settings that are each valid, but defeat each other.
 
-use crate::settings::{Bulkhead, CircuitBreaker, Exception, Retry, WindowType};
-use crate::{Nanos, Settings};
+use crate::base::time::Nanos;
+use crate::settings::{Bulkhead, CircuitBreaker, Exception, Retry, Settings, WindowType};
 
 /// Takes a part, one of its keys, and what is wrong with it.
 type Flag<'a> = &'a mut dyn FnMut(&str, &str, &str);

@@ -2,9 +2,8 @@
 
 use super::Reading;
 use super::block::Block;
-use crate::Settings;
-use crate::settings::{Exception, RateLimiter};
-use crate::text::{listed, same_word};
+use crate::base::text::{listed, same_word};
+use crate::settings::{Exception, RateLimiter, Settings};
 
 /// Why a key of Resilience4j's does nothing here.
 pub(super) fn not_honoured(word: &str) -> Option<&'static str> {

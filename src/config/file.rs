@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::{Config, Environment, Format};
-use crate::{MAX_BYTES, SettingsError};
+use crate::base::value::MAX_BYTES;
+use crate::settings::SettingsError;
 
 /// A config file that could not be loaded.
 #[derive(Debug, thiserror::Error)]

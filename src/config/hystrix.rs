@@ -4,10 +4,11 @@ use super::block::{Block, PARENT, Target};
 use super::named::Named;
 use super::walk::{Leaf, after};
 use super::{DEFAULT, Drafts, Index, Reading};
+use crate::base::state::State;
+use crate::base::text::same_word;
+use crate::base::time::Nanos;
 use crate::settings::scalar::Scalar;
-use crate::settings::{Allowed, Bulkhead, CircuitBreaker, TimeLimiter, WindowType};
-use crate::text::same_word;
-use crate::{Nanos, Settings, SettingsError, State};
+use crate::settings::{Allowed, Bulkhead, CircuitBreaker, Settings, SettingsError, TimeLimiter, WindowType};
 
 pub(super) const ROOT: &str = "hystrix";
 

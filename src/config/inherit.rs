@@ -3,8 +3,8 @@
 use super::Reading;
 use super::block::{Block, PARENT};
 use super::named::Named;
-use crate::text::listed;
-use crate::{Settings, SettingsError};
+use crate::base::text::listed;
+use crate::settings::{Settings, SettingsError};
 
 /// What a block starts from.
 pub(super) enum Parent<'a> {

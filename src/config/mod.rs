@@ -37,8 +37,9 @@ use placeholders::Placeholders;
 #[cfg(feature = "text")]
 pub use text::{Format, parse_tree};
 
-use crate::text::{OneLine, nearest, same_word};
-use crate::{Settings, SettingsError, ValidSettings, Value};
+use crate::base::text::{OneLine, nearest, same_word};
+use crate::base::value::Value;
+use crate::settings::{Settings, SettingsError, ValidSettings};
 
 /// The most policies that a config may name.
 pub const MAX_POLICIES: usize = 10_000;

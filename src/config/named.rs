@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::MAX_POLICIES;
-use crate::SettingsError;
-use crate::text::{OneLine, listed, nearest};
+use crate::base::text::{OneLine, listed, nearest};
+use crate::settings::SettingsError;
 
 /// Positions by name. It is the crate's only map type, which keeps wasm small, and no choice of keys slows it.
 pub(crate) type Index = BTreeMap<Box<str>, usize>;

@@ -5,9 +5,9 @@ use super::inherit::{Lineage, Parent, inherit};
 use super::named::Named;
 use super::walk::Leaf;
 use super::{DEFAULT, Drafts, Reading, differences, hystrix, spring};
-use crate::settings::Key;
-use crate::text::{nearest, same_word};
-use crate::{Settings, SettingsError, Value};
+use crate::base::text::{nearest, same_word};
+use crate::base::value::Value;
+use crate::settings::{Key, Settings, SettingsError};
 
 pub(super) const ROOT: &str = "policies";
 const EXTENDS: &str = "extends";

@@ -2,8 +2,9 @@
 
 use super::walk::{self, check_decoded};
 use super::{Environment, Index};
-use crate::text::OneLine;
-use crate::{MAX_BYTES, MAX_DEPTH, SettingsError, Value};
+use crate::base::text::OneLine;
+use crate::base::value::{MAX_BYTES, MAX_DEPTH, Value};
+use crate::settings::SettingsError;
 
 /// The text that all the placeholders of a config may scan. A few lines can double it again and again.
 const BUDGET: usize = 4 * MAX_BYTES;

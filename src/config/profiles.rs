@@ -3,8 +3,9 @@
 use super::placeholders::Placeholders;
 use super::walk::{self, Leaf, after};
 use super::{DEFAULT, Environment, Index, Notice};
-use crate::text::{OneLine, same_word, split_while};
-use crate::{MAX_DEPTH, SettingsError, Value};
+use crate::base::text::{OneLine, same_word, split_while};
+use crate::base::value::{MAX_DEPTH, Value};
+use crate::settings::SettingsError;
 
 /// Whether the leaf is this key, or an item of it.
 fn is_key(leaf: &Leaf<'_>, dotted: &str) -> bool {

@@ -5,9 +5,11 @@ use super::inherit::{Lineage, Parent, inherit};
 use super::named::Named;
 use super::walk::Leaf;
 use super::{DEFAULT, Drafts, Reading, differences};
-use crate::settings::{Allowed, Bulkhead, CircuitBreaker, Key, RateLimiter, Retry, TimeLimiter, WindowType};
-use crate::text::{listed, same_word};
-use crate::{Settings, SettingsError};
+use crate::base::text::{listed, same_word};
+use crate::settings::{
+    Allowed, Bulkhead, CircuitBreaker, Key, RateLimiter, Retry, Settings, SettingsError, TimeLimiter,
+    WindowType,
+};
 
 pub(super) const ROOT: &str = "resilience4j";
 const POOL_CAP: &str = "bulkhead.maxConcurrentCalls";

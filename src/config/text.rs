@@ -6,8 +6,8 @@ use java_properties::{LineContent, PropertiesIter};
 
 use super::walk::NOT_UTF_8;
 use super::{Config, Environment};
-use crate::value::{TOO_DEEP, TOO_LARGE};
-use crate::{MAX_BYTES, MAX_DEPTH, SettingsError, Value};
+use crate::base::value::{MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE, Value};
+use crate::settings::SettingsError;
 
 /// The syntax of a config file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,8 @@
 //! Flattens documents as Spring does, so that any mix of dotted and nested keys reads the same.
 
-use crate::text::{same_word, split_while};
-use crate::value::TOO_DEEP;
-use crate::{MAX_DEPTH, SettingsError, Value};
+use crate::base::text::{same_word, split_while};
+use crate::base::value::{MAX_DEPTH, TOO_DEEP, Value};
+use crate::settings::SettingsError;
 
 /// Each key under a long path would otherwise cost the path's whole length.
 const MAX_PATH_BYTES: usize = 1_024;

@@ -1,8 +1,11 @@
 //! How an instance stands with the store, and what it tells an operator about that.
 
 use super::{Options, Step};
-use crate::settings::schema::words;
-use crate::{Level, LogLine, Nanos, OneLine, Value};
+use crate::base::event::{Level, LogLine};
+use crate::base::text::OneLine;
+use crate::base::time::Nanos;
+use crate::base::value::Value;
+use crate::base::words::words;
 
 words! {
     /// How an instance stands with the store.

@@ -2,7 +2,7 @@
 
 use super::Options;
 use super::wire::{Field, Fields};
-use crate::Nanos;
+use crate::base::time::Nanos;
 
 #[derive(Debug, Default)]
 pub(super) struct Knowledge {

@@ -6,7 +6,8 @@ use super::manual::Manual;
 use super::quorum::Quorum;
 use super::share::Claim;
 use super::wire::{Field, Fields};
-use crate::{Nanos, Policy};
+use crate::base::time::Nanos;
+use crate::engine::policy::Policy;
 
 /// The pace at which callers are let back in after a pause that a peer was told of.
 const ROUND_TRIP: Nanos = Nanos::from_millis(50);

@@ -7,7 +7,9 @@
 use super::MAX_OVERRIDE;
 use super::link::Scene;
 use super::wire::{Field, Fields};
-use crate::{Nanos, Policy, State};
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::engine::policy::Policy;
 
 /// The states that an override can hold, by their number on the wire, from 1. The first is the release.
 const STATES: [State; 4] = [State::Closed, State::ForcedOpen, State::Disabled, State::MetricsOnly];

@@ -4,7 +4,6 @@
 //! policies and posts its own report. One instance a round, whichever takes a short lease, also merges the
 //! reports into the next summary, so the store's load grows with the fleet and not with its square.
 
-mod allowance;
 mod contact;
 mod knowledge;
 mod link;
@@ -17,7 +16,6 @@ mod store;
 mod table;
 mod wire;
 
-pub(crate) use allowance::Allowance;
 use contact::Contact;
 pub use contact::{Connection, Status};
 use knowledge::Knowledge;
@@ -30,8 +28,12 @@ use store::Store;
 use table::Table;
 use wire::{Field, Fields};
 
-use crate::rng::Rng;
-use crate::{LogLine, Nanos, Policy, SettingsError, State};
+use crate::base::event::LogLine;
+use crate::base::rng::Rng;
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::engine::policy::Policy;
+use crate::settings::SettingsError;
 
 /// What the host does next, before it calls [`Fleet::advance`] again.
 #[derive(Clone, Debug, PartialEq, Eq)]

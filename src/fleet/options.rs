@@ -1,8 +1,11 @@
 //! How an instance takes part in a fleet.
 
+use crate::base::text::OneLine;
+use crate::base::time::Nanos;
+use crate::base::value::Value;
+use crate::settings::SettingsError;
 use crate::settings::schema::Allowed::{self, Duration, Text, Whole};
 use crate::settings::schema::{Rules, Setting, part};
-use crate::{Nanos, OneLine, SettingsError, Value};
 
 /// The longest that a manual override lasts: 30 days.
 pub(super) const MAX_OVERRIDE: Nanos = Nanos::from_secs(30 * 24 * 3_600);

@@ -4,8 +4,11 @@ use super::Options;
 use super::knowledge::Knowledge;
 use super::link::Scene;
 use super::wire::{Field, Fields};
-use crate::breaker::{Breaker, Context, Opener};
-use crate::{Counter, Nanos, Policy, State};
+use crate::base::counters::Counter;
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::engine::policy::Policy;
+use crate::parts::breaker::{Breaker, Context, Opener};
 
 /// One sick instance opens nobody else, however small the fleet or the quorum.
 const MIN_VOTES: u64 = 2;

@@ -5,7 +5,7 @@
 
 use super::link::Scene;
 use super::wire::{Field, Fields};
-use crate::Policy;
+use crate::engine::policy::Policy;
 use crate::settings::LimitScope;
 
 /// The most that follows demand. The rest is split evenly, so that an idle instance has something to start on.

@@ -2,7 +2,7 @@
 
 use super::merge::Merger;
 use super::{MAX_OVERRIDE, Options};
-use crate::Nanos;
+use crate::base::time::Nanos;
 
 /// A Redis command: its name, the key to route it by, and its other arguments.
 pub type Command = Vec<String>;

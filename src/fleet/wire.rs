@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::ops::{Index, IndexMut};
 
-use crate::MAX_BYTES;
+use crate::base::value::MAX_BYTES;
 
 const FORMAT: &str = "tripline/1";
 /// Shares and demand are written in millionths of the limit.

@@ -2,7 +2,7 @@
 //!
 //! The usual crate gets two-digit years and leap seconds wrong, and drops a date for its weekday.
 
-use crate::text::{scaled_decimal, split_while};
+use crate::base::text::{scaled_decimal, split_while};
 
 const MILLIS_PER_DAY: i64 = 86_400_000;
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];

@@ -1,6 +1,6 @@
 //! gRPC statuses in HTTP's terms, so that one set of rules and settings covers both.
 
-use crate::ErrorCode;
+use crate::base::failure::ErrorCode;
 
 /// Whether a message with this `Content-Type` is gRPC. gRPC-Web is not: its status is inside the body.
 pub fn is_grpc(content_type: &[u8]) -> bool {

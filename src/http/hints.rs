@@ -2,22 +2,10 @@
 
 use super::quota::read_reset;
 use super::retry_after::{field, parse_millis, parse_retry_after};
-use crate::settings::Retry;
-use crate::{Nanos, Settings};
-
-/// What a response's headers ask of the client.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Hints {
-    /// How long the server asks the client to wait.
-    pub retry_after: Option<Nanos>,
-    /// How long until a quota that is spent is renewed. It is read only for a policy that paces its callers.
-    pub quota_reset: Option<Nanos>,
-}
+use crate::base::outcome::Hints;
+use crate::settings::{Retry, Settings};
 
 impl Hints {
-    /// No hints.
-    pub const NONE: Self = Self { retry_after: None, quota_reset: None };
-
     /// Reads a response's headers.
     ///
     /// `header` gives the value for a lower-case name, repeated headers joined by commas. `wall_millis` is

@@ -8,8 +8,8 @@ mod reply;
 mod resend;
 mod retry_after;
 
+pub use crate::base::outcome::Hints;
 pub use grpc::*;
-pub use hints::Hints;
 pub use reply::Reply;
 pub use resend::{Request, Resend};
 pub use retry_after::parse_retry_after;

@@ -2,9 +2,9 @@
 
 use super::date::parse_date;
 use super::retry_after::{capped, field};
-use crate::Nanos;
+use crate::base::text::scaled_decimal;
+use crate::base::time::Nanos;
 use crate::settings::parse_duration;
-use crate::text::scaled_decimal;
 
 /// The header with what is left of a quota, then those that may say when it is renewed, best first.
 const FAMILIES: [(&str, &[&str]); 5] = [

@@ -1,8 +1,8 @@
 //! The response that a proxy or a server gives for a call that failed.
 
-use crate::settings::Fallback;
-use crate::text::JsonString;
-use crate::{ErrorCode, Failure, Settings};
+use crate::base::failure::{ErrorCode, Failure};
+use crate::base::text::JsonString;
+use crate::settings::{Fallback, Settings};
 
 /// An HTTP response, the same from every host.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,8 @@
 //! What may be sent again (RFC 9110, section 9.2.2).
 
-use crate::{Kind, Outcome, Reason, Settings};
+use crate::base::failure::Reason;
+use crate::base::outcome::{Kind, Outcome};
+use crate::settings::Settings;
 
 /// What a host knows about a request before it is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

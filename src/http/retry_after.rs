@@ -1,8 +1,8 @@
 //! The `Retry-After` field (RFC 9110, section 10.2.3), and what servers really send in it.
 
 use super::date::parse_date;
-use crate::Nanos;
-use crate::text::scaled_decimal;
+use crate::base::text::scaled_decimal;
+use crate::base::time::Nanos;
 
 const MAX_FIELD_BYTES: usize = 1_024;
 /// Waits saturate at 2^31 seconds, as a cache's do (RFC 9111, section 1.2.2).

@@ -5,7 +5,10 @@
 use std::collections::VecDeque;
 
 use super::{Entry, Member};
-use crate::{Counter, Counters, Nanos, Policy, State};
+use crate::base::counters::{Counter, Counters};
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::engine::policy::Policy;
 
 /// A breaker that nobody has asked for in this long guards nothing, though no call has come to close it.
 const ABANDONED_AFTER: Nanos = Nanos::from_secs(3_600);

@@ -10,9 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use eviction::Queues;
 use slab::Slab;
 
+use crate::base::counters::Counters;
+use crate::base::time::Nanos;
+use crate::base::value::Value;
 use crate::config::{Config, Index, MAX_POLICIES};
+use crate::engine::policy::Policy;
+use crate::settings::{SettingsError, ValidSettings};
 use crate::telemetry::{Readings, health};
-use crate::{Counters, Nanos, Policy, SettingsError, ValidSettings, Value};
 
 /// How many keyed policies a registry keeps, unless it is told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 10_000;

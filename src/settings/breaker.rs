@@ -1,10 +1,12 @@
 //! Settings of the circuit breaker.
 
+use super::Backoff;
 use super::schema::Allowed::{self, Duration, Flag, Fraction, Names, OneOf, Positive, Statuses, Whole};
-use super::schema::{Rules, part, words};
+use super::schema::{Rules, part};
 use super::{Exception, MAX_COUNT, MAX_MULTIPLIER, MILLISECOND, SettingsError, Status};
-use crate::backoff::Backoff;
-use crate::{Nanos, State};
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::base::words::words;
 
 const MAX_WINDOW_CALLS: u32 = 1_000_000;
 const MAX_WINDOW_SECONDS: u32 = 3_600;

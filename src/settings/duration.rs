@@ -1,7 +1,7 @@
 //! Durations as people write them: `10s`, `1.5s`, `1m30s`, `PT10S`, or a number of milliseconds.
 
-use crate::Nanos;
-use crate::text::{scaled_decimal, split_while};
+use crate::base::text::{scaled_decimal, split_while};
+use crate::base::time::Nanos;
 
 const MILLISECOND: Nanos = Nanos::from_millis(1);
 

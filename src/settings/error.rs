@@ -1,8 +1,8 @@
 //! What is wrong with a setting, and where.
 
 use super::schema::{Allowed, Key};
-use crate::Value;
-use crate::text::{OneLine, listed, nearest};
+use crate::base::text::{OneLine, listed, nearest};
+use crate::base::value::Value;
 
 /// A setting that cannot be used.
 // Boxed, because readers pass it up at every step, and a wide one makes each step longer in wasm.

@@ -2,7 +2,8 @@
 
 use super::Status;
 use super::scalar::{Item, Scalar};
-use crate::{Kind, Outcome, Value};
+use crate::base::outcome::{Kind, Outcome};
+use crate::base::value::Value;
 
 /// An entry of `recordExceptions`, `retryExceptions` or `ignoreExceptions`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,8 @@
 use super::SettingsError;
 use super::schema::Allowed::{self, HeaderValue, Headers, Text, Whole};
 use super::schema::{Rules, Setting, part};
-use crate::{OneLine, Value};
+use crate::base::text::OneLine;
+use crate::base::value::Value;
 
 /// As many as Envoy takes by default.
 const MAX_HEADERS: usize = 100;

@@ -1,9 +1,10 @@
 //! Settings of the parts that limit time, concurrency and rate.
 
 use super::schema::Allowed::{self, Duration, Flag, OneOf, Part, Whole};
-use super::schema::{Rules, part, words};
+use super::schema::{Rules, part};
 use super::{MAX_COUNT, SettingsError};
-use crate::Nanos;
+use crate::base::time::Nanos;
+use crate::base::words::words;
 
 part! {
     /// Limits how long an attempt, and a whole call, may take.

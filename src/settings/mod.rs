@@ -12,6 +12,7 @@
 //! # Ok::<(), tripline::SettingsError>(())
 //! ```
 
+mod backoff;
 mod breaker;
 mod duration;
 mod error;
@@ -27,6 +28,7 @@ mod statuses;
 use std::ops::Deref;
 use std::sync::Arc;
 
+pub use backoff::Backoff;
 pub use breaker::{CircuitBreaker, WindowType};
 pub use duration::parse_duration;
 pub use error::SettingsError;
@@ -40,8 +42,9 @@ pub use schema::{Allowed, Key};
 use schema::{Rules, Setting, part};
 pub use statuses::Status;
 
-use crate::text::{listed, same_word};
-use crate::{Nanos, Value};
+use crate::base::text::{listed, same_word};
+use crate::base::time::Nanos;
+use crate::base::value::Value;
 
 pub(crate) const MAX_ATTEMPTS: u32 = 1_000;
 const MAX_COUNT: u32 = i32::MAX as u32;

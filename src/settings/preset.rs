@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::schema::{words, writes};
+use super::schema::writes;
 use super::{Budget, CircuitBreaker, Jitter, Retry, Settings, TimeLimiter};
-use crate::Value;
-use crate::text::same_word;
+use crate::base::text::same_word;
+use crate::base::value::Value;
+use crate::base::words::words;
 
 words! {
     /// A starting point that written keys override.

@@ -1,10 +1,11 @@
 //! Settings of the parts that send a call again: retry and hedge.
 
+use super::Backoff;
 use super::schema::Allowed::{self, Duration, Flag, Fraction, Names, OneOf, Part, Positive, Statuses, Whole};
-use super::schema::{Rules, part, words};
+use super::schema::{Rules, part};
 use super::{Exception, MAX_ATTEMPTS, MAX_COUNT, MAX_MULTIPLIER, Status};
-use crate::Nanos;
-use crate::backoff::Backoff;
+use crate::base::time::Nanos;
+use crate::base::words::words;
 
 words! {
     /// How a backoff is spread, as defined in AWS's "Exponential Backoff And Jitter" (Brooker, 2015).

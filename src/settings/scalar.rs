@@ -2,9 +2,10 @@
 
 use super::schema::{Allowed, Setting};
 use super::{SettingsError, parse_duration};
-use crate::text::parse_number;
-use crate::value::is_exact_integer;
-use crate::{Nanos, Value};
+use crate::base::text::parse_number;
+use crate::base::time::Nanos;
+use crate::base::value::{Value, is_exact_integer};
+use crate::base::words::Word;
 
 /// A value that replaces, and is never merged with, the one before it.
 pub(crate) trait Scalar: Sized {
@@ -151,3 +152,14 @@ impl Scalar for String {
 }
 
 impl Item for String {}
+
+impl<T: Word> Scalar for T {
+    fn read(value: &Value) -> Option<Self> {
+        let Value::Text(word) = value else { return None };
+        Self::from_word(word.trim())
+    }
+
+    fn show(&self) -> Value {
+        self.as_str().into()
+    }
+}

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use super::SettingsError;
-use crate::text::{Decimal, listed, same_word};
-use crate::{Nanos, Value};
+use crate::base::text::{Decimal, listed, same_word};
+use crate::base::time::Nanos;
+use crate::base::value::Value;
 
 /// A key of a part.
 #[derive(Clone, Copy, Debug)]
@@ -256,17 +257,17 @@ macro_rules! part {
         }
 
         impl $crate::settings::schema::Setting for $part {
-            fn merge(&mut self, written: &$crate::Value, _: &Allowed) -> Result<(), $crate::SettingsError> {
+            fn merge(&mut self, written: &$crate::base::value::Value, _: &Allowed) -> Result<(), $crate::settings::SettingsError> {
                 use $crate::settings::schema::{Rules, merge_fields, writes};
                 self.make_way(&|key| writes(written, key));
                 merge_fields(Self::KEYS, &mut [$(&mut self.$field),+], written)
             }
 
-            fn write(&self) -> $crate::Value {
+            fn write(&self) -> $crate::base::value::Value {
                 $crate::settings::schema::write_fields(Self::KEYS, &[$(&self.$field),+])
             }
 
-            fn check(&self, _: &Allowed) -> Result<(), $crate::SettingsError> {
+            fn check(&self, _: &Allowed) -> Result<(), $crate::settings::SettingsError> {
                 $crate::settings::schema::check_fields(Self::KEYS, &[$(&self.$field),+])?;
                 $crate::settings::schema::Rules::check_together(self)
             }
@@ -276,7 +277,7 @@ macro_rules! part {
         $(#[doc = $doc])+
         #[must_use]
         pub fn $field(mut self, value: std::time::Duration) -> Self {
-            self.$field = $crate::Nanos::from(value).into();
+            self.$field = $crate::base::time::Nanos::from(value).into();
             self
         }
     };
@@ -298,59 +299,3 @@ macro_rules! part {
     };
 }
 pub(crate) use part;
-
-/// Declares an enum whose variants are written as fixed words. The first is the default.
-macro_rules! words {
-    ($(#[doc = $about:literal])* $name:ident {
-        $(#[doc = $first_doc:literal])+ $first:ident = $first_word:literal,
-        $($(#[doc = $doc:literal])+ $variant:ident = $word:literal,)+
-    }) => {
-        $(#[doc = $about])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[cfg_attr(feature = "cell", derive(serde::Serialize, serde::Deserialize))]
-        pub enum $name {
-            $(#[doc = $first_doc])+
-            #[default]
-            $first,
-            $($(#[doc = $doc])+ $variant,)+
-        }
-
-        impl $name {
-            /// Every variant, in order.
-            pub const ALL: &'static [Self] = &[Self::$first, $(Self::$variant),+];
-            /// The words for [`ALL`](Self::ALL).
-            pub const WORDS: &'static [&'static str] = &[$first_word, $($word),+];
-
-            /// The word for this variant.
-            pub const fn as_str(self) -> &'static str {
-                match self {
-                    Self::$first => $first_word,
-                    $(Self::$variant => $word,)+
-                }
-            }
-
-            /// The variant for a word, whatever its case and separators.
-            pub fn from_word(word: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|variant| $crate::text::same_word(variant.as_str(), word))
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-
-        impl $crate::settings::scalar::Scalar for $name {
-            fn read(value: &$crate::Value) -> Option<Self> {
-                let $crate::Value::Text(word) = value else { return None };
-                Self::from_word(word.trim())
-            }
-
-            fn show(&self) -> $crate::Value {
-                self.as_str().into()
-            }
-        }
-    };
-}
-pub(crate) use words;

@@ -1,7 +1,7 @@
 //! Selecting responses by status.
 
 use super::scalar::{Item, Scalar};
-use crate::Value;
+use crate::base::value::Value;
 
 /// One HTTP status, or a class of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

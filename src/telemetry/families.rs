@@ -5,7 +5,10 @@ use super::series::Source::{
     self, Balance, Bucket, CallCount, CallSeconds, Count, InState, Level, Rate, Rest, Seconds, Total,
 };
 use super::{Family, MetricType, Series};
-use crate::{Counter, ErrorCode, Settings, State};
+use crate::base::counters::Counter;
+use crate::base::failure::ErrorCode;
+use crate::base::state::State;
+use crate::settings::Settings;
 
 const fn series(label_value: &'static str, source: Source) -> Series {
     Series { label_value, source }

@@ -2,8 +2,10 @@
 
 use super::Readings;
 use super::readings::Gauge;
-use crate::text::Decimal;
-use crate::{Counter, State, Value};
+use crate::base::counters::Counter;
+use crate::base::state::State;
+use crate::base::text::Decimal;
+use crate::base::value::Value;
 
 const UP: &str = "UP";
 const DOWN: &str = "DOWN";

@@ -1,6 +1,10 @@
 //! The readings of one policy name.
 
-use crate::{Counters, Nanos, Policy, State, ValidSettings};
+use crate::base::counters::Counters;
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::engine::policy::Policy;
+use crate::settings::ValidSettings;
 
 /// The readings of all the policies that share a name, folded into one, so that keys never become labels.
 ///

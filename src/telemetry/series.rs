@@ -2,8 +2,10 @@
 
 use super::Readings;
 use super::readings::Gauge;
-use crate::settings::schema::words;
-use crate::{Counter, Settings, State};
+use crate::base::counters::Counter;
+use crate::base::state::State;
+use crate::base::words::words;
+use crate::settings::Settings;
 
 words! {
     /// A family's type, in Prometheus's words.

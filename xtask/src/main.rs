@@ -18,8 +18,8 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND [--quick]
 
   demo                    run the main example against a flaky local upstream
-  test [SUITE]            rust, wasm, js, loom, and each tests/SUITE/*.test.mjs
-  e2e [SUITE]             each tests/SUITE/*.e2e.mjs: these need more programs
+  test [SUITE]            rust, wasm, js, loom, and each tests/hosts/SUITE/*.test.mjs
+  e2e [SUITE]             each tests/e2e/SUITE/*.e2e.mjs: these need more programs
   lint                    rustfmt, clippy, Biome and tsc
   bench [NAME [ARG...]]   js, rust, envoy and cli, beside their peers
   dist                    the npm tarball, the Envoy filter and the CLI, in target/dist

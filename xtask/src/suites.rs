@@ -23,7 +23,7 @@ const E2E_TOOLS: &[&str] =
     &["envoy", "node24", "prometheus", "promtool", "valkey-server", "postgres", "deno", "bun", "chromium"];
 
 pub fn test(only: Option<&str>, effort: Effort) -> Result<()> {
-    let folders = suite_folders(".test.mjs");
+    let folders = children("tests/hosts");
     check_name(
         only,
         ["rust", "wasm", "js", "loom"].into_iter().chain(folders.iter().map(|folder| name(folder))),
@@ -41,7 +41,7 @@ pub fn test(only: Option<&str>, effort: Effort) -> Result<()> {
                 "--package",
                 "tripline",
                 "--test",
-                "core",
+                "engine",
                 "--target",
                 WASM_TARGET,
                 "--config",
@@ -68,7 +68,7 @@ pub fn test(only: Option<&str>, effort: Effort) -> Result<()> {
 }
 
 pub fn e2e(only: Option<&str>, effort: Effort) -> Result<()> {
-    let mut folders = suite_folders(".e2e.mjs");
+    let mut folders = children("tests/e2e");
     check_name(only, folders.iter().map(|folder| name(folder)))?;
     folders.retain(|folder| only.is_none_or(|only| only == name(folder)));
 
@@ -147,10 +147,6 @@ fn node_test(files: &[PathBuf]) -> Result<Command> {
     ]);
     node.args(files);
     Ok(node)
-}
-
-fn suite_folders(suffix: &str) -> Vec<PathBuf> {
-    children("tests").into_iter().filter(|folder| !files(folder, suffix).is_empty()).collect()
 }
 
 fn files(folder: &Path, suffix: &str) -> Vec<PathBuf> {

@@ -28,7 +28,7 @@ fn explained(yaml: &str) -> String {
 
 #[test]
 fn the_manual_shows_what_is_printed() {
-    let report = printed(&["check", "tests/config/fixtures/flight-search.yml"]);
+    let report = printed(&["check", "tests/data/configs/flight-search.yml"]);
     let manual = std::fs::read_to_string(Path::new(ROOT).join("docs/resilience4j.md")).unwrap();
     assert!(manual.contains(&report), "docs/resilience4j.md should show:\n{report}");
 }
@@ -58,8 +58,8 @@ fn it_fails_on_an_error_and_when_strict_on_a_notice() {
     let missing = tripline(&["check", "missing.yml"]);
     assert_eq!(missing.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&missing.stderr).contains("cannot read missing.yml"));
-    assert_eq!(tripline(&["check", "--strict", "tests/config/fixtures/shop.yml"]).status.code(), Some(1));
-    assert!(tripline(&["check", "--strict", "tests/config/fixtures/gateway.json"]).status.success());
+    assert_eq!(tripline(&["check", "--strict", "tests/data/configs/shop.yml"]).status.code(), Some(1));
+    assert!(tripline(&["check", "--strict", "tests/data/configs/gateway.json"]).status.success());
 }
 
 /// Holds a file to what `generate` makes of it, or rewrites it if `TRIPLINE_REGENERATE` is set.

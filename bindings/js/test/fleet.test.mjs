@@ -1,4 +1,4 @@
-// The host's side of `shareState`. Real servers and clients are in tests/fleet.
+// The host's side of `shareState`. Real servers and clients are in tests/e2e/fleet.
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";

@@ -45,7 +45,7 @@ test("a name and a key each have one policy", () => {
 
 test("the flight-search file waits 1s and 2s, opens, and probes after 10s", async () => {
   const clock = new ManualClock();
-  const policy = (await loadRegistry("tests/config/fixtures/flight-search.yml", { clock })).get("amadeus");
+  const policy = (await loadRegistry("tests/data/configs/flight-search.yml", { clock })).get("amadeus");
   const times = [];
   const search = () => {
     times.push(clock.now());
@@ -179,7 +179,7 @@ test("distinct keys and names leave memory flat, even in one synchronous loop", 
 });
 
 test("what is no file is refused by name", async () => {
-  await assert.rejects(loadRegistry("tests/config/fixtures"), { code: "EISDIR", message: /fixtures'$/ });
+  await assert.rejects(loadRegistry("tests/data/configs"), { code: "EISDIR", message: /fixtures'$/ });
   await assert.rejects(loadRegistry(undefined), /must be a path or a URL, but got undefined/);
 });
 

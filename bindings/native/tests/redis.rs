@@ -1,4 +1,4 @@
-//! The host's side of `share_state`, on paused time. Real servers are in the workspace's tests/fleet.
+//! The host's side of `share_state`, on paused time. Real servers are in the workspace's tests/e2e/fleet.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -22,7 +22,7 @@ import {
   startProxy,
   times,
   writeConfig,
-} from "../../../tests/envoy/harness.mjs";
+} from "../../../tests/hosts/envoy/harness.mjs";
 import { floorOf } from "./floor.mjs";
 
 const ROUNDS = Number(process.argv[2] ?? 15);

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use proxy_wasm::types::Action;
-use tripline::cell::{Next, Relay, Replica, Response};
 use tripline::http::Reply;
+use tripline::proxy::{Next, Relay, Replica, Response};
 use tripline::{Nanos, Place};
 
 use crate::gate::Gate;

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tripline::cell::{self, HEARTBEAT, Input, LAYOUT, Replica};
+use tripline::proxy::{self, HEARTBEAT, Input, LAYOUT, Replica};
 use tripline::{Level, Nanos, OneLine, Place, Queue, SettingsError, Topic, ValidSettings};
 
 use crate::exchange::Exchange;

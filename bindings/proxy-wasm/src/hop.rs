@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use proxy_wasm::types::MapType::{HttpRequestHeaders, HttpResponseHeaders};
-use tripline::cell::hop as names;
 use tripline::http::Reply;
+use tripline::proxy::hop as names;
 use tripline::{Call, Nanos};
 
 use crate::gate::Gate;

@@ -4,8 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{LogLevel, MapType};
-use tripline::cell::Store;
 use tripline::http::Reply;
+use tripline::proxy::Store;
 use tripline::{Level, Nanos};
 
 // proxy-wasm itself has only a wall clock and no randomness.

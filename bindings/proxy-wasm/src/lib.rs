@@ -4,7 +4,7 @@
 //! retries, it sits behind an internal listener: it marks a response that should be retried, the route in
 //! front sends the request again on that mark, and the filter holds the new attempt until it is due.
 //!
-//! Each worker thread has a VM of its own, and they share each policy through a [`tripline::cell`].
+//! Each worker thread has a VM of its own, and they share each policy through a [`tripline::proxy`].
 
 // Only Envoy has the functions that this imports. Clippy reads it on any target.
 #![cfg(any(target_arch = "wasm32", clippy))]

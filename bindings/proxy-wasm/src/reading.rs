@@ -1,8 +1,8 @@
 //! Reads a request, and what became of it, out of Envoy's headers and properties.
 
 use proxy_wasm::types::MapType::{self, HttpRequestHeaders, HttpResponseHeaders};
-use tripline::cell::Arrival;
 use tripline::http::{Hints, Request, Resend, is_grpc, status_of_grpc_header};
+use tripline::proxy::Arrival;
 use tripline::{Kind, Outcome, Settings};
 
 use crate::host;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};
-use tripline::cell::hop;
+use tripline::proxy::hop;
 use tripline::telemetry::{FAMILIES, NAME_LABEL};
 use tripline::{Nanos, Settings};
 

@@ -9,7 +9,7 @@ use std::io::{Write, stdout};
 use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
-use tripline::{OneLine, cell};
+use tripline::{OneLine, proxy};
 
 use crate::source::Source;
 use route::{Route, WrittenRoute};
@@ -48,7 +48,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ensure!(prefixes.insert(&written.prefix), "{} is given twice", place());
         let policy = written.policy.as_deref().map(|name| {
             let settings = config.get(name)?;
-            cell::check_fit(settings).map_err(|error| error.under(name))?;
+            proxy::check_fit(settings).map_err(|error| error.under(name))?;
             anyhow::Ok((name, settings))
         });
         routes.push(Route {
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     config.notices().iter().for_each(|notice| eprintln!("note: {notice}"));
     let policies: BTreeMap<_, _> = routes.iter().filter_map(|route| route.policy).collect();
     for (name, settings) in policies {
-        cell::ignored_settings(settings).for_each(|text| eprintln!("note: {}: {text}", OneLine(name)));
+        proxy::ignored_settings(settings).for_each(|text| eprintln!("note: {}: {text}", OneLine(name)));
     }
     // In one piece, since stdout would make a system call of every line.
     let text = format!("{:#}\n", bootstrap::bootstrap(&args, &routes)?);

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use tripline::ValidSettings;
-use tripline::cell::hop;
+use tripline::proxy::hop;
 
 /// `PREFIX[=POLICY]@[grpc://]HOST:PORT`.
 #[derive(Clone, Debug)]

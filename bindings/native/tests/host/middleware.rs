@@ -26,7 +26,7 @@ fn retrying() -> Policy {
 
 #[tokio::test]
 async fn the_script_of_every_host_gives_the_same_attempts_and_states() {
-    let script: Json = serde_json::from_str(&repository_file("tests/parity/script.json")).unwrap();
+    let script: Json = serde_json::from_str(&repository_file("tests/data/parity.json")).unwrap();
     let upstream = Upstream::start(json!([])).await;
     for run in script["runs"].as_array().unwrap() {
         let policy = policy(run["settings"].clone());

@@ -1,4 +1,4 @@
-//! An HTTP server on loopback that answers from a script, in the format of tests/parity/script.json.
+//! An HTTP server on loopback that answers from a script, in the format of tests/data/parity.json.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};

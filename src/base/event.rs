@@ -1,0 +1,184 @@
+//! What a policy tells its listeners and its log.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+
+use crate::base::failure::{ErrorCode, Failure, Reason, Refusal};
+use crate::base::state::State;
+use crate::base::text::OneLine;
+use crate::base::time::Nanos;
+use crate::base::words::words;
+
+/// Something that happened in a policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The breaker moved.
+    StateChange {
+        /// The state that it left.
+        from: State,
+        /// The state that it entered.
+        to: State,
+    },
+    /// An attempt failed, and another will follow.
+    Retry {
+        /// The number of the failed attempt, from 1.
+        attempt: u32,
+        /// The wait before the next.
+        delay: Nanos,
+    },
+    /// A call was refused.
+    Rejected(Refusal),
+    /// An attempt timed out, or the deadline passed while the call waited.
+    Timeout {
+        /// The number of the attempt; 0 if none was running.
+        attempt: u32,
+        /// How long the attempt had run, or else the call.
+        after: Nanos,
+    },
+    /// A call was served.
+    Success {
+        /// The attempts made.
+        attempts: u32,
+        /// The whole call, waits included.
+        duration: Nanos,
+    },
+    /// A call failed or timed out. A refusal is [`Event::Rejected`] instead.
+    Failure {
+        /// How.
+        failure: Failure,
+        /// The whole call, waits included.
+        duration: Nanos,
+    },
+    /// A fallback is taking a failed call's place.
+    Fallback(ErrorCode),
+    /// A second attempt is starting beside a slow one.
+    Hedge {
+        /// Its number.
+        attempt: u32,
+    },
+}
+
+words! {
+    /// The name of a kind of [`Event`].
+    Topic {
+        /// See [`Event::StateChange`].
+        StateChange = "stateChange",
+        /// See [`Event::Retry`].
+        Retry = "retry",
+        /// See [`Event::Rejected`].
+        Rejected = "rejected",
+        /// See [`Event::Timeout`].
+        Timeout = "timeout",
+        /// See [`Event::Success`].
+        Success = "success",
+        /// See [`Event::Failure`].
+        Failure = "failure",
+        /// See [`Event::Fallback`].
+        Fallback = "fallback",
+        /// See [`Event::Hedge`].
+        Hedge = "hedge",
+    }
+}
+
+impl Topic {
+    /// The topics that have a [`LogLine`].
+    pub const LOGGED: &'static [Self] = &[Self::StateChange, Self::Retry, Self::Timeout, Self::Failure];
+}
+
+words! {
+    /// How much a log line matters. The words are the methods of a console.
+    Level {
+        /// Good news.
+        Info = "info",
+        /// Trouble that the policy is handling.
+        Warn = "warn",
+        /// Trouble that reaches callers.
+        Error = "error",
+    }
+}
+
+/// A line for the host's log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogLine {
+    /// How much it matters.
+    pub level: Level,
+    /// One line, whatever the policy's name and the cause hold.
+    pub text: String,
+}
+
+impl Event {
+    /// The kind of this event.
+    #[inline]
+    pub const fn topic(&self) -> Topic {
+        match self {
+            Self::StateChange { .. } => Topic::StateChange,
+            Self::Retry { .. } => Topic::Retry,
+            Self::Rejected(_) => Topic::Rejected,
+            Self::Timeout { .. } => Topic::Timeout,
+            Self::Success { .. } => Topic::Success,
+            Self::Failure { .. } => Topic::Failure,
+            Self::Fallback(_) => Topic::Fallback,
+            Self::Hedge { .. } => Topic::Hedge,
+        }
+    }
+
+    /// How much its log line matters, if it has one. Refusals have none: an open breaker would flood the log.
+    #[inline]
+    pub fn level(&self) -> Option<Level> {
+        match self {
+            Self::StateChange { to: State::Closed, .. } => Some(Level::Info),
+            Self::StateChange { .. } | Self::Retry { .. } => Some(Level::Warn),
+            Self::Timeout { .. } => Some(Level::Error),
+            // Retrying gave up. A timeout that ends a call by itself has had its line.
+            Self::Failure { failure, .. } => {
+                (!matches!(failure.reason, Reason::NotRetryable | Reason::DeadlinePassed))
+                    .then_some(Level::Error)
+            }
+            _ => None,
+        }
+    }
+
+    /// The line to log, if any. `cause` describes the call's last error or status, and may be empty.
+    pub fn log_line(&self, policy: &str, cause: &str) -> Option<LogLine> {
+        let level = self.level()?;
+        let (what, cause) = match *self {
+            Self::StateChange { from, to } => (format!("circuit breaker went from {from} to {to}"), ""),
+            Self::Retry { attempt, delay } => (format!("attempt {attempt} failed, retry in {delay}"), cause),
+            Self::Timeout { attempt: 0, after } => (format!("timed out after waiting {after}"), ""),
+            Self::Timeout { attempt, after } => (format!("attempt {attempt} timed out after {after}"), ""),
+            Self::Failure { failure, .. } => (failure.to_string(), cause),
+            _ => return None,
+        };
+        let mut text = format!("{}: {what}", OneLine(policy));
+        if !cause.is_empty() {
+            write!(text, " ({})", OneLine(cause)).ok()?;
+        }
+        Some(LogLine { level, text })
+    }
+}
+
+/// Events that wait for the host. Those that nobody asked for are never stored.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Events {
+    wanted: u16,
+    pub pending: VecDeque<Event>,
+}
+
+impl Events {
+    pub fn subscribe(&mut self, topics: &mut dyn Iterator<Item = Topic>) {
+        self.wanted = topics.fold(0, |wanted, topic| wanted | 1 << topic as u16);
+    }
+
+    #[inline]
+    pub fn wants(&self, topic: Topic) -> bool {
+        self.wanted & 1 << topic as u16 != 0
+    }
+
+    #[inline]
+    pub fn push(&mut self, event: Event) {
+        if self.wants(event.topic()) {
+            self.pending.push_back(event);
+        }
+    }
+}

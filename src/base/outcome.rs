@@ -1,0 +1,183 @@
+//! What a host reports about an attempt.
+
+use crate::base::failure::{ErrorCode, Failure, Reason};
+use crate::base::time::Nanos;
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// The work gave a value; with a status, an HTTP response.
+    #[default]
+    Returned,
+    /// The work gave an error of no known kind; with a status, one that stands for a response.
+    Error,
+    /// The connection failed, and the request may have reached the upstream.
+    Transport,
+    /// The request provably never left: the connection was refused, or the host is unknown.
+    Unsent,
+    /// The work reported a timeout of its own.
+    Timeout,
+    /// The policy's time limit, or the caller's, ended the attempt.
+    Deadline,
+    /// A nested policy, or a limit of the host itself, refused the call.
+    Refused,
+    /// A nested policy gave up retrying.
+    GaveUp,
+    /// Nobody waits for the result any more.
+    Cancelled,
+}
+
+/// What an attempt says about the upstream's health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The upstream did its job.
+    Success,
+    /// The upstream is at fault.
+    Failure,
+    /// Neither.
+    Ignored,
+}
+
+/// What a response's headers ask of the client.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hints {
+    /// How long the server asks the client to wait.
+    pub retry_after: Option<Nanos>,
+    /// How long until a quota that is spent is renewed. It is read only for a policy that paces its callers.
+    pub quota_reset: Option<Nanos>,
+}
+
+impl Hints {
+    /// No hints.
+    pub const NONE: Self = Self { retry_after: None, quota_reset: None };
+}
+
+/// The facts of an attempt. The policy's settings decide what they mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Outcome<'a> {
+    /// How it ended.
+    pub kind: Kind,
+    /// The HTTP status, if there was a response.
+    pub status: Option<u16>,
+    /// The error's name or type, which exception lists select on.
+    pub error_name: &'a str,
+    /// What the response's headers ask of the client.
+    pub hints: Hints,
+    /// The method of the request, if the error shows one.
+    pub method: Option<&'a str>,
+    /// The request's `Idempotency-Key` header, if the error shows one.
+    pub idempotency_key: &'a [u8],
+    /// How a nested policy's call ended, if that is the work's error.
+    pub nested: Option<Failure>,
+    /// The verdict of the user's classifier, which overrides the settings.
+    pub verdict: Option<Verdict>,
+    /// Whether the user's classifier wants a retry. The call must still be safe to send again.
+    pub retry: Option<bool>,
+}
+
+impl<'a> Outcome<'a> {
+    /// An outcome of this kind, about which nothing more is known.
+    pub const fn of(kind: Kind) -> Self {
+        Self {
+            kind,
+            status: None,
+            error_name: "",
+            hints: Hints::NONE,
+            method: None,
+            idempotency_key: b"",
+            nested: None,
+            verdict: None,
+            retry: None,
+        }
+    }
+
+    /// The work gave a value.
+    pub const fn success() -> Self {
+        Self::of(Kind::Returned)
+    }
+
+    /// The work gave an error with this name.
+    pub const fn error(name: &'a str) -> Self {
+        Self { error_name: name, ..Self::of(Kind::Error) }
+    }
+
+    /// The work gave an HTTP response. Add its [`hints`](Self::hints) if
+    /// [`wants_hints`](crate::Settings::wants_hints) says that they matter.
+    pub const fn response(status: u16) -> Self {
+        Self { status: Some(status), ..Self::success() }
+    }
+
+    /// The caller has already decided what the attempt means.
+    pub const fn judged(verdict: Verdict) -> Self {
+        let kind = if matches!(verdict, Verdict::Success) { Kind::Returned } else { Kind::Error };
+        Self { verdict: Some(verdict), ..Self::of(kind) }
+    }
+
+    /// The work failed with the error of a nested policy.
+    pub const fn nested(failure: Failure) -> Self {
+        let kind = match failure.code {
+            ErrorCode::CircuitBreakerOpen | ErrorCode::BulkheadFull | ErrorCode::RateLimited => Kind::Refused,
+            // A policy that only limits time has not given up on anything.
+            ErrorCode::Timeout if failure.attempts <= 1 => Kind::Timeout,
+            ErrorCode::Timeout | ErrorCode::ServiceUnavailable => Kind::GaveUp,
+            ErrorCode::Unknown => Kind::Error,
+        };
+        Self { nested: Some(failure), ..Self::of(kind) }
+    }
+
+    /// The work threw an error with this name, system code (such as `ECONNRESET`) and status.
+    ///
+    /// `may_be_redirected` is whether the client could have followed a redirect first, in which case a
+    /// refused connection does not prove that nothing was sent.
+    pub fn thrown(name: &'a str, code: &str, status: Option<u16>, may_be_redirected: bool) -> Self {
+        let kind = match code {
+            "ECONNREFUSED" | "ENOTFOUND" | "EAI_AGAIN" | "ConnectionRefused" if !may_be_redirected => {
+                Kind::Unsent
+            }
+            "ETIMEDOUT" | "ESOCKETTIMEDOUT" | "ECONNABORTED" => Kind::Timeout,
+            _ if name.ends_with("TimeoutError") || code.ends_with("_TIMEOUT") => Kind::Timeout,
+            "ECONNREFUSED" | "ENOTFOUND" | "EAI_AGAIN" | "ConnectionRefused" | "ECONNRESET" | "EPIPE"
+            | "EHOSTUNREACH" | "ENETUNREACH" | "ENETDOWN" | "UND_ERR_SOCKET" | "ERR_NETWORK" => {
+                Kind::Transport
+            }
+            _ => Kind::Error,
+        };
+        // Beside a code, a 2xx is a response whose body failed, and a 3xx one whose redirect did.
+        let stands_for_response = match status {
+            Some(200..300) => kind == Kind::Error && code.is_empty(),
+            Some(300..400) => kind == Kind::Error,
+            other => matches!(other, Some(400..600)),
+        };
+        match kind {
+            _ if stands_for_response => Self { status, ..Self::error(name) },
+            Kind::Unsent if status.is_some() => Self { kind: Kind::Transport, ..Self::error(name) },
+            _ => Self { kind, ..Self::error(name) },
+        }
+    }
+
+    /// Whether the attempt may have reached the upstream.
+    #[inline]
+    pub(crate) fn may_have_executed(&self) -> bool {
+        !matches!(self.kind, Kind::Unsent | Kind::Refused)
+            || self.nested.is_some_and(|nested| nested.may_have_executed)
+    }
+
+    /// How a call ends whose only attempt failed like this, and is not retried.
+    #[inline]
+    pub(crate) fn sole_failure(&self) -> Failure {
+        Failure {
+            code: ErrorCode::Unknown,
+            reason: Reason::NotRetryable,
+            attempts: 1,
+            retry_after: self.hints.retry_after,
+            may_have_executed: self.may_have_executed(),
+            keeps_result: true,
+        }
+    }
+
+    /// Whether this is a value with nothing attached that settings could select on.
+    #[inline]
+    pub(crate) fn is_plain_success(&self) -> bool {
+        self.kind == Kind::Returned && self.status.is_none() && self.verdict.is_none() && self.retry.is_none()
+    }
+}

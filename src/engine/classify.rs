@@ -1,0 +1,138 @@
+//! What an outcome means under a policy's settings.
+
+use crate::base::outcome::{Kind, Outcome, Verdict};
+use crate::base::time::Nanos;
+use crate::settings::{CircuitBreaker, Exception, Retry, RetryAfterScope, Settings, Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Judgement {
+    pub verdict: Verdict,
+    /// Whether the retry part wants another attempt, if one is safe and allowed.
+    pub retryable: bool,
+    /// Whether the caller was let down, so that a fallback should run. A 404 lets nobody down.
+    pub unserved: bool,
+}
+
+impl Judgement {
+    pub const SUCCESS: Self = Self { verdict: Verdict::Success, retryable: false, unserved: false };
+}
+
+fn is_listed(list: &[Exception], outcome: &Outcome<'_>) -> bool {
+    list.iter().any(|exception| exception.matches(outcome))
+}
+
+fn has_status(list: &[Status], status: u16) -> bool {
+    list.iter().any(|listed| listed.matches(status))
+}
+
+/// The caller sent or expected the wrong thing; the upstream had no part in it.
+fn is_validation_error(outcome: &Outcome<'_>) -> bool {
+    outcome.error_name == "ZodError" || outcome.error_name.ends_with("ValidationError")
+}
+
+fn default_verdict(outcome: &Outcome<'_>) -> Verdict {
+    match (outcome.kind, outcome.status) {
+        (Kind::Refused | Kind::Cancelled, _) | (_, Some(408 | 429)) => Verdict::Ignored,
+        (_, Some(500..)) => Verdict::Failure,
+        (_, Some(_)) | (Kind::Returned, None) => Verdict::Success,
+        (Kind::Error, None) if is_validation_error(outcome) => Verdict::Ignored,
+        _ => Verdict::Failure,
+    }
+}
+
+fn is_transient(outcome: &Outcome<'_>) -> bool {
+    match outcome.status {
+        Some(status) => matches!(status, 408 | 429 | 500 | 502 | 503 | 504),
+        None => default_verdict(outcome) == Verdict::Failure,
+    }
+}
+
+fn breaker_verdict(settings: &CircuitBreaker, outcome: &Outcome<'_>) -> Verdict {
+    let default = default_verdict(outcome);
+    let failure_if = |failed| match (failed, default) {
+        (true, _) => Verdict::Failure,
+        (false, Verdict::Failure) => Verdict::Success,
+        (false, other) => other,
+    };
+    let recorded = &settings.record_exceptions;
+    if is_listed(&settings.ignore_exceptions, outcome) {
+        Verdict::Ignored
+    } else if let (Some(statuses), Some(status)) = (&settings.failure_statuses, outcome.status) {
+        failure_if(has_status(statuses, status))
+    } else if is_listed(recorded, outcome) {
+        Verdict::Failure
+    } else if !recorded.is_empty()
+        && outcome.kind != Kind::GaveUp
+        && recorded.iter().all(Exception::is_well_known)
+    {
+        failure_if(false)
+    } else {
+        default
+    }
+}
+
+fn is_retried(settings: &Retry, outcome: &Outcome<'_>) -> bool {
+    if is_listed(&settings.ignore_exceptions, outcome) {
+        false
+    } else if let (Some(statuses), Some(status)) = (&settings.retry_statuses, outcome.status) {
+        has_status(statuses, status)
+    } else if settings.retry_exceptions.is_empty() {
+        is_transient(outcome)
+    } else {
+        is_listed(&settings.retry_exceptions, outcome)
+    }
+}
+
+impl Settings {
+    #[inline]
+    pub(crate) fn judge(&self, outcome: &Outcome<'_>) -> Judgement {
+        if outcome.is_plain_success() { Judgement::SUCCESS } else { self.judge_in_full(outcome) }
+    }
+
+    fn judge_in_full(&self, outcome: &Outcome<'_>) -> Judgement {
+        let is_local = matches!(outcome.kind, Kind::Refused | Kind::Cancelled);
+        let breaker = self.circuit_breaker.as_ref().filter(|_| !is_local);
+        let verdict = outcome.verdict.unwrap_or_else(|| {
+            breaker.map_or(default_verdict(outcome), |breaker| breaker_verdict(breaker, outcome))
+        });
+
+        let retryable = self.retry.as_ref().is_some_and(|retry| {
+            outcome.retry.unwrap_or_else(|| match outcome.verdict {
+                _ if is_local || outcome.kind == Kind::GaveUp => false,
+                Some(Verdict::Success | Verdict::Ignored) => false,
+                // The settings know nothing of a failure that only the classifier can see.
+                Some(Verdict::Failure) if outcome.kind == Kind::Returned && outcome.status < Some(300) => {
+                    true
+                }
+                _ => is_retried(retry, outcome),
+            })
+        });
+
+        let is_excused =
+            outcome.verdict.is_some() || breaker.is_some_and(|b| is_listed(&b.ignore_exceptions, outcome));
+        let is_fault = outcome.kind == Kind::Refused || is_transient(outcome) || outcome.status >= Some(500);
+        Judgement {
+            verdict,
+            retryable,
+            unserved: verdict == Verdict::Failure || retryable || (is_fault && !is_excused),
+        }
+    }
+
+    /// Whether a call that has run for `elapsed` sits out a server's wait that is not for a retry, such as
+    /// the one before a redirect is followed.
+    pub fn sits_out(&self, wait: Nanos, elapsed: Nanos) -> bool {
+        let longest = self.retry.as_ref().map_or(Retry::new().max_retry_after, |retry| retry.max_retry_after);
+        let total = self.time_limiter.as_ref().and_then(|limiter| limiter.total_duration);
+        wait <= longest && total.is_none_or(|total| elapsed + wait < total)
+    }
+
+    /// Whether the headers of a response with this status can change a decision. Reading them has a cost.
+    #[inline]
+    pub fn wants_hints(&self, status: u16) -> bool {
+        status >= 400
+            || self.retry.as_ref().is_some_and(|retry| {
+                retry.retry_after_scope == RetryAfterScope::Policy
+                    || retry.retry_statuses.as_ref().is_some_and(|statuses| has_status(statuses, status))
+            })
+    }
+}

@@ -1,0 +1,91 @@
+//! A policy's readings at one moment.
+
+use crate::base::counters::Counter;
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::base::value::Value;
+use crate::engine::policy::Policy;
+
+/// A policy's readings at one moment.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The breaker's state; `Closed` if there is no breaker.
+    pub state: State,
+    /// The percentage of failures in the window; -1 while it has too few calls.
+    pub failure_rate: f32,
+    /// The percentage of slow calls in the window; -1 while it has too few calls.
+    pub slow_call_rate: f32,
+    /// The calls in the window.
+    pub buffered_calls: u32,
+    /// Those that failed.
+    pub failed_calls: u32,
+    /// Those that were slow.
+    pub slow_calls: u32,
+    /// Those that were both.
+    pub slow_failed_calls: u32,
+    /// The calls that the breaker has refused, ever.
+    pub not_permitted_calls: u64,
+    /// The rate limiter's permits left in this period; negative if later periods are booked.
+    pub available_permissions: Option<i64>,
+    /// The bulkhead's free slots.
+    pub available_concurrent_calls: Option<u32>,
+    /// The bulkhead's limit, which moves if it is adaptive.
+    pub max_allowed_concurrent_calls: Option<u32>,
+    /// The bulkhead's slots that are taken.
+    pub concurrent_calls: u32,
+    /// The calls that wait for a slot.
+    pub queued_calls: u32,
+}
+
+impl Policy {
+    /// The readings at `now`. Taking them uses up nothing.
+    pub fn snapshot(&mut self, now: Nanos) -> Snapshot {
+        let state = self.state(now);
+        let Self { settings, parts, counters, .. } = self;
+        let rates = settings.circuit_breaker.as_ref().and_then(|breaker| parts.breaker.rates(breaker));
+        let (failure_rate, slow_call_rate) = rates.unwrap_or((-1.0, -1.0));
+        let (tally, bulkhead) = (parts.breaker.tally(), settings.bulkhead.as_ref());
+        Snapshot {
+            state,
+            failure_rate,
+            slow_call_rate,
+            buffered_calls: tally.calls,
+            failed_calls: tally.failed,
+            slow_calls: tally.slow,
+            slow_failed_calls: tally.slow_failed,
+            not_permitted_calls: counters[Counter::RefusedByBreaker],
+            available_permissions: settings
+                .rate_limiter
+                .as_ref()
+                .map(|limiter| parts.limiter.balance(limiter)),
+            available_concurrent_calls: bulkhead.map(|bulkhead| parts.slots.free(bulkhead)),
+            max_allowed_concurrent_calls: bulkhead.map(|bulkhead| parts.slots.limit(bulkhead)),
+            concurrent_calls: parts.slots.in_use,
+            queued_calls: parts.slots.queued,
+        }
+    }
+}
+
+impl Snapshot {
+    /// The readings as a tree with camel-case keys. Those of an absent bulkhead or rate limiter are left out.
+    pub fn to_value(&self) -> Value {
+        let number = |reading: f64| Value::Number(reading);
+        let optional = |reading: Option<f64>| reading.map_or(Value::Null, Value::Number);
+        Value::map([
+            ("state", self.state.as_str().into()),
+            ("failureRate", number(self.failure_rate.into())),
+            ("slowCallRate", number(self.slow_call_rate.into())),
+            ("bufferedCalls", number(self.buffered_calls.into())),
+            ("failedCalls", number(self.failed_calls.into())),
+            ("slowCalls", number(self.slow_calls.into())),
+            ("slowFailedCalls", number(self.slow_failed_calls.into())),
+            ("notPermittedCalls", number(self.not_permitted_calls as f64)),
+            ("availablePermissions", optional(self.available_permissions.map(|permits| permits as f64))),
+            ("availableConcurrentCalls", optional(self.available_concurrent_calls.map(f64::from))),
+            ("maxAllowedConcurrentCalls", optional(self.max_allowed_concurrent_calls.map(f64::from))),
+            ("concurrentCalls", number(self.concurrent_calls.into())),
+            ("queuedCalls", number(self.queued_calls.into())),
+        ])
+    }
+}

@@ -1,0 +1,12 @@
+//! The parts that keep a policy from making an overload worse, each on its own.
+
+mod adaptive;
+mod adaptive_steps;
+mod budget;
+mod hedge;
+#[allow(dead_code)]
+#[path = "../engine/host.rs"]
+mod host;
+mod pacing;
+mod quota;
+mod ramp_up;

@@ -1,0 +1,255 @@
+//! Workers that share a policy through a cell.
+#![cfg(feature = "proxy")]
+
+mod leases;
+mod relay;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tripline::proxy::{self, HEARTBEAT, Input, MAX_BYTES, MAX_TRIES, Replica, Store, Trial};
+use tripline::{
+    Ask, Call, CallOptions, Counter, Nanos, Outcome, Policy, Snapshot, State, Step, Topic, ValidSettings,
+};
+
+#[derive(Default)]
+struct Memory {
+    bytes: Vec<u8>,
+    reads: u32,
+    writes: u32,
+    now: Nanos,
+    /// So many of the next swaps lose.
+    losses: u32,
+}
+
+impl Store for Memory {
+    type Version = u32;
+
+    fn load(&mut self) -> (Vec<u8>, u32) {
+        self.reads += 1;
+        (self.bytes.clone(), self.writes)
+    }
+
+    fn swap(&mut self, bytes: &[u8], version: u32) -> bool {
+        assert!(bytes.len() <= MAX_BYTES, "{} bytes", bytes.len());
+        assert_eq!(version, self.writes);
+        if self.losses > 0 {
+            self.losses -= 1;
+            return false;
+        }
+        (self.bytes, self.writes) = (bytes.to_vec(), version + 1);
+        true
+    }
+
+    fn now(&mut self) -> Nanos {
+        self.now
+    }
+}
+
+fn settings(json: &str) -> ValidSettings {
+    ValidSettings::read(&serde_json::from_str(json).unwrap()).unwrap()
+}
+
+fn worker(json: &str, seed: u64) -> Replica {
+    Replica::new(settings(json), Topic::LOGGED, seed, Nanos::ZERO).unwrap()
+}
+
+fn whole_call(policy: &mut Policy, status: u16, now: Nanos) -> bool {
+    let permit = policy.acquire(Ask::default(), now);
+    permit.map(|permit| policy.record(permit, &Outcome::response(status), now)).is_ok()
+}
+
+fn call(worker: &mut Replica, memory: &mut Memory, status: u16) -> bool {
+    let act = |trial: &mut Trial<'_>| {
+        trial.claim();
+        whole_call(trial.policy, status, trial.now)
+    };
+    worker.update(memory, Input::Other, act)
+}
+
+fn begin(worker: &mut Replica, memory: &mut Memory) -> (Call, Step) {
+    let act = |trial: &mut Trial<'_>| {
+        let mut call = trial.begin(CallOptions::default());
+        let step = call.poll(trial.policy, trial.now);
+        (call, step)
+    };
+    worker.update(memory, Input::Admission, act)
+}
+
+fn cancel(worker: &mut Replica, memory: &mut Memory, call: &Call) {
+    worker.update(memory, Input::Other, |trial| call.clone().cancel(trial.policy, trial.now));
+}
+
+fn snapshot(worker: &mut Replica, memory: &mut Memory) -> Snapshot {
+    worker.update(memory, Input::Other, |trial| trial.policy.snapshot(trial.now))
+}
+
+const BREAKER: &str = r#"{"circuitBreaker": {"slidingWindowSize": 4}}"#;
+const TWO_SLOTS: &str = r#"{"bulkhead": {"maxConcurrentCalls": 2, "queueCapacity": 10}}"#;
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 64, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn workers_decide_as_one_policy(
+        window in prop::sample::select(vec!["COUNT_BASED", "TIME_BASED"]),
+        inputs in prop::collection::vec((0..3usize, any::<bool>(), 0..400u64, 0..3u32), 0..200),
+    ) {
+        let json = format!(r#"{{
+            "circuitBreaker": {{"slidingWindowType": "{window}", "slidingWindowSize": 5, "minimumNumberOfCalls": 4,
+                "waitDurationInOpenState": "1s", "permittedNumberOfCallsInHalfOpenState": 2}},
+            "rateLimiter": {{"limitForPeriod": 4}}, "bulkhead": {{}}}}"#);
+        let (mut memory, mut alone) = (Memory::default(), Policy::new(settings(&json), 0, Nanos::ZERO));
+        let mut workers = [1, 2, 3].map(|seed| worker(&json, seed));
+        for (index, fails, millis, losses) in inputs {
+            (memory.now, memory.losses) = (memory.now + Nanos::from_millis(millis), losses);
+            let status = if fails { 503 } else { 200 };
+            prop_assert_eq!(call(&mut workers[index], &mut memory, status), whole_call(&mut alone, status, memory.now));
+            alone.take_counters();
+            workers[0].take_readings(&mut memory);
+            prop_assert_eq!(snapshot(&mut workers[0], &mut memory), alone.snapshot(memory.now));
+        }
+    }
+
+    #[test]
+    fn a_damaged_cell_is_replaced_by_the_last_known_state(
+        place in any::<prop::sample::Index>(),
+        flips in 1..=255u8,
+        junk in prop::option::of(prop::collection::vec(any::<u8>(), 0..100)),
+    ) {
+        let (mut memory, mut first) = (Memory::default(), worker(BREAKER, 1));
+        while call(&mut first, &mut memory, 500) {}
+        *place.get_mut(&mut memory.bytes) ^= flips;
+        memory.bytes = junk.unwrap_or(memory.bytes);
+        prop_assert!(!call(&mut first, &mut memory, 200));
+        prop_assert_eq!(snapshot(&mut worker(BREAKER, 2), &mut memory).state, State::Open);
+    }
+}
+
+#[test]
+fn a_healthy_breaker_is_not_written() {
+    let (mut memory, mut worker) = (Memory::default(), worker(BREAKER, 1));
+    (0..100).for_each(|_| assert!(call(&mut worker, &mut memory, 200)));
+    assert_eq!(memory.writes, 4);
+}
+
+#[test]
+fn a_healthy_call_costs_one_read_and_still_counts_towards_the_budget() {
+    let json = r#"{"retry": {"budget": {"ratio": 0.1, "minRetries": 0}}}"#;
+    let (mut memory, mut worker) = (Memory { now: HEARTBEAT, ..Memory::default() }, worker(json, 1));
+    let mut run = |memory: &mut Memory, input, status| {
+        let (call, _) = begin(&mut worker, memory);
+        let outcome = Outcome::response(status);
+        worker.update(memory, input, |trial| call.clone().finish(trial.policy, 1, &outcome, trial.now))
+    };
+    (0..20).for_each(|_| assert!(matches!(run(&mut memory, Input::Success, 200), Step::End(_))));
+    assert_eq!((memory.reads, memory.writes), (20, 1));
+    let retried = (0..5).filter(|_| run(&mut memory, Input::Other, 503) == Step::Sleep).count();
+    assert_eq!(retried, 2);
+}
+
+#[test]
+fn a_later_success_counts_after_another_workers_failure() {
+    let (mut memory, mut first, mut second) = (Memory::default(), worker(BREAKER, 1), worker(BREAKER, 2));
+    (0..4).for_each(|_| assert!(call(&mut first, &mut memory, 200)));
+    let running: Vec<_> = (0..4).map(|_| begin(&mut first, &mut memory).0).collect();
+    call(&mut second, &mut memory, 500);
+    memory.now += Nanos::from_millis(1);
+    for call in running {
+        let succeed =
+            |trial: &mut Trial<'_>| call.clone().finish(trial.policy, 1, &Outcome::response(200), trial.now);
+        let _ = first.update(&mut memory, Input::Success, succeed);
+    }
+    assert_eq!(snapshot(&mut second, &mut memory).failed_calls, 0);
+}
+
+#[test]
+fn a_try_that_lost_leaves_no_count_and_no_event() {
+    let mut worker = worker(r#"{"circuitBreaker": {"consecutiveFailures": 1}}"#, 1);
+    let mut memory = Memory { losses: 3, ..Memory::default() };
+    worker.update(&mut memory, Input::Other, |trial| whole_call(trial.policy, 500, trial.now));
+    let events = std::iter::from_fn(|| worker.poll_event());
+    assert_eq!(events.filter(|event| event.topic() == Topic::StateChange).count(), 1);
+    let failed = |trial: &mut Trial<'_>| trial.policy.counters()[Counter::FailedAttempts];
+    assert_eq!(worker.update(&mut memory, Input::Other, failed), 1);
+}
+
+#[test]
+fn an_input_that_never_wins_still_stands_and_the_bulkhead_catches_up() {
+    let mut memory = Memory { losses: MAX_TRIES, ..Memory::default() };
+    let (mut unlucky, mut other) = (worker(TWO_SLOTS, 1), worker(TWO_SLOTS, 2));
+    let (call, step) = begin(&mut unlucky, &mut memory);
+    assert!(matches!(step, Step::Start(_)) && memory.writes == 0);
+    unlucky.update(&mut memory, Input::Other, |_| ());
+    assert_eq!(snapshot(&mut other, &mut memory).concurrent_calls, 1);
+    cancel(&mut unlucky, &mut memory, &call);
+    assert_eq!(snapshot(&mut other, &mut memory).concurrent_calls, 0);
+}
+
+#[test]
+fn a_silent_workers_permits_come_back_and_count_again_if_it_returns() {
+    let (mut memory, mut silent, mut live) = (Memory::default(), worker(TWO_SLOTS, 1), worker(TWO_SLOTS, 2));
+    let _ = begin(&mut live, &mut memory);
+    let (running, _) = begin(&mut silent, &mut memory);
+    assert_eq!(begin(&mut silent, &mut memory).1, Step::Queue);
+
+    let mut held_after = |memory: &mut Memory, heartbeats| {
+        memory.now += HEARTBEAT.times(heartbeats);
+        let Snapshot { concurrent_calls, queued_calls, .. } = snapshot(&mut live, memory);
+        (concurrent_calls, queued_calls)
+    };
+    assert_eq!(held_after(&mut memory, 5), (2, 1));
+    assert_eq!(held_after(&mut memory, 1), (1, 0));
+    cancel(&mut silent, &mut memory, &running);
+    assert_eq!(held_after(&mut memory, 0), (1, 1));
+}
+
+#[test]
+fn a_worker_that_frees_slots_cannot_starve_the_others() {
+    let (mut memory, mut busy, mut other) = (Memory::default(), worker(TWO_SLOTS, 1), worker(TWO_SLOTS, 2));
+    let (running, _) = begin(&mut busy, &mut memory);
+    let _ = begin(&mut busy, &mut memory);
+    let _ = begin(&mut other, &mut memory);
+    memory.now += Nanos::from_millis(10);
+    let _ = begin(&mut busy, &mut memory);
+    cancel(&mut busy, &mut memory, &running);
+    assert!(busy.update(&mut memory, Input::Other, |trial| trial.offer_slot()).is_none());
+    assert!(other.update(&mut memory, Input::Other, |trial| trial.offer_slot()).is_some());
+}
+
+#[test]
+fn only_a_claim_refits_the_state() {
+    let forced = r#"{"circuitBreaker": {"initialState": "FORCED_OPEN"}}"#;
+    let (mut memory, mut old, mut new) = (Memory::default(), worker(BREAKER, 1), worker(forced, 2));
+    let (lingering, _) = begin(&mut old, &mut memory);
+    assert!(!call(&mut new, &mut memory, 200));
+    cancel(&mut old, &mut memory, &lingering);
+    assert_eq!(snapshot(&mut new, &mut memory).state, State::ForcedOpen);
+    assert!(call(&mut old, &mut memory, 200), "going back to the old config takes effect too");
+}
+
+#[test]
+fn the_largest_windows_fit_beside_any_number_of_workers() {
+    for (kind, size) in [("COUNT_BASED", 10_000), ("TIME_BASED", 120)] {
+        let json = |size| {
+            format!(
+                r#"{{"circuitBreaker": {{"slidingWindowType": "{kind}", "slidingWindowSize": {size},
+                    "initialState": "METRICS_ONLY"}}, "bulkhead": {{"maxConcurrentCalls": 1000}}}}"#
+            )
+        };
+        let error = proxy::check_fit(&settings(&json(size + 1))).unwrap_err();
+        assert_eq!(error.path(), "circuitBreaker.slidingWindowSize");
+
+        let mut memory = Memory { now: Nanos::from_secs(1 << 30), ..Memory::default() };
+        let mut workers: Vec<_> = (0..300).map(|seed| worker(&json(size), !seed)).collect();
+        for _ in 0..130 {
+            memory.now += HEARTBEAT;
+            workers[0].update(&mut memory, Input::Other, |trial| {
+                (0..200).all(|_| whole_call(trial.policy, 500, trial.now))
+            });
+        }
+        let calls: Vec<_> = workers.iter_mut().map(|worker| begin(worker, &mut memory).0).collect();
+        assert_eq!(snapshot(&mut workers[299], &mut memory).concurrent_calls, 300);
+        workers.iter_mut().zip(&calls).for_each(|(worker, call)| cancel(worker, &mut memory, call));
+        assert_eq!(snapshot(&mut workers[0], &mut memory).concurrent_calls, 0);
+    }
+}
