@@ -60,6 +60,19 @@ impl Limiter {
         self.allowance().map_or_else(alone, Allowance::balance)
     }
 
+    /// The start of the current period.
+    pub fn period(&self) -> Nanos {
+        self.period_start
+    }
+
+    /// Takes back unused `permits` that were booked for `turn`, if no later period is booked.
+    pub fn give_back(&mut self, settings: &RateLimiter, permits: u32, turn: Nanos) {
+        let last_booked = self.taken.saturating_sub(1) / u64::from(settings.limit_for_period).max(1);
+        if turn >= self.period_start + settings.limit_refresh_period.times(last_booked) {
+            self.taken = self.taken.saturating_sub(permits.into());
+        }
+    }
+
     pub fn period_end(&self, settings: &RateLimiter) -> Nanos {
         self.period_start + settings.limit_refresh_period
     }
