@@ -73,6 +73,9 @@ pub struct Outcome<'a> {
     pub verdict: Option<Verdict>,
     /// Whether the user's classifier wants a retry. The call must still be safe to send again.
     pub retry: Option<bool>,
+    /// Whether the client gave up because of its caller's abort or deadline. The attempt is then a
+    /// failure only if it was abnormally slow.
+    pub cut_short: bool,
 }
 
 impl<'a> Outcome<'a> {
@@ -88,6 +91,7 @@ impl<'a> Outcome<'a> {
             nested: None,
             verdict: None,
             retry: None,
+            cut_short: false,
         }
     }
 

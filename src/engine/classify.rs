@@ -11,10 +11,13 @@ pub(crate) struct Judgement {
     pub retryable: bool,
     /// Whether the caller was let down, so that a fallback should run. A 404 lets nobody down.
     pub unserved: bool,
+    /// Whether the upstream may have acted on the attempt, so that an unsafe call is not sent again.
+    pub may_have_executed: bool,
 }
 
 impl Judgement {
-    pub const SUCCESS: Self = Self { verdict: Verdict::Success, retryable: false, unserved: false };
+    pub const SUCCESS: Self =
+        Self { verdict: Verdict::Success, retryable: false, unserved: false, may_have_executed: true };
 }
 
 fn is_listed(list: &[Exception], outcome: &Outcome<'_>) -> bool {
@@ -115,6 +118,7 @@ impl Settings {
             verdict,
             retryable,
             unserved: verdict == Verdict::Failure || retryable || (is_fault && !is_excused),
+            may_have_executed: outcome.may_have_executed(),
         }
     }
 

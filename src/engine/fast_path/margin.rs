@@ -23,7 +23,12 @@ impl Outcome<'_> {
         let is_routine = self.kind != Kind::Deadline
             && self.hints == Hints::NONE
             && settings().judge(self)
-                == Judgement { verdict: Verdict::Failure, retryable: false, unserved: true };
+                == Judgement {
+                    verdict: Verdict::Failure,
+                    retryable: false,
+                    unserved: true,
+                    may_have_executed: true,
+                };
         is_routine.then(|| self.sole_failure())
     }
 }
