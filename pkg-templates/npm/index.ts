@@ -1,24 +1,20 @@
 // The entry for every runtime that may compile wasm from bytes. The engine is inlined, because a file
 // beside the script goes missing once a bundler has moved the script.
 
-import { table, text, unpacker } from "tripline:packed-engine";
+import engineAsHex from "tripline:engine-as-hex";
 import { provideWasm } from "../../bindings/js/host/wasm.js";
 
 export * from "../../bindings/js/host/index.js";
 
-const WASM_PAGE_BYTES = 65_536;
-
-function unpackEngine(): Uint8Array {
-  const start = table.length;
-  const end = start + text.length;
-  const memory = new WebAssembly.Memory({ initial: Math.ceil(end / WASM_PAGE_BYTES) });
-  const bytes = new Uint8Array(memory.buffer);
-  bytes.set(table);
-  new TextEncoder().encodeInto(text, bytes.subarray(start));
-
-  const module = new WebAssembly.Module(Uint8Array.from(unpacker));
-  const { unpack } = new WebAssembly.Instance(module, { host: { memory } }).exports;
-  return bytes.subarray(start, (unpack as (start: number, end: number) => number)(start, end));
+function fromHex(hex: string): Uint8Array {
+  const decode = (Uint8Array as { fromHex?: (hex: string) => Uint8Array }).fromHex;
+  if (decode) return decode(hex);
+  if (globalThis.Buffer) return globalThis.Buffer.from(hex, "hex");
+  const bytes = new Uint8Array(hex.length / 2);
+  for (let index = 0; index < bytes.length; index++) {
+    bytes[index] = Number.parseInt(hex.slice(2 * index, 2 * index + 2), 16);
+  }
+  return bytes;
 }
 
-provideWasm(unpackEngine);
+provideWasm(() => fromHex(engineAsHex));

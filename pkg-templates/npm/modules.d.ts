@@ -1,7 +1,6 @@
-declare module "tripline:packed-engine" {
-  export const text: string;
-  export const table: number[];
-  export const unpacker: number[];
+declare module "tripline:engine-as-hex" {
+  const hex: string;
+  export default hex;
 }
 
 declare module "*.wasm" {

@@ -14,13 +14,12 @@ import { dirname, resolve } from "node:path";
 import { transform } from "esbuild";
 import { rollup } from "rollup";
 import { minify } from "terser";
-import { packedEngine } from "./pack.mjs";
 
 const GENERATED = "bindings/js/generated";
 const SUBPATHS = "bindings/js/host/entries";
 const TEMPLATES = "pkg-templates/npm";
 const ENGINE = `${GENERATED}/engine_bg.wasm`;
-const PACKED_ENGINE = "tripline:packed-engine";
+const ENGINE_AS_HEX = "tripline:engine-as-hex";
 const SCHEMA = "pkg-templates/tripline.schema.json";
 
 // wasm-bindgen's glue needs these as it loads, and Jest's jsdom environment hides them.
@@ -41,16 +40,17 @@ const typescript = {
   },
 };
 
+// Hex is longer than base64, but much shorter once it is gzipped.
 const inlineEngine = {
   name: "inline-engine",
-  resolveId: (id) => (id === PACKED_ENGINE ? id : null),
-  load: (id) => (id === PACKED_ENGINE ? packedEngine(readFileSync(ENGINE), `${TEMPLATES}/unpack.wat`) : null),
+  resolveId: (id) => (id === ENGINE_AS_HEX ? id : null),
+  load: (id) => (id === ENGINE_AS_HEX ? `export default "${readFileSync(ENGINE, "hex")}";` : null),
 };
 
 const refuseSecondEngine = {
   name: "refuse-second-engine",
   load(id) {
-    if (id.startsWith(resolve(GENERATED))) {
+    if (id === resolve(GENERATED, "engine.js")) {
       this.error('A subpath must reach the engine through "tripline", or it gets one of its own.');
     }
   },
@@ -104,7 +104,6 @@ function writeDeclarations() {
 
   // The rest names `Symbol.dispose` and the DOM's types, which a user's `lib` may lack.
   const [classes] = readFileSync(`${GENERATED}/engine.d.ts`, "utf8").split("export type InitInput");
-  mkdirSync("dist/types/generated");
   writeFileSync("dist/types/generated/engine.d.ts", classes.replaceAll(/^.*Symbol\.dispose.*\n/gm, ""));
 
   for (const file of readdirSync("dist/types", { recursive: true }).filter((name) =>

@@ -77,7 +77,7 @@ pub fn npm(effort: Effort) -> Result<()> {
     })
 }
 
-/// Fills bindings/js/generated/ with the wasm engine and its glue.
+/// Fills bindings/js/generated/ with the wasm engine, its glue and the TypeScript that mirrors the core.
 pub fn engine(effort: Effort) -> Result<()> {
     // As the `prepare` script, we run inside the install that we would otherwise start.
     if !env::var("npm_lifecycle_event").is_ok_and(|event| event == "prepare") || !Path::new(NPM_BIN).exists()
@@ -97,6 +97,7 @@ pub fn engine(effort: Effort) -> Result<()> {
         let args = args.split(' ').map(Path::new).chain([generated, &library]);
         wasm_bindgen_cli::wasm_bindgen::run_cli_with_args(args)
     })?;
+    command("node").arg("xtask/npm/generate.mjs").run()?;
     if effort == Effort::Optimised && !optimised.exists() {
         let engine = generated.join("engine_bg.wasm");
         command(format!("{NPM_BIN}/wasm-opt"))

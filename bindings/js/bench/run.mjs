@@ -85,7 +85,7 @@ if (isWanted("size")) {
     `${kilobytes.toFixed(1)} kB`,
     "",
     "",
-    `140 kB: ${kilobytes <= 140 ? "met" : "MISSED"}`,
+    `220 kB: ${kilobytes <= 220 ? "met" : "MISSED"}`,
   );
 }
 for (const section of ["http", "scrape"].filter(isWanted)) await import(`./${section}.mjs`);

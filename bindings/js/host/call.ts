@@ -3,6 +3,7 @@
 // Every step runs in the caller's async context, because it is reached through a promise reaction or a
 // timer that an earlier step set up. Nothing shared between calls ever runs one directly.
 
+import * as step from "../generated/constants.js";
 import * as engine from "../generated/engine.js";
 import { Attempt } from "./attempt.js";
 import type { Clock } from "./clock.js";
@@ -17,7 +18,6 @@ import { canShareTimer, TIMER_FIRED, unwatch, type Watch, watch } from "./shared
 import { follow, unfollow, unlessAborted } from "./signals.js";
 import type { AttemptContext, CallOptions } from "./types.js";
 import { NEVER, Waiter } from "./waiter.js";
-import * as step from "./wasm.js";
 
 const OVER = -1;
 const settled = Promise.resolve();
@@ -68,7 +68,7 @@ export class Call {
     const now = handle.clock.now();
     if (requestsAreIsolated) watchForOrphans(this, handle, now);
     const answer = engine.begin(policy, now, resend, totalDuration);
-    this.#id = answer >>> step.STEP_BITS;
+    this.#id = answer >>> step.ANSWER_BITS;
     handle.callBegan();
     if (signal) follow(signal, this);
 

@@ -1,14 +1,8 @@
 // The errors that tripline throws, and how to recognise them.
 
-/** In the order of the engine's indexes. */
-export const ERROR_CODES = [
-  "UNKNOWN",
-  "CIRCUIT_BREAKER_OPEN",
-  "BULKHEAD_FULL",
-  "RATE_LIMITED",
-  "TIMEOUT",
-  "SERVICE_UNAVAILABLE",
-] as const;
+import { ERROR_CODES } from "../generated/constants.js";
+
+export { ERROR_CODES };
 export type ErrorCode = (typeof ERROR_CODES)[number];
 
 /** Two copies of the package have two classes, but one registered symbol. */

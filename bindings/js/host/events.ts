@@ -1,5 +1,6 @@
 // Delivers the engine's events to listeners and to the log.
 
+import { TOPICS } from "../generated/constants.js";
 import * as engine from "../generated/engine.js";
 import { ERROR_CODES, type ErrorCode, invalid } from "./errors.js";
 import { describe } from "./outcome.js";
@@ -33,32 +34,28 @@ export interface EventSource {
   readonly error: unknown;
 }
 
-/** In the order of the engine's indexes. */
-const NAMES = ["stateChange", "retry", "rejected", "timeout", "success", "failure", "fallback", "hedge"];
-
 function readEvent(topic: number, policy: string, source: EventSource | undefined): object {
   const context = source?.context;
-  const first = engine.register(0);
-  const second = engine.register(1);
-  switch (NAMES[topic]) {
+  const attempt = engine.eventAttempt();
+  const millis = engine.eventMillis();
+  const code = ERROR_CODES[engine.eventCode()];
+  switch (TOPICS[topic]) {
     case "success":
-      return { policy, context, attempts: first, durationMs: second };
+      return { policy, context, attempts: attempt, durationMs: millis };
     case "stateChange":
-      return { policy, context, from: STATES[first], to: STATES[second] };
+      return { policy, context, from: STATES[engine.eventFrom()], to: STATES[engine.eventTo()] };
     case "retry":
-      return { policy, context, attempt: first, delayMs: second, error: source?.lastFault };
+      return { policy, context, attempt, delayMs: millis, error: source?.lastFault };
     case "rejected":
-      return { policy, context, code: ERROR_CODES[first], retryAfterMs: optional(second) };
+      return { policy, context, code, retryAfterMs: optional(millis) };
     case "timeout":
-      return { policy, context, attempt: first, afterMs: second };
-    case "failure": {
-      const code = ERROR_CODES[engine.register(2)];
-      return { policy, context, code, attempts: first, durationMs: second, error: source?.error };
-    }
+      return { policy, context, attempt, afterMs: millis };
+    case "failure":
+      return { policy, context, code, attempts: attempt, durationMs: millis, error: source?.error };
     case "fallback":
-      return { policy, context, code: ERROR_CODES[first], error: source?.error };
+      return { policy, context, code, error: source?.error };
     default:
-      return { policy, context, attempt: first };
+      return { policy, context, attempt };
   }
 }
 
@@ -66,11 +63,11 @@ type Listener = (event: never) => unknown;
 type Taken = [topic: number, event: object, line: [keyof Logger, string] | null];
 
 /** The listeners and the logger of one policy. Nothing that they do changes a call's result. */
-export class Audience {
+export class Listeners {
   readonly #policyName: string;
   readonly #logger: Logger | undefined;
   /** By topic. A list is replaced and never changed, so a listener may unsubscribe while it runs. */
-  readonly #listeners: (readonly { listener: Listener }[])[] = NAMES.map(() => []);
+  readonly #listeners: (readonly { listener: Listener }[])[] = TOPICS.map(() => []);
   /** The events that are being delivered. Those that a listener causes join the end, so all hear them in order. */
   #taken: Taken[] | undefined;
 
@@ -81,8 +78,8 @@ export class Audience {
 
   /** Gives the function that removes the listener again. */
   add(name: string, listener: Listener): () => void {
-    const topic = NAMES.indexOf(name);
-    if (topic < 0) throw invalid("the event's name", name, `one of ${NAMES.join(", ")}`);
+    const topic = TOPICS.indexOf(name as (typeof TOPICS)[number]);
+    if (topic < 0) throw invalid("the event's name", name, `one of ${TOPICS.join(", ")}`);
     if (typeof listener !== "function") throw invalid("the listener", listener, "a function");
     const entry = { listener };
     this.#listeners[topic] = [...this.#listeners[topic], entry];
@@ -136,7 +133,7 @@ export class Audience {
 
   #complain(topic: number, error: unknown): void {
     const what = JSON.stringify(describe(error));
-    this.#log("error", `a ${NAMES[topic]} listener of ${JSON.stringify(this.#policyName)} threw ${what}`);
+    this.#log("error", `a ${TOPICS[topic]} listener of ${JSON.stringify(this.#policyName)} threw ${what}`);
   }
 
   #log(level: keyof Logger, text: string): void {

@@ -6,6 +6,7 @@ import { invalid, readingSettings } from "./errors.js";
 import type { Rounds } from "./fleet-rounds.js";
 import type { Registry } from "./registry.js";
 import { type Duration, STATES } from "./settings.js";
+import { copyTree } from "./tree.js";
 import type { Logger } from "./types.js";
 
 /** How an instance takes part in a fleet. Give every instance the same. */
@@ -46,7 +47,7 @@ export class Fleet {
     if (registry.fleet !== undefined) throw new Error("the registry already shares its state");
     const { logger = registry.options.logger ?? console, ...written } = options;
     // Not the registry's seed: every instance may have been given the same one.
-    this.#core = readingSettings("shareState: ", () => new engine.Fleet(written, Math.random()));
+    this.#core = readingSettings("shareState: ", () => new engine.Fleet(copyTree(written), Math.random()));
     this.#registry = registry;
     this.#rounds = rounds;
     this.ready = rounds.ready;

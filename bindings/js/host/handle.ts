@@ -2,7 +2,7 @@
 
 import * as engine from "../generated/engine.js";
 import type { Clock } from "./clock.js";
-import { Audience, type EventSource } from "./events.js";
+import { type EventSource, Listeners } from "./events.js";
 import { openCalls } from "./lost-calls.js";
 import { systemClock } from "./system-clock.js";
 import type { Classifier, PolicyOptions } from "./types.js";
@@ -29,7 +29,7 @@ export class Handle {
   id = FREED;
   /** How often it was freed. What was granted before that means nothing to the policy that is revived. */
   timesFreed = 0;
-  audience: Audience | undefined = undefined;
+  listeners: Listeners | undefined = undefined;
   /** The last failure's message, which an open breaker gives over and over. */
   lastMessage: { key: number; text: string } | undefined = undefined;
   #callsInFlight = 0;
@@ -41,13 +41,13 @@ export class Handle {
     this.clock = options.clock ?? systemClock;
     this.classify = options.classify;
     this.#status = options.seed === undefined ? "unseeded" : "ready";
-    if (options.logger !== undefined) this.audience = new Audience(name, options.logger);
+    if (options.logger !== undefined) this.listeners = new Listeners(name, options.logger);
     this.#own(id);
   }
 
   #own(id: number): void {
     this.id = id;
-    this.audience?.subscribe(id);
+    this.listeners?.subscribe(id);
     if (typeof FinalizationRegistry !== "undefined") {
       collected ??= new FinalizationRegistry(engine.destroy);
       collected.register(this, id, this);
@@ -86,7 +86,7 @@ export class Handle {
   attend(source?: EventSource): void {
     if (this.isFreed) return;
     serveQueue(this.id);
-    this.audience?.deliver(this.id, source);
+    this.listeners?.deliver(this.id, source);
   }
 
   /** Gives the function that frees the slot of work that timed out. Calling it again does nothing. */

@@ -1,20 +1,13 @@
+export type * from "../generated/settings.js";
 export { type Clock, ManualClock } from "./clock.js";
 export { type ErrorCode, errorCode, ResilienceError, SettingsError } from "./errors.js";
 export type { PolicyEvents } from "./events.js";
 export { type HttpReply, httpReply, parseRetryAfter } from "./http.js";
+/** @internal */
+export { internals } from "./internals.js";
 export { Policy } from "./policy.js";
 export * from "./registry.js";
-export type {
-  BulkheadSettings,
-  CircuitBreakerSettings,
-  Duration,
-  EffectiveSettings,
-  RateLimiterSettings,
-  RetrySettings,
-  Settings,
-  State,
-  TimeLimiterSettings,
-} from "./settings.js";
+export type { State } from "./settings.js";
 export type {
   AttemptContext,
   CallOptions,
@@ -24,5 +17,7 @@ export type {
   Logger,
   Permit,
   PolicyOptions,
+  RefusalCode,
   Snapshot,
+  Verdict,
 } from "./types.js";

@@ -12,11 +12,12 @@ import {
 } from "./arguments.js";
 import { Call, type HttpWork, type Work } from "./call.js";
 import { invalid, readingSettings } from "./errors.js";
-import { Audience, type PolicyEvents } from "./events.js";
+import { Listeners, type PolicyEvents } from "./events.js";
 import { FetchWork } from "./fetch.js";
 import { Handle, origin } from "./handle.js";
 import { acquire, type Recorded, record } from "./permit.js";
 import { type EffectiveSettings, type Settings, STATES, type State } from "./settings.js";
+import { copyTree } from "./tree.js";
 import type {
   AttemptContext,
   CallOptions,
@@ -58,7 +59,7 @@ export class Policy {
     checkPolicyOptions(options);
     refuseUnknownOptions(options);
     loadEngine();
-    const id = readingSettings(`${name}: `, () => engine.create(settings, ...origin(options)));
+    const id = readingSettings(`${name}: `, () => engine.create(copyTree(settings), ...origin(options)));
     this.handle = new Handle(id, name, options);
   }
 
@@ -196,9 +197,10 @@ export class Policy {
 
   /** Replaces the settings, and keeps the state, the listeners and the calls in flight. */
   reconfigure(settings: Settings): void {
-    readingSettings(`${this.name}: `, () =>
-      this.#ask((policy, now) => engine.reconfigure(policy, settings, now)),
-    );
+    readingSettings(`${this.name}: `, () => {
+      const copy = copyTree(settings);
+      this.#ask((policy, now) => engine.reconfigure(policy, copy, now));
+    });
   }
 
   /** Listens for an event, until the function that it gives is called. */
@@ -208,12 +210,12 @@ export class Policy {
   ): () => void {
     const { handle } = this;
     const policy = handle.liveId();
-    handle.audience ??= new Audience(handle.name, undefined);
-    const remove = handle.audience.add(name, listener);
-    handle.audience.subscribe(policy);
+    handle.listeners ??= new Listeners(handle.name, undefined);
+    const remove = handle.listeners.add(name, listener);
+    handle.listeners.subscribe(policy);
     return () => {
       remove();
-      handle.audience?.subscribe(handle.id);
+      handle.listeners?.subscribe(handle.id);
     };
   }
 

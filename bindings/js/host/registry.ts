@@ -3,11 +3,10 @@
 import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, expectCount, expectType, refuseUnknownOptions } from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
-import { Fleet } from "./fleet.js";
 import { Handle, origin } from "./handle.js";
 import { Policy } from "./policy.js";
 import { systemClock } from "./system-clock.js";
-import { measure } from "./telemetry.js";
+import { copyTree } from "./tree.js";
 import type { PolicyOptions } from "./types.js";
 import { loadEngine } from "./wasm.js";
 
@@ -37,6 +36,12 @@ export interface Health {
   components: { circuitBreakers: HealthGroup; rateLimiters?: HealthGroup };
 }
 
+/** What a registry needs of the fleet that it has joined. @internal */
+export interface FleetLink {
+  welcome(name: string, key: string | undefined, policy: number): void;
+  stop(): Promise<void>;
+}
+
 /** The handle of a policy that a registry made. */
 class MemberHandle extends Handle {
   readonly key: string | undefined;
@@ -61,16 +66,12 @@ class MemberHandle extends Handle {
 }
 
 export class Registry {
-  /** How `tripline/redis` reaches the engine. @internal */
-  static readonly Fleet = Fleet;
-  /** How the exporters reach the engine. @internal */
-  static readonly measure = measure;
   /** @internal */
   readonly members: engine.Members;
   /** @internal */
   readonly options: RegistryOptions;
   /** Set while the registry shares its state. @internal */
-  fleet: Fleet | undefined;
+  fleet: FleetLink | undefined;
   readonly #profiles: string;
   /** The live policies, by their ids in the engine. */
   readonly #policies = new Map<number, Policy>();
@@ -94,7 +95,7 @@ export class Registry {
     loadEngine();
     this.members = readingSettings(
       "",
-      () => new engine.Members(tree, { ...options.env }, this.#profiles, maxKeys),
+      () => new engine.Members(copyTree(tree), copyTree({ ...options.env }), this.#profiles, maxKeys),
     );
     this.#noteNames();
   }
@@ -123,7 +124,9 @@ export class Registry {
   /** Takes a new config, and keeps state, listeners and calls in flight. If it throws, nothing has changed. */
   reload(tree: unknown): void {
     const env = { ...this.options.env };
-    readingSettings("", () => this.members.reload(tree, env, this.#profiles, this.now(), this.#isBusy));
+    readingSettings("", () =>
+      this.members.reload(copyTree(tree), copyTree(env), this.#profiles, this.now(), this.#isBusy),
+    );
     this.#dropEvicted();
     this.#noteNames();
     this.attend();

@@ -1,4 +1,4 @@
-// Loads the engine on first use, and names the numbers that it speaks in.
+// Loads the engine on first use, and converts optional values to the numbers that it takes.
 
 import { initSync } from "../generated/engine.js";
 
@@ -17,20 +17,6 @@ export function loadEngine(): void {
   initSync({ module: pending() as BufferSource });
   pending = undefined;
 }
-
-// The steps of a call, as src/call.rs gives them.
-export const START = 0;
-export const WAIT = 1;
-export const SLEEP = 2;
-export const QUEUE = 3;
-export const TIMED_OUT = 4;
-export const SERVED = 5;
-export const FAILED = 6;
-export const STEP_MASK = 7;
-export const ATTENTION = 8;
-export const TIMED = 16;
-export const ANSWER_MASK = 31;
-export const STEP_BITS = 5;
 
 /** An optional argument or result that is absent. */
 export const UNSET = -1;

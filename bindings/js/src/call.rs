@@ -9,22 +9,35 @@ use wasm_bindgen::prelude::*;
 use crate::convert::{failure, millis, nanos, optional_flag, optional_nanos, optional_wait, to_js};
 use crate::engine::{CallEntry, Engine, Progress, Registers, with_decider, with_engine};
 
-/// The steps, as `host/wasm.ts` repeats them.
-mod step {
-    pub const START: u32 = 0;
-    pub const WAIT: u32 = 1;
-    pub const SLEEP: u32 = 2;
-    pub const QUEUE: u32 = 3;
-    pub const TIMED_OUT: u32 = 4;
-    pub const SERVED: u32 = 5;
-    pub const FAILED: u32 = 6;
-    pub const CANCELLED: u32 = 7;
-    /// Added to a step if the policy has events or waiters.
-    pub const ATTENTION: u32 = 8;
-    /// Added to `START` if the call has a time to wake at.
-    pub const TIMED: u32 = 16;
-    /// `begin` gives the call's id above these bits.
-    pub const BITS: u32 = 5;
+/// The codes that an input to a call gives.
+pub(crate) mod step {
+    macro_rules! codes {
+        ($($(#[$doc:meta])* $name:ident = $code:literal;)+) => {
+            $($(#[$doc])* pub const $name: u32 = $code;)+
+            pub const ALL: &[(&str, u32)] = &[$((stringify!($name), $name)),+];
+        };
+    }
+
+    codes! {
+        START = 0;
+        WAIT = 1;
+        SLEEP = 2;
+        QUEUE = 3;
+        TIMED_OUT = 4;
+        SERVED = 5;
+        FAILED = 6;
+        CANCELLED = 7;
+        /// The bits that hold one of the steps above.
+        STEP_MASK = 7;
+        /// Added to a step if the policy has events or waiters.
+        ATTENTION = 8;
+        /// Added to `START` if the call has a time to wake at.
+        TIMED = 16;
+        /// The bits that hold a step and its flags.
+        ANSWER_MASK = 31;
+        /// `begin` gives the call's id above this many bits.
+        ANSWER_BITS = 5;
+    }
 }
 
 const RESENDS: [Resend; 5] =
@@ -126,7 +139,7 @@ impl Engine {
             entry.progress = Progress::Asking(Call::new(owner.deciding().0, options, now));
             self.drive(id, &mut |call, policy, _| call.poll(policy, now))
         };
-        Some(id << step::BITS | step)
+        Some(id << step::ANSWER_BITS | step)
     }
 }
 

@@ -1,9 +1,8 @@
 //! JavaScript's values in the core's terms, and back.
 
-use tripline::{ErrorCode, Failure, Nanos, SettingsError, Value};
-use wasm_bindgen::prelude::*;
+use tripline::{ErrorCode, Failure, Nanos};
 
-pub(crate) use crate::tree::{from_js, to_js};
+pub(crate) use crate::tree::{from_js, thrown, to_js};
 
 /// A time or a span in milliseconds. Whole milliseconds stay exact however large they are.
 #[inline]
@@ -50,9 +49,4 @@ pub(crate) fn optional_flag(flag: i32) -> Option<bool> {
 pub(crate) fn failure(code: &str, attempts: u32, retry_after: f64, may_have_executed: bool) -> Failure {
     let code = ErrorCode::from_word(code).unwrap_or_default();
     Failure::of_error(code, attempts, optional_nanos(retry_after), may_have_executed)
-}
-
-/// What the host turns into a `SettingsError`.
-pub(crate) fn thrown(error: SettingsError) -> JsValue {
-    to_js(&Value::map([("message", Value::Text(error.to_string())), ("path", error.path().into())]))
 }

@@ -1,4 +1,4 @@
-//! Events, handed over one at a time through the registers.
+//! Events, handed over one at a time.
 
 use tripline::{Event, Topic, Value};
 use wasm_bindgen::prelude::*;
@@ -14,33 +14,70 @@ pub fn subscribe(policy: u32, listened: u32, is_logged: bool) {
     with_decider(policy, |policy| policy.subscribe(Topic::ALL.iter().copied().filter(is_wanted)));
 }
 
-/// Moves the policy's next event to the registers and gives its topic; -1 if there is none.
+/// Takes the policy's next event and gives its topic; -1 if there is none. The `event...` functions read it.
 #[wasm_bindgen(js_name = nextEvent)]
 pub fn next_event(policy: u32) -> i32 {
-    let Some(event) = with_decider(policy, tripline::Policy::poll_event).flatten() else { return -1 };
-    let (first, second, third) = match event {
-        Event::StateChange { from, to } => (from as u32, f64::from(to as u8), 0),
-        Event::Retry { attempt, delay: time }
-        | Event::Timeout { attempt, after: time }
-        | Event::Success { attempts: attempt, duration: time } => (attempt, millis(time), 0),
-        Event::Failure { failure, duration } => (failure.attempts, millis(duration), failure.code as u8),
-        Event::Rejected(refusal) => (refusal.code as u32, optional_wait(refusal.retry_after), 0),
-        Event::Fallback(code) => (code as u32, 0.0, 0),
-        Event::Hedge { attempt } => (attempt, 0.0, 0),
-        _ => (0, 0.0, 0),
-    };
-    with_engine(|engine| {
-        engine.registers.numbers = [first.into(), second, third.into(), 0.0, 0.0];
-        engine.registers.event = Some(event);
-    });
-    event.topic() as i32
+    let event = with_decider(policy, tripline::Policy::poll_event).flatten();
+    with_engine(|engine| engine.registers.event = event);
+    event.map_or(-1, |event| event.topic() as i32)
 }
 
-/// The log line of the event in the registers, as `[level, text]`; null if it has none.
+fn current() -> Option<Event> {
+    with_engine(|engine| engine.registers.event)
+}
+
+/// The event's attempt, or its count of attempts.
+#[wasm_bindgen(js_name = eventAttempt)]
+pub fn event_attempt() -> u32 {
+    match current() {
+        Some(Event::Retry { attempt, .. } | Event::Timeout { attempt, .. } | Event::Hedge { attempt }) => {
+            attempt
+        }
+        Some(Event::Success { attempts, .. }) => attempts,
+        Some(Event::Failure { failure, .. }) => failure.attempts,
+        _ => 0,
+    }
+}
+
+/// The event's delay, duration or wait; -1 if it has none.
+#[wasm_bindgen(js_name = eventMillis)]
+pub fn event_millis() -> f64 {
+    match current() {
+        Some(Event::Retry { delay, .. }) => millis(delay),
+        Some(Event::Timeout { after, .. }) => millis(after),
+        Some(Event::Success { duration, .. } | Event::Failure { duration, .. }) => millis(duration),
+        Some(Event::Rejected(refusal)) => optional_wait(refusal.retry_after),
+        _ => -1.0,
+    }
+}
+
+/// The index of the event's error code.
+#[wasm_bindgen(js_name = eventCode)]
+pub fn event_code() -> u32 {
+    match current() {
+        Some(Event::Failure { failure, .. }) => failure.code as u32,
+        Some(Event::Rejected(refusal)) => refusal.code as u32,
+        Some(Event::Fallback(code)) => code as u32,
+        _ => 0,
+    }
+}
+
+/// The index of the state that the breaker left.
+#[wasm_bindgen(js_name = eventFrom)]
+pub fn event_from() -> u32 {
+    if let Some(Event::StateChange { from, .. }) = current() { from as u32 } else { 0 }
+}
+
+/// The index of the state that the breaker entered.
+#[wasm_bindgen(js_name = eventTo)]
+pub fn event_to() -> u32 {
+    if let Some(Event::StateChange { to, .. }) = current() { to as u32 } else { 0 }
+}
+
+/// The log line of the event, as `[level, text]`; null if it has none.
 #[wasm_bindgen(js_name = logLine)]
 pub fn log_line(policy_name: &str, cause: &str) -> JsValue {
-    let line =
-        with_engine(|engine| engine.registers.event).and_then(|event| event.log_line(policy_name, cause));
+    let line = current().and_then(|event| event.log_line(policy_name, cause));
     line.map_or(JsValue::NULL, |line| {
         to_js(&Value::List(vec![line.level.as_str().into(), Value::Text(line.text)]))
     })

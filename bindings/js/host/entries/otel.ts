@@ -1,7 +1,7 @@
 // `tripline/otel`: the metrics as OpenTelemetry's observable instruments. They are read at each collection.
 
 import { type BatchObservableCallback, type Meter, metrics, type Observable } from "@opentelemetry/api";
-import { Registry } from "tripline";
+import { internals } from "tripline";
 import type { Family, MetricSource, Rows } from "../telemetry.js";
 
 export type { MetricSource };
@@ -61,7 +61,7 @@ export function registerMetrics(
   source: MetricSource,
   meter: Meter = metrics.getMeter("tripline"),
 ): () => void {
-  const { families, scrape } = Registry.measure(source);
+  const { families, scrape } = internals.measure(source);
   const scrapes = scrapesOf.get(meter) ?? observe(meter, families);
   scrapesOf.set(meter, scrapes.add(scrape));
   return () => void scrapes.delete(scrape);

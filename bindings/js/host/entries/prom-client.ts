@@ -1,7 +1,7 @@
 // `tripline/prom-client`: the metrics in a prom-client registry. They are read when it is scraped.
 
 import { type Metric, type Registry as PromRegistry, type RegistryContentType, register } from "prom-client";
-import { Registry } from "tripline";
+import { internals } from "tripline";
 import type { Family, MetricSource, Rows } from "../telemetry.js";
 
 export type { MetricSource };
@@ -69,7 +69,7 @@ export function registerMetrics(
   source: MetricSource,
   promRegistry: PromRegistry<RegistryContentType> = register,
 ): () => void {
-  const { families, scrape } = Registry.measure(source);
+  const { families, scrape } = internals.measure(source);
   // A scrape asks every family in one turn, and they all get the same moment.
   let rows: Rows | undefined;
   const scrapeOnce = (): Rows => {

@@ -1,6 +1,6 @@
 // `tripline/redis`: one breaker and one rate limit across a fleet, through the user's own Redis or Valkey client.
 
-import { Registry } from "tripline";
+import { internals, Registry } from "tripline";
 import type { Fleet, FleetOptions, FleetStatus } from "../fleet.js";
 import { Rounds, type Send } from "../fleet-rounds.js";
 
@@ -50,5 +50,5 @@ function sender(client: RedisClient): Send {
  */
 export function shareState(registry: Registry, client: RedisClient, options: FleetOptions = {}): Fleet {
   if (!(registry instanceof Registry)) throw new TypeError("shareState needs a Registry");
-  return new Registry.Fleet(registry, new Rounds(sender(client)), options);
+  return new internals.Fleet(registry, new Rounds(sender(client)), options);
 }
