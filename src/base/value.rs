@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::base::text::{Decimal, OneLine};
+use crate::base::text::OneLine;
 
 /// How deeply a tree may nest.
 pub const MAX_DEPTH: usize = 64;
@@ -40,21 +40,18 @@ pub enum Value {
 impl Value {
     /// A map of these entries, without those that are `Null`.
     pub fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
-        let mut entries = entries.into_iter();
-        Self::map_of(&mut || entries.next())
-    }
-
-    /// A closure, because each `dyn Iterator` brings a copy of several unused methods.
-    #[inline(never)]
-    fn map_of<'a>(next: &mut dyn FnMut() -> Option<(&'a str, Value)>) -> Self {
-        let written = std::iter::from_fn(next).filter(|(_, value)| !matches!(value, Self::Null));
+        let written = entries.into_iter().filter(|(_, value)| !matches!(value, Self::Null));
         Self::Map(written.map(|(key, value)| (key.to_owned(), value)).collect())
     }
 
     /// The value under exactly this key, if this is a map.
     pub fn get(&self, key: &str) -> Option<&Value> {
-        let Self::Map(entries) = self else { return None };
-        entries.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+        self.entries().iter().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    /// The entries of a map. Any other value has none.
+    pub(crate) fn entries(&self) -> &[(String, Value)] {
+        if let Self::Map(entries) = self { entries } else { &[] }
     }
 
     /// A string, a number or a boolean as text.
@@ -84,7 +81,10 @@ impl fmt::Display for Value {
         match self {
             Self::Null => f.write_str("nothing"),
             Self::Bool(flag) => write!(f, "{flag}"),
-            Self::Number(number) => Decimal::Double(*number).fmt(f),
+            Self::Number(f64::INFINITY) => f.write_str("Infinity"),
+            Self::Number(f64::NEG_INFINITY) => f.write_str("-Infinity"),
+            Self::Number(number) if number.abs() >= u64::MAX as f64 => write!(f, "{number:e}"),
+            Self::Number(number) => write!(f, "{number}"),
             Self::Text(text) => write!(f, "\"{}\"", OneLine(text)),
             Self::List(_) => f.write_str("a list"),
             Self::Map(_) => f.write_str("a map"),
@@ -112,7 +112,7 @@ impl<'de> Deserialize<'de> for Value {
     }
 }
 
-/// Counts what it builds, because aliases and shared references make a small input a huge tree.
+/// Builds a [`Value`] within the limits of size and depth. Aliases can expand a small input into a huge tree.
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     depth: usize,
@@ -138,7 +138,7 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        // No format writes a value in less than a character and a separator.
+        // Every value takes at least two bytes of a file: a character and a separator.
         self.spend(2)?;
         deserializer.deserialize_any(self)
     }
@@ -189,7 +189,8 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let (reader, mut list) = (self.deeper()?, Vec::new());
+        let reader = self.deeper()?;
+        let mut list = Vec::new();
         while let Some(item) = items.next_element_seed(reader)? {
             list.push(item);
         }
@@ -197,7 +198,8 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let (reader, mut map) = (self.deeper()?, Vec::new());
+        let reader = self.deeper()?;
+        let mut map = Vec::new();
         // Asking for a string keeps the spelling of a key that YAML would take for a number, such as `1.10`.
         while let Some(key) = entries.next_key::<String>()? {
             self.spend(key.len() + 1)?;

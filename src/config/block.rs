@@ -1,14 +1,15 @@
 //! The keys written under one name, gathered from every document.
 
-use super::named::Named;
-use super::walk::Leaf;
-use super::{Index, Reading};
+use indexmap::IndexMap;
+
+use super::walk::{self, Leaf};
+use super::{Reader, names};
 use crate::base::text::{OneLine, same_word};
 use crate::base::value::Value;
 use crate::settings::scalar::{Scalar, flag};
 use crate::settings::{Allowed, Key, Settings, SettingsError};
 
-/// Each heir holds its own copy of a list or a body, so a small file could fill the memory.
+/// Each block copies the lists and bodies that it inherits, so without a limit a small file could fill the memory.
 const MAX_INHERITED_BYTES: usize = 32 << 20;
 /// Where a block keeps the name of its parent.
 pub(super) const PARENT: &str = "parent";
@@ -22,8 +23,8 @@ pub(super) struct Target {
     pub member: Option<String>,
 }
 
-/// A segment that is none of the keys that could stand there.
-pub(super) struct Stranger<'a> {
+/// A segment of a path that is not a key, and the keys that are allowed in its place.
+pub(super) struct UnknownKey<'a> {
     pub word: &'a str,
     pub keys: &'static [Key],
 }
@@ -34,7 +35,7 @@ impl Target {
     }
 
     /// Follows `segments` down from `key`.
-    pub fn find<'a>(key: &Key, mut segments: &[&'a str]) -> Result<Self, Stranger<'a>> {
+    pub fn find<'a>(key: &Key, mut segments: &[&'a str]) -> Result<Self, UnknownKey<'a>> {
         let mut target = Self { allowed: key.allowed, ..Self::plain(key.name) };
         while let [word, rest @ ..] = segments {
             let keys = match target.allowed {
@@ -45,7 +46,7 @@ impl Target {
                 }
                 _ => &[],
             };
-            let key = keys.iter().find(|key| same_word(key.name, word)).ok_or(Stranger { word, keys })?;
+            let key = keys.iter().find(|key| same_word(key.name, word)).ok_or(UnknownKey { word, keys })?;
             target = Self { key: [&target.key, key.name].join("."), allowed: key.allowed, member: None };
             segments = rest;
         }
@@ -57,17 +58,26 @@ impl Target {
     }
 }
 
+/// One key of a block.
 pub(super) struct Entry {
     pub key: String,
     pub path: String,
     pub value: Value,
     allowed: Allowed,
     document: usize,
-    /// Whether this only stands in for the key until it is written under its own name.
-    pub gives_way: bool,
-    members: Index,
+    /// Whether the key was set under another name. A value under its own name takes precedence.
+    pub is_alias: bool,
+    /// A list's items or a map's headers, if they were written one to a line. They replace `value`.
+    members: IndexMap<String, Member>,
 }
 
+struct Member {
+    name: String,
+    value: Value,
+    document: usize,
+}
+
+/// The keys written under one name.
 #[derive(Default)]
 pub(super) struct Block {
     pub path: String,
@@ -75,23 +85,23 @@ pub(super) struct Block {
     entries: Vec<Entry>,
 }
 
-impl Named<Block> {
-    /// The block that holds a leaf, `depth` segments above it.
-    pub fn holding(
-        &mut self,
-        name: &str,
-        leaf: &Leaf<'_>,
-        depth: usize,
-    ) -> Result<&mut Block, SettingsError> {
-        if name.is_empty() {
-            return Err(leaf.error("a name cannot be empty"));
-        }
-        let block = self.entry(name).map_err(|error| error.under(&leaf.path_above(depth)))?;
-        if block.path.is_empty() {
-            block.path = leaf.path_above(depth);
-        }
-        Ok(block)
+pub(super) type Blocks = IndexMap<String, Block>;
+
+/// The block called `name`, which starts `depth` segments above the leaf. It is added if it is new.
+pub(super) fn block_of<'a>(
+    blocks: &'a mut Blocks,
+    name: &str,
+    leaf: &Leaf<'_>,
+    depth: usize,
+) -> Result<&'a mut Block, SettingsError> {
+    if name.is_empty() {
+        return Err(leaf.error("a name cannot be empty"));
     }
+    let block = names::get_or_add(blocks, name).map_err(|error| error.under(&leaf.path_above(depth)))?;
+    if block.path.is_empty() {
+        block.path = leaf.path_above(depth);
+    }
+    Ok(block)
 }
 
 impl Block {
@@ -101,44 +111,35 @@ impl Block {
 
     /// Sets a key, and says whether the same document had set it already.
     pub fn set(&mut self, target: Target, leaf: &Leaf<'_>) -> bool {
-        let at = self.entries.iter().position(|entry| entry.key == target.key);
-        let earlier = at.map(|at| self.entries.remove(at));
-        // A later document replaces a list, and adds to the headers.
-        let adds = target.member.is_some() && !target.is_list();
-        let earlier = earlier.filter(|entry| (entry.document == leaf.document || adds) && !entry.gives_way);
-        let (mut is_repeated, value) =
-            (earlier.as_ref().is_some_and(|it| it.document == leaf.document), leaf.value.clone());
-        let Some(member) = &target.member else {
-            self.entries.push(Entry::new(target, leaf, value));
-            return is_repeated;
+        let index = self.entries.iter().position(|entry| entry.key == target.key);
+        let earlier = index.map(|index| self.entries.remove(index)).filter(|entry| !entry.is_alias);
+        let is_same_document = earlier.as_ref().is_some_and(|entry| entry.document == leaf.document);
+        let Some(name) = target.member.clone() else {
+            self.entries.push(Entry::new(target, leaf, leaf.value.clone()));
+            return is_same_document;
         };
 
-        let (mut members, mut items) = match earlier {
-            Some(Entry { members, value: Value::Map(items), document, .. }) => {
-                is_repeated = false;
-                (if document == leaf.document { members } else { Index::new() }, items)
-            }
-            _ => (Index::new(), Vec::new()),
+        let replaces_whole_value =
+            is_same_document && earlier.as_ref().is_some_and(|entry| !matches!(entry.value, Value::Map(_)));
+        // A later document replaces a list, but adds to the headers.
+        let mut members = match earlier {
+            Some(entry) if is_same_document || !target.is_list() => entry.members,
+            _ => IndexMap::new(),
         };
-        let name = member.to_ascii_lowercase();
-        if let Some(&at) = members.get(name.as_str()) {
-            (items[at].1, is_repeated) = (value, true);
-        } else {
-            members.insert(name.into(), items.len());
-            items.push((member.clone(), value));
-        }
-        let depth = if target.is_list() { 1 } else { super::walk::split(member).count() };
-        let entry = Entry::new(target, leaf, Value::Map(items));
+        let depth = if target.is_list() { 1 } else { walk::split(&name).count() };
+        let member = Member { name, value: leaf.value.clone(), document: leaf.document };
+        let replaced = members.insert(member.name.to_ascii_lowercase(), member);
+        let entry = Entry::new(target, leaf, Value::Map(Vec::new()));
         self.entries.push(Entry { members, path: leaf.path_above(depth), ..entry });
-        is_repeated
+        replaces_whole_value || replaced.is_some_and(|member| member.document == leaf.document)
     }
 
-    /// Sets a key in a foreign dialect, where the last of two lines wins.
+    /// Sets a key of Spring's or Hystrix's, where the last of two lines wins.
     pub fn set_last(
         &mut self,
         target: Target,
         leaf: &Leaf<'_>,
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<(), SettingsError> {
         let empties_list = target.is_list() && target.member.is_none();
         let turns_part_on = matches!((target.allowed, leaf.value), (Allowed::Part(_), Value::Map(_)));
@@ -146,13 +147,14 @@ impl Block {
             cx.notice(&leaf.path, "has no value, so it is ignored");
             return Ok(());
         }
-        // Between two spellings, the order shows nothing: YAML parsers differ in where they put merged keys.
-        if let Some(rival) =
-            self.get(&target.key).filter(|entry| target.member.is_none() && entry.contradicts(leaf))
+        // The last of two spellings cannot win, because YAML parsers differ in where they put merged keys.
+        if target.member.is_none()
+            && let Some(other) = self.get(&target.key)
+            && other.contradicts(leaf)
         {
             return Err(leaf.error(&format!(
                 "this is also written as {}, with another value; use one spelling",
-                OneLine(&rival.path)
+                OneLine(&other.path)
             )));
         }
         if self.set(target, leaf) {
@@ -161,12 +163,12 @@ impl Block {
         Ok(())
     }
 
-    /// Sets a key on behalf of another name for it, unless it is written under its own.
-    pub fn suggest(&mut self, key: &str, leaf: &Leaf<'_>, value: &Value) {
-        if self.get(key).is_none_or(|entry| entry.gives_way) {
+    /// Sets a key that was written under another name, unless it is also written under its own.
+    pub fn set_by_alias(&mut self, key: &str, leaf: &Leaf<'_>, value: &Value) {
+        if self.get(key).is_none_or(|entry| entry.is_alias) {
             self.entries.retain(|entry| entry.key != key);
             self.entries
-                .push(Entry { gives_way: true, ..Entry::new(Target::plain(key), leaf, value.clone()) });
+                .push(Entry { is_alias: true, ..Entry::new(Target::plain(key), leaf, value.clone()) });
         }
     }
 
@@ -175,33 +177,34 @@ impl Block {
         &self,
         key: &str,
         expected: &Allowed,
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<Option<T>, SettingsError> {
         let Some(entry) = self.get(key) else { return Ok(None) };
         if let Value::Text(text) = &entry.value {
             count_copy(text.len(), &entry.path, cx)?;
         }
-        let value = entry.filled(cx)?;
+        let value = entry.resolved(cx)?;
         T::read(&value)
             .map(Some)
             .ok_or_else(|| SettingsError::not_allowed(&value, expected).under(&entry.path))
     }
 
     /// The name of the parent that this block asks for.
-    pub fn parent(&self, cx: &mut Reading<'_>) -> Result<Option<String>, SettingsError> {
+    pub fn parent(&self, cx: &mut Reader<'_>) -> Result<Option<String>, SettingsError> {
         Ok(self.read::<String>(PARENT, &Allowed::Text, cx)?.map(|name| name.trim().to_owned()))
     }
 
-    pub fn no_such_parent(&self, name: &str, among: &Named<Block>) -> SettingsError {
-        let problem = format!("there is no \"{}\" to inherit from; {}", OneLine(name), among.choices(name));
+    pub fn no_such_parent(&self, name: &str, among: &Blocks) -> SettingsError {
+        let choices = names::choices(among, name);
+        let problem = format!("there is no \"{}\" to inherit from; {choices}", OneLine(name));
         self.locate(SettingsError::at(PARENT, &problem))
     }
 
-    /// Lays this block over its parent's settings.
-    pub fn over(&self, parent: &Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
+    /// The parent's settings, overridden by this block's keys.
+    pub fn apply_to(&self, parent: &Settings, cx: &mut Reader<'_>) -> Result<Settings, SettingsError> {
         let mut tree = Value::Map(Vec::new());
         for entry in self.entries.iter().filter(|entry| entry.key != PARENT) {
-            plant(&mut tree, &entry.key, entry.filled(cx)?);
+            insert_at(&mut tree, &entry.key, entry.resolved(cx)?);
         }
         let settings = parent.clone().merged(&tree).map_err(|error| self.locate(error))?;
         count_copy(settings.bulk(), &self.path, cx)?;
@@ -209,7 +212,7 @@ impl Block {
     }
 
     /// Notes each key without a value, unless that unsets something which was inherited.
-    pub fn note_blanks(&self, parent: &Settings, settings: &Settings, cx: &mut Reading<'_>) {
+    pub fn note_blanks(&self, parent: &Settings, settings: &Settings, cx: &mut Reader<'_>) {
         for entry in self.entries.iter().filter(|entry| entry.value == Value::Null) {
             let at_key = |settings: &Settings| {
                 entry.key.split('.').try_fold(&settings.to_value(), Value::get).cloned()
@@ -237,39 +240,53 @@ impl Block {
 
 impl Entry {
     fn new(Target { key, allowed, .. }: Target, leaf: &Leaf<'_>, value: Value) -> Self {
-        let (path, document) = (leaf.path.clone(), leaf.document);
-        Self { key, path, value, allowed, document, gives_way: false, members: Index::new() }
+        Self {
+            key,
+            path: leaf.path.clone(),
+            value,
+            allowed,
+            document: leaf.document,
+            is_alias: false,
+            members: IndexMap::new(),
+        }
     }
 
     fn contradicts(&self, leaf: &Leaf<'_>) -> bool {
         self.document == leaf.document
-            && !self.gives_way
+            && !self.is_alias
             && self.path != leaf.path
             && self.value != *leaf.value
     }
 
-    pub fn filled(&self, cx: &mut Reading<'_>) -> Result<Value, SettingsError> {
-        let filled = match self.allowed {
-            Allowed::Text => cx.placeholders.fill(&self.value),
-            _ => cx.placeholders.fill_strictly(&self.value),
+    /// The value with its placeholders replaced.
+    fn resolved(&self, cx: &mut Reader<'_>) -> Result<Value, SettingsError> {
+        let members = self.members.values();
+        let written = match self.allowed {
+            _ if self.members.is_empty() => self.value.clone(),
+            Allowed::Headers => Value::Map(members.map(|it| (it.name.clone(), it.value.clone())).collect()),
+            _ => Value::List(members.map(|member| member.value.clone()).collect()),
         };
-        let filled = filled.map_err(|error| error.under(&self.path))?;
+        let resolved = match self.allowed {
+            Allowed::Text => cx.placeholders.resolve(&written),
+            _ => cx.placeholders.resolve_all(&written),
+        };
+        let resolved = resolved.map_err(|error| error.under(&self.path))?;
         if let Some(name) = cx.placeholders.unresolved.take() {
             cx.notice(&self.path, &format!("${{{}}} is not set, so it stays as text", OneLine(&name)));
         }
-        Ok(match (self.allowed, filled) {
-            (Allowed::Names | Allowed::Statuses, Value::Map(items)) => {
-                Value::List(items.into_iter().map(|(_, item)| item).collect())
-            }
-            (_, filled) => filled,
+        Ok(match (self.allowed, resolved) {
+            // An empty map is how YAML's `{}` empties a list.
+            (Allowed::Names | Allowed::Statuses, Value::Map(_)) => Value::List(Vec::new()),
+            (_, resolved) => resolved,
         })
     }
 }
 
-fn plant(tree: &mut Value, key: &str, value: Value) {
+/// Puts a value into a tree at a dotted key.
+fn insert_at(tree: &mut Value, key: &str, value: Value) {
     let Value::Map(entries) = tree else {
         *tree = Value::Map(Vec::new());
-        return plant(tree, key, value);
+        return insert_at(tree, key, value);
     };
     let (first, rest) = key.split_once('.').unwrap_or((key, ""));
     let at = entries.iter().position(|(name, _)| name == first).unwrap_or(entries.len());
@@ -278,7 +295,7 @@ fn plant(tree: &mut Value, key: &str, value: Value) {
     }
     let node = &mut entries[at].1;
     if !rest.is_empty() {
-        return plant(node, rest, value);
+        return insert_at(node, rest, value);
     }
     // Turning on a part that has keys already changes nothing.
     let turns_on = matches!(value, Value::Map(_) | Value::Null) || flag(&value) == Some(true);
@@ -287,7 +304,7 @@ fn plant(tree: &mut Value, key: &str, value: Value) {
     }
 }
 
-fn count_copy(bytes: usize, path: &str, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
+fn count_copy(bytes: usize, path: &str, cx: &mut Reader<'_>) -> Result<(), SettingsError> {
     cx.inherited_bytes += bytes;
     if cx.inherited_bytes > MAX_INHERITED_BYTES {
         let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";

@@ -3,10 +3,17 @@
 use crate::base::time::Nanos;
 use crate::settings::{Bulkhead, CircuitBreaker, Exception, Retry, Settings, WindowType};
 
-/// Takes a part, one of its keys, and what is wrong with it.
-type Flag<'a> = &'a mut dyn FnMut(&str, &str, &str);
+/// A key that does not have the effect that its author must have meant.
+pub(super) struct Conflict {
+    pub part: &'static str,
+    pub key: &'static str,
+    pub message: String,
+}
 
-pub(super) fn find(settings: &Settings, flag: Flag<'_>) {
+pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
+    let mut conflicts = Vec::new();
+    let mut flag =
+        |part, key, message: &str| conflicts.push(Conflict { part, key, message: message.to_owned() });
     let limits = settings.time_limiter.as_ref();
     let timeout = limits.and_then(|limits| limits.timeout_duration).unwrap_or(Nanos::NEVER);
     let deadline = limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER);
@@ -40,15 +47,16 @@ pub(super) fn find(settings: &Settings, flag: Flag<'_>) {
             &format!("no hedge starts at {delay}, because of the timeout of {longest_attempt}"),
         );
     }
+    conflicts
 }
 
 fn in_breaker(
     breaker: &CircuitBreaker,
     settings: &Settings,
     timeout: Nanos,
-    flag: &mut dyn FnMut(&str, &str),
+    flag: &mut impl FnMut(&'static str, &str),
 ) {
-    // Nobody chose a default, so none is held against the settings that someone did choose.
+    // A key that has its default value gets no notice, because nobody wrote it.
     let default = CircuitBreaker::new();
     let slow = breaker.slow_call_duration_threshold;
     let watches_slowness = slow != default.slow_call_duration_threshold
@@ -66,7 +74,8 @@ fn in_breaker(
         flag(key, "this is a percentage, and is below 1%; half is written as 50");
     }
 
-    let (size, minimum) = (breaker.sliding_window_size, breaker.minimum_number_of_calls);
+    let size = breaker.sliding_window_size;
+    let minimum = breaker.minimum_number_of_calls;
     if breaker.sliding_window_type == WindowType::CountBased {
         if minimum > size && minimum != default.minimum_number_of_calls {
             flag(
@@ -88,7 +97,7 @@ fn in_breaker(
     }
 }
 
-fn in_retry(retry: &Retry, deadline: Nanos, flag: &mut dyn FnMut(&str, &str)) {
+fn in_retry(retry: &Retry, deadline: Nanos, flag: &mut impl FnMut(&'static str, &str)) {
     if retry.max_attempts == 1 {
         return;
     }
@@ -96,11 +105,11 @@ fn in_retry(retry: &Retry, deadline: Nanos, flag: &mut dyn FnMut(&str, &str)) {
         flag("waitDuration", &format!("is over the longest wait, {cap}, so it is cut to that"));
     }
     // Each wait is worked out from the first, so only the early ones are summed.
-    const MOST_WAITS: u32 = 32;
+    const MAX_WAITS: u32 = 32;
     let mut waited = Nanos::ZERO;
-    for attempt in (1..retry.max_attempts.min(MOST_WAITS)).take_while(|_| deadline != Nanos::NEVER) {
+    for attempt in 1..retry.max_attempts.min(MAX_WAITS) {
         waited += retry.backoff().bounds(attempt).0;
-        if waited >= deadline {
+        if waited >= deadline && deadline != Nanos::NEVER {
             let message =
                 format!("the waits leave time for only {attempt} within the totalDuration of {deadline}");
             flag("maxAttempts", &message);
@@ -112,7 +121,7 @@ fn in_retry(retry: &Retry, deadline: Nanos, flag: &mut dyn FnMut(&str, &str)) {
     }
 }
 
-fn in_bulkhead(bulkhead: &Bulkhead, flag: &mut dyn FnMut(&str, &str)) {
+fn in_bulkhead(bulkhead: &Bulkhead, flag: &mut impl FnMut(&'static str, &str)) {
     if bulkhead.max_concurrent_calls == 0 && bulkhead.adaptive.is_none() {
         flag("maxConcurrentCalls", "0 does not turn the limit off: every call is refused");
     }

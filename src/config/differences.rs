@@ -1,6 +1,6 @@
 //! Notices about keys that Resilience4j treats otherwise than tripline does.
 
-use super::Reading;
+use super::Reader;
 use super::block::Block;
 use crate::base::text::{listed, same_word};
 use crate::settings::{Exception, RateLimiter, Settings};
@@ -62,7 +62,7 @@ fn schedule(settings: &Settings) -> Option<Schedule> {
 }
 
 /// Notes what a Spring block writes that acts differently here. `settings` has the block's one part.
-pub(super) fn note(block: &Block, parent: &Settings, settings: &Settings, cx: &mut Reading<'_>) {
+pub(super) fn note(block: &Block, parent: &Settings, settings: &Settings, cx: &mut Reader<'_>) {
     if let (Some(own), Some(inherited)) = (schedule(settings), schedule(parent)) {
         note_waits(block, &own, &inherited, cx);
     }
@@ -95,10 +95,10 @@ pub(super) fn note(block: &Block, parent: &Settings, settings: &Settings, cx: &m
     }
 }
 
-fn note_waits(block: &Block, own: &Schedule, inherited: &Schedule, cx: &mut Reading<'_>) {
+fn note_waits(block: &Block, own: &Schedule, inherited: &Schedule, cx: &mut Reader<'_>) {
     let written = |key: &str| block.get(&[own.part, key].join("."));
     let mut note = |key: &str, applies: bool, unless: &str| {
-        if let Some(entry) = written(key).filter(|_| applies) {
+        if applies && let Some(entry) = written(key) {
             cx.notice(&entry.path, &format!("takes effect here; Resilience4j ignores it{unless}"));
         }
     };
@@ -126,14 +126,14 @@ fn note_waits(block: &Block, own: &Schedule, inherited: &Schedule, cx: &mut Read
     }
 }
 
-pub(super) fn note_record_list(block: &Block, settings: &Settings, cx: &mut Reading<'_>) {
+pub(super) fn note_record_list(block: &Block, settings: &Settings, cx: &mut Reader<'_>) {
     if let Some(breaker) = &settings.circuit_breaker {
         let consequence = "these match only errors of the same name, so the default failures count too";
         note_unmapped(block, "circuitBreaker.recordExceptions", &breaker.record_exceptions, consequence, cx);
     }
 }
 
-fn note_unmapped(block: &Block, key: &str, list: &[Exception], consequence: &str, cx: &mut Reading<'_>) {
+fn note_unmapped(block: &Block, key: &str, list: &[Exception], consequence: &str, cx: &mut Reader<'_>) {
     let Some(entry) = block.get(key) else { return };
     let unmapped = listed(list.iter().filter(|class| !class.is_well_known()).map(Exception::name));
     if !unmapped.is_empty() {

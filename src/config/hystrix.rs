@@ -1,9 +1,10 @@
 //! `hystrix.command.<name>` and `hystrix.threadpool.<name>`, in which each property falls back to `default`.
 
-use super::block::{Block, PARENT, Target};
-use super::named::Named;
+use std::collections::HashSet;
+
+use super::block::{Block, Blocks, PARENT, Target, block_of};
 use super::walk::{Leaf, after};
-use super::{DEFAULT, Drafts, Index, Reading};
+use super::{DEFAULT, Drafts, Reader, names};
 use crate::base::state::State;
 use crate::base::text::same_word;
 use crate::base::time::Nanos;
@@ -48,7 +49,7 @@ const QUEUE_SIZE: &str = "maxQueueSize";
 const QUEUE_THRESHOLD: &str = "queueSizeRejectionThreshold";
 const POOL_KEYS: &[&str] = &[CORE_SIZE, MAXIMUM_SIZE, MAY_GROW, QUEUE_SIZE, QUEUE_THRESHOLD];
 
-/// The beginnings of the properties that have no counterpart.
+/// The prefixes of the properties that have no counterpart.
 const WITHOUT_EFFECT: &[&str] = &[
     "metrics",
     "fallback",
@@ -59,7 +60,7 @@ const WITHOUT_EFFECT: &[&str] = &[
     "execution.isolation.thread.interruptOnCancel",
 ];
 
-/// The settings whose range a property can be out of.
+/// The property behind each setting that can be out of range, so that an error names what was written.
 const ORIGINS: [(&str, &str); 3] = [
     ("circuitBreaker.failureRateThreshold", ERROR_PERCENTAGE),
     ("circuitBreaker.waitDurationInOpenState", SLEEP),
@@ -71,16 +72,16 @@ const MILLIS: Allowed = Allowed::Duration(Nanos::ZERO);
 
 #[derive(Default)]
 pub(super) struct Dialect {
-    commands: Named<Block>,
-    pools: Named<Block>,
+    commands: Blocks,
+    pools: Blocks,
 }
 
 impl Dialect {
-    pub fn take(
+    pub fn read(
         &mut self,
         leaf: &Leaf<'_>,
         below: &[&str],
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<(), SettingsError> {
         let (blocks, known, named) = match below {
             [kind, named @ ..] if same_word(kind, "command") => (&mut self.commands, COMMAND_KEYS, named),
@@ -103,7 +104,7 @@ impl Dialect {
             cx.notice(&leaf.path, "is ignored; a name or \"default\" must stand before the property");
             return Ok(());
         }
-        let block = blocks.holding(&name.join("."), leaf, property.len())?;
+        let block = block_of(blocks, &name.join("."), leaf, property.len())?;
         match known.iter().find(|key| after(property, key).is_some_and(<[_]>::is_empty)) {
             Some(&POOL_NAME) => block.set_last(Target::plain(PARENT), leaf, cx)?,
             Some(key) => block.set_last(Target::plain(key), leaf, cx)?,
@@ -116,28 +117,28 @@ impl Dialect {
         Ok(())
     }
 
-    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
-        let mut chosen_pools = Index::new();
+    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reader<'_>) -> Result<(), SettingsError> {
+        let mut chosen_pools = HashSet::new();
         for (name, block) in self.commands.iter().filter(|(name, _)| *name != DEFAULT) {
             let pool = block.parent(cx)?.unwrap_or_else(|| name.to_owned());
-            if chosen_pools.insert(pool.as_str().into(), 0).is_some() {
+            if !chosen_pools.insert(pool.clone()) {
                 cx.notice(
                     &block.path,
                     "shares its thread pool in Hystrix; here each command has a cap of that size",
                 );
             }
-            *drafts.declared.entry(name)? = self.settings(name, &pool, cx)?;
+            *names::get_or_add(&mut drafts.declared, name)? = self.settings(name, &pool, cx)?;
         }
         for (name, block) in
-            self.pools.iter().filter(|(name, _)| *name != DEFAULT && !chosen_pools.contains_key(*name))
+            self.pools.iter().filter(|(name, _)| *name != DEFAULT && !chosen_pools.contains(*name))
         {
-            if drafts.declared.get(name).is_some() {
+            if drafts.declared.contains_key(name) {
                 cx.notice(&block.path, "is ignored, because the command of this name chooses another pool");
                 continue;
             }
             let message = "no command has this name or chooses it with threadPoolKeyOverride, so it is a policy of its own";
             cx.notice(&block.path, message);
-            *drafts.declared.entry(name)? = self.settings(name, name, cx)?;
+            *names::get_or_add(&mut drafts.declared, name)? = self.settings(name, name, cx)?;
         }
         for (name, block) in self.pools.iter().chain(self.commands.iter()) {
             for part in ["timeLimiter", "bulkhead"] {
@@ -153,7 +154,7 @@ impl Dialect {
         Ok(())
     }
 
-    fn settings(&self, name: &str, pool: &str, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
+    fn settings(&self, name: &str, pool: &str, cx: &mut Reader<'_>) -> Result<Settings, SettingsError> {
         let command = Properties::of(&self.commands, name);
         let mut settings = Settings::new().circuit_breaker(breaker(&command, cx)?);
 
@@ -185,9 +186,9 @@ impl Dialect {
     }
 }
 
-fn breaker(command: &Properties<'_>, cx: &mut Reading<'_>) -> Result<CircuitBreaker, SettingsError> {
+fn breaker(command: &Properties<'_>, cx: &mut Reader<'_>) -> Result<CircuitBreaker, SettingsError> {
     let window = command.read(WINDOW, &MILLIS, Nanos::from_secs(10), cx)?;
-    if window.as_secs() != window.ceil_secs() && command.0[0].is_some_and(|own| own.get(WINDOW).is_some()) {
+    if window.as_secs() != window.ceil_secs() && command.own.is_some_and(|own| own.get(WINDOW).is_some()) {
         cx.notice(command.path(WINDOW), "is rounded up to whole seconds");
     }
     let initial_state = match (
@@ -215,7 +216,7 @@ fn breaker(command: &Properties<'_>, cx: &mut Reading<'_>) -> Result<CircuitBrea
 fn thread_pool(
     pool: &Properties<'_>,
     timeout: Option<Nanos>,
-    cx: &mut Reading<'_>,
+    cx: &mut Reader<'_>,
 ) -> Result<Bulkhead, SettingsError> {
     let mut size = pool.read(CORE_SIZE, &COUNT, 10, cx)?;
     if pool.flag(MAY_GROW, false, cx)? {
@@ -232,15 +233,18 @@ fn thread_pool(
 }
 
 /// A name's own block, and the default one.
-struct Properties<'a>([Option<&'a Block>; 2]);
+struct Properties<'a> {
+    own: Option<&'a Block>,
+    default: Option<&'a Block>,
+}
 
 impl<'a> Properties<'a> {
-    fn of(blocks: &'a Named<Block>, name: &str) -> Self {
-        Self([blocks.get(name), blocks.get(DEFAULT)])
+    fn of(blocks: &'a Blocks, name: &str) -> Self {
+        Self { own: blocks.get(name), default: blocks.get(DEFAULT) }
     }
 
     fn holder(&self, key: &str) -> Option<&'a Block> {
-        self.0.into_iter().flatten().find(|block| block.get(key).is_some())
+        [self.own, self.default].into_iter().flatten().find(|block| block.get(key).is_some())
     }
 
     fn path(&self, key: &str) -> &'a str {
@@ -252,13 +256,13 @@ impl<'a> Properties<'a> {
         key: &str,
         expected: &Allowed,
         default: T,
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<T, SettingsError> {
         let Some(block) = self.holder(key) else { return Ok(default) };
         Ok(block.read(key, expected, cx)?.unwrap_or(default))
     }
 
-    fn flag(&self, key: &str, default: bool, cx: &mut Reading<'_>) -> Result<bool, SettingsError> {
+    fn flag(&self, key: &str, default: bool, cx: &mut Reader<'_>) -> Result<bool, SettingsError> {
         self.read(key, &Allowed::Flag, default, cx)
     }
 }

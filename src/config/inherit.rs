@@ -1,57 +1,69 @@
-//! Builds each block on its parent's settings.
+//! Builds each block's settings on top of its parent's.
 
-use super::Reading;
-use super::block::{Block, PARENT};
-use super::named::Named;
+use super::Reader;
+use super::block::{Block, Blocks, PARENT};
 use crate::base::text::listed;
 use crate::settings::{Settings, SettingsError};
 
-/// What a block starts from.
+/// What a block inherits from.
 pub(super) enum Parent<'a> {
-    /// The block at this position among its siblings.
+    /// The block at this index among its siblings.
     Sibling(usize),
+    /// Settings that are already built, such as the defaults.
     Root(&'a Settings),
 }
 
-/// How a dialect's blocks inherit from each other.
-pub(super) trait Lineage {
-    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent<'_>, SettingsError>;
+/// A dialect's rules of inheritance.
+pub(super) trait Inheritance {
+    fn parent(&self, name: &str, block: &Block, cx: &mut Reader<'_>) -> Result<Parent<'_>, SettingsError>;
 
-    fn lay(&self, block: &Block, parent: &Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError>;
+    /// The settings that result from applying `block` to its parent's.
+    fn apply(&self, block: &Block, parent: &Settings, cx: &mut Reader<'_>)
+    -> Result<Settings, SettingsError>;
 }
 
-/// The settings of each block. Each is built once and without recursion, however long its line of parents.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    NotStarted,
+    WaitingForParent,
+    Built,
+}
+
+/// The settings of each block, in order. There is no recursion, so a long chain of parents is safe.
 pub(super) fn inherit(
-    blocks: &Named<Block>,
-    lineage: &dyn Lineage,
-    cx: &mut Reading<'_>,
+    blocks: &Blocks,
+    rules: &impl Inheritance,
+    cx: &mut Reader<'_>,
 ) -> Result<Vec<Settings>, SettingsError> {
-    let blocks = blocks.entries();
-    let mut built: Vec<Settings> = blocks.iter().map(|_| Settings::new()).collect();
-    // The block from which each was first reached. One that an earlier start has reached is built.
-    let mut reached_from = vec![usize::MAX; blocks.len()];
+    let entries: Vec<_> = blocks.iter().collect();
+    let mut built = vec![Settings::new(); blocks.len()];
+    let mut progress = vec![Progress::NotStarted; blocks.len()];
     for start in 0..blocks.len() {
-        let (mut line, mut parent) = (Vec::<usize>::new(), Parent::Sibling(start));
-        while let Parent::Sibling(at) = parent
-            && reached_from[at] >= start
+        // Climb to the first ancestor that is built, then build the chain on the way back down.
+        let mut chain = Vec::<usize>::new();
+        let mut parent = Parent::Sibling(start);
+        while let Parent::Sibling(index) = parent
+            && progress[index] != Progress::Built
         {
-            let (name, block) = &blocks[at];
-            if std::mem::replace(&mut reached_from[at], start) == start {
-                let cycle = line.iter().skip_while(|other| **other != at);
-                let names = listed(cycle.map(|other| blocks[*other].0.as_str()));
+            let (name, block) = entries[index];
+            if progress[index] == Progress::WaitingForParent {
+                let cycle = chain.iter().skip_while(|other| **other != index);
+                let names = listed(cycle.map(|other| entries[*other].0.as_str()));
                 let path = block.get(PARENT).map_or(&block.path, |entry| &entry.path);
                 return Err(SettingsError::new(format!("these inherit in a cycle: {names}")).under(path));
             }
-            line.push(at);
-            parent = lineage.parent(name, block, cx)?;
+            progress[index] = Progress::WaitingForParent;
+            chain.push(index);
+            parent = rules.parent(name, block, cx)?;
         }
-        for &at in line.iter().rev() {
-            let base = match parent {
+        for &index in chain.iter().rev() {
+            let inherited = match parent {
                 Parent::Sibling(sibling) => &built[sibling],
                 Parent::Root(settings) => settings,
             };
-            built[at] = lineage.lay(&blocks[at].1, base, cx)?;
-            parent = Parent::Sibling(at);
+            built[index] = rules.apply(&blocks[index], inherited, cx)?;
+            progress[index] = Progress::Built;
+            parent = Parent::Sibling(index);
         }
     }
     Ok(built)

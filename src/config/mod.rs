@@ -18,7 +18,7 @@ mod differences;
 mod file;
 mod hystrix;
 mod inherit;
-mod named;
+mod names;
 mod own;
 mod placeholders;
 mod profiles;
@@ -27,12 +27,13 @@ mod spring;
 mod text;
 mod walk;
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
+use conflicts::Conflict;
 #[cfg(feature = "file")]
 pub use file::LoadError;
-pub(crate) use named::Index;
-use named::Named;
+use indexmap::IndexMap;
 use placeholders::Placeholders;
 #[cfg(feature = "text")]
 pub use text::{Format, parse_tree};
@@ -40,6 +41,9 @@ pub use text::{Format, parse_tree};
 use crate::base::text::{OneLine, nearest, same_word};
 use crate::base::value::Value;
 use crate::settings::{Settings, SettingsError, ValidSettings};
+
+/// Positions by name.
+pub(crate) type Index = BTreeMap<Box<str>, usize>;
 
 /// The most policies that a config may name.
 pub const MAX_POLICIES: usize = 10_000;
@@ -49,7 +53,7 @@ const DEFAULT: &str = "default";
 /// What a config is read with: variables for its placeholders, and the active profiles.
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
-    variables: Vec<(String, String)>,
+    variables: BTreeMap<String, String>,
     profiles: Vec<String>,
 }
 
@@ -66,7 +70,7 @@ impl Environment {
 pub struct Notice {
     /// The dotted path of the key, as it is written.
     pub path: String,
-    /// What becomes of it.
+    /// What is wrong with the key, or what tripline does with it.
     pub message: String,
 }
 
@@ -90,7 +94,7 @@ impl fmt::Display for Notice {
 /// The policies of a config file.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    policies: Named<ValidSettings>,
+    policies: IndexMap<String, ValidSettings>,
     undeclared: Option<ValidSettings>,
     notices: Vec<Notice>,
 }
@@ -101,20 +105,21 @@ impl Config {
         let mut notices = Vec::new();
         let documents = profiles::active_documents(tree, environment, &mut notices)?;
         let placeholders = Placeholders::new(&documents, environment);
-        let mut cx = Reading { placeholders, notices, inherited_bytes: 0 };
+        let mut cx = Reader { placeholders, notices, inherited_bytes: 0 };
 
-        let (mut own, mut spring, mut hystrix) =
-            (own::Dialect::default(), spring::Dialect::default(), hystrix::Dialect::default());
+        let mut own = own::Dialect::default();
+        let mut spring = spring::Dialect::default();
+        let mut hystrix = hystrix::Dialect::default();
         walk::leaves(&documents, &mut |leaf| {
             let (root, below) = leaf.segments.split_first().unwrap_or((&"", &[]));
             if same_word(root, own::ROOT) {
-                own.take(leaf.checked()?, below)
+                own.read(leaf.checked()?, below)
             } else if same_word(root, spring::ROOT) {
-                spring.take(leaf.checked()?, below, &mut cx)
+                spring.read(leaf.checked()?, below, &mut cx)
             } else if same_word(root, hystrix::ROOT) {
-                hystrix.take(leaf.checked()?, below, &mut cx)
+                hystrix.read(leaf.checked()?, below, &mut cx)
             } else {
-                own.take_unrelated(root, below);
+                own.read_unrelated(root, below);
                 Ok(())
             }
         })?;
@@ -135,7 +140,7 @@ impl Config {
     ) -> Result<Self, SettingsError> {
         let mut drafts = Drafts::default();
         for (name, settings) in policies {
-            if drafts.declared.get(name).is_some() {
+            if drafts.declared.contains_key(name) {
                 return Err(SettingsError::at(name, "this name is given twice"));
             }
             drafts.declare(name, settings)?;
@@ -146,24 +151,24 @@ impl Config {
     /// The settings for a name: its own, or else the defaults. With neither, the error lists the known names.
     pub fn get(&self, name: &str) -> Result<&ValidSettings, SettingsError> {
         self.find(name).ok_or_else(|| {
-            let problem = format!("there is no such policy and no default; {}", self.policies.choices(name));
-            SettingsError::at(name, &problem)
+            let choices = names::choices(&self.policies, name);
+            SettingsError::at(name, &format!("there is no such policy and no default; {choices}"))
         })
     }
 
-    /// The same, without the cost of an error.
+    /// Like [`get`](Self::get), without the cost of building an error.
     pub fn find(&self, name: &str) -> Option<&ValidSettings> {
         self.policies.get(name).or(self.undeclared.as_ref())
     }
 
     /// Whether the config names this policy.
     pub fn declares(&self, name: &str) -> bool {
-        self.policies.get(name).is_some()
+        self.policies.contains_key(name)
     }
 
     /// The declared policies.
     pub fn policies(&self) -> impl Iterator<Item = (&str, &ValidSettings)> {
-        self.policies.iter()
+        self.policies.iter().map(|(name, settings)| (name.as_str(), settings))
     }
 
     /// The settings of any name that is not declared.
@@ -171,7 +176,7 @@ impl Config {
         self.undeclared.as_ref()
     }
 
-    /// What deserves a look.
+    /// The keys that are unknown, ignored, or in conflict with each other.
     pub fn notices(&self) -> &[Notice] {
         &self.notices
     }
@@ -186,7 +191,7 @@ impl Config {
     }
 }
 
-/// An empty file is most often one that is being written, so it must not replace a good config.
+/// The error for a config without policies. Such a file is most often still being written.
 fn nothing_found(notices: &[Notice], has_inactive_documents: bool) -> SettingsError {
     let profiles = if has_inactive_documents { " for the active profiles" } else { "" };
     let clue = notices.first().map(|notice| format!(" ({notice})")).unwrap_or_default();
@@ -195,71 +200,82 @@ fn nothing_found(notices: &[Notice], has_inactive_documents: bool) -> SettingsEr
     ))
 }
 
-/// The policies as far as the dialects have built them.
+/// The policies that the dialects have built so far, before validation.
 #[derive(Default)]
 struct Drafts {
-    declared: Named<Settings>,
+    declared: IndexMap<String, Settings>,
     undeclared: Option<Settings>,
-    /// Where the other dialects' blocks are, by part and name. The empty name is the undeclared one.
-    origins: Index,
-    origin_paths: Vec<String>,
+    /// The path of the Spring or Hystrix block behind each policy's part. The empty name is the undeclared one.
+    origins: HashMap<(String, &'static str), String>,
 }
 
 impl Drafts {
-    /// Sets a policy of our own dialect.
+    /// Sets a policy of tripline's own dialect.
     fn declare(&mut self, name: &str, settings: Settings) -> Result<(), SettingsError> {
         if name == DEFAULT {
             self.undeclared = Some(settings.clone());
         }
-        *self.declared.entry(name)? = settings;
+        *names::get_or_add(&mut self.declared, name)? = settings;
         Ok(())
     }
 
-    fn note_origin(&mut self, name: &str, part: &str, path: &str) {
-        self.origins.insert([part, name].join(".").into(), self.origin_paths.len());
-        self.origin_paths.push(path.to_owned());
+    fn note_origin(&mut self, name: &str, part: &'static str, path: &str) {
+        self.origins.insert((name.to_owned(), part), path.to_owned());
     }
 
     fn finish(self, mut notices: Vec<Notice>) -> Result<Config, SettingsError> {
-        let policies = self.declared.try_map(Settings::validate)?;
+        let mut policies = IndexMap::new();
+        for (name, settings) in self.declared {
+            let settings = settings.validate().map_err(|error| error.under(&name))?;
+            policies.insert(name, settings);
+        }
         let undeclared = self.undeclared.map(Settings::validate).transpose()?;
 
-        let unlisted = undeclared.as_ref().filter(|settings| policies.get(DEFAULT) != Some(settings));
-        for (name, settings) in policies.iter().chain(unlisted.map(|settings| ("", settings))) {
-            conflicts::find(settings, &mut |part, key, message| {
-                let path = match self.origins.get([part, name].join(".").as_str()) {
-                    Some(at) => format!("{}.{key}", self.origin_paths[*at]),
+        let mut note_conflicts = |name: &str, settings: &Settings| {
+            for Conflict { part, key, message } in conflicts::find(settings) {
+                let path = match self.origins.get(&(name.to_owned(), part)) {
+                    Some(block) => format!("{block}.{key}"),
                     None => format!("policies.{}.{part}.{key}", if name.is_empty() { DEFAULT } else { name }),
                 };
-                notices.push(Notice::new(&path, message));
-            });
+                notices.push(Notice::new(&path, &message));
+            }
+        };
+        for (name, settings) in &policies {
+            note_conflicts(name, settings);
+        }
+        if let Some(settings) = &undeclared
+            && policies.get(DEFAULT) != Some(settings)
+        {
+            note_conflicts("", settings);
         }
         Ok(Config { policies, undeclared, notices })
     }
 }
 
-/// What the dialects share while a config is read.
-struct Reading<'a> {
+/// The state that the dialects share while a config is read.
+struct Reader<'a> {
     placeholders: Placeholders<'a>,
     notices: Vec<Notice>,
     inherited_bytes: usize,
 }
 
-impl Reading<'_> {
+impl Reader<'_> {
     fn notice(&mut self, path: &str, message: &str) {
         self.notices.push(Notice::new(path, message));
     }
 
+    /// Gives a notice for an unknown key, with the likeliest of the `known` ones.
     fn unknown(&mut self, path: &str, word: &str, known: &[&str]) {
+        // Finding a suggestion is slow, and nobody reads this many notices.
+        const MAX_SUGGESTIONS: usize = 200;
         if word.contains(':') {
-            return self.notice(path, "unknown key, ignored; a space must follow the colon");
-        }
-        // The search is slow beside all else that a key costs, and nobody reads further.
-        const MOST_SUGGESTIONS: usize = 200;
-        match (self.notices.len() < MOST_SUGGESTIONS).then(|| nearest(word, known.iter().copied())).flatten()
+            self.notice(path, "unknown key, ignored; a space must follow the colon");
+        } else if self.notices.len() < MAX_SUGGESTIONS
+            && let Some(name) = nearest(word, known.iter().copied())
         {
-            Some(name) => self.notice(path, &format!("unknown key, ignored; did you mean \"{name}\"?")),
-            None => self.notice(path, "unknown key, ignored"),
+            self.notice(path, &format!("unknown key, ignored; did you mean \"{name}\"?"));
+        } else {
+            self.notice(path, "unknown key, ignored");
         }
     }
 }

@@ -1,10 +1,9 @@
 //! tripline's own dialect: `policies.<name>`, in which an unknown key is an error.
 
-use super::block::{Block, PARENT, Stranger, Target};
-use super::inherit::{Lineage, Parent, inherit};
-use super::named::Named;
+use super::block::{Block, Blocks, PARENT, Target, UnknownKey, block_of};
+use super::inherit::{Inheritance, Parent, inherit};
 use super::walk::Leaf;
-use super::{DEFAULT, Drafts, Reading, differences, hystrix, spring};
+use super::{DEFAULT, Drafts, Reader, differences, hystrix, spring};
 use crate::base::text::{nearest, same_word};
 use crate::base::value::Value;
 use crate::settings::{Key, Settings, SettingsError};
@@ -14,10 +13,10 @@ const EXTENDS: &str = "extends";
 
 #[derive(Default)]
 pub(super) struct Dialect {
-    blocks: Named<Block>,
+    blocks: Blocks,
     is_written_empty: bool,
     /// Top-level keys that look as if they were meant for tripline.
-    strays: Vec<String>,
+    misplaced: Vec<String>,
 }
 
 fn policy_key(word: &str) -> Option<&'static Key> {
@@ -25,20 +24,20 @@ fn policy_key(word: &str) -> Option<&'static Key> {
 }
 
 impl Dialect {
-    pub fn take(&mut self, leaf: &Leaf<'_>, below: &[&str]) -> Result<(), SettingsError> {
+    pub fn read(&mut self, leaf: &Leaf<'_>, below: &[&str]) -> Result<(), SettingsError> {
         let not_a_map = |of: &str| leaf.error(&format!("got {}, but it must be a map of {of}", leaf.value));
         let [name, keys @ ..] = below else {
             self.is_written_empty |= matches!(leaf.value, Value::Map(_));
             return if leaf.is_empty() { Ok(()) } else { Err(not_a_map("policies by name")) };
         };
-        let block = self.blocks.holding(name, leaf, keys.len())?;
+        let block = block_of(&mut self.blocks, name, leaf, keys.len())?;
         let target = match keys {
             [] if matches!(leaf.value, Value::Map(_)) => return Ok(()),
             [] => return Err(not_a_map("settings")),
             [word] if same_word(word, EXTENDS) => Target::plain(PARENT),
             [word, rest @ ..] => {
                 let key = policy_key(word).ok_or_else(|| unknown_key(word).under(&block.path))?;
-                Target::find(key, rest).map_err(|Stranger { word, keys }| match keys {
+                Target::find(key, rest).map_err(|UnknownKey { word, keys }| match keys {
                     [] => leaf.error("unknown key; the key above it takes a value, not a map"),
                     _ => leaf.error(SettingsError::unknown_key(word, keys).problem()),
                 })?
@@ -48,10 +47,10 @@ impl Dialect {
         if block.set(target, leaf) { Err(leaf.error("this key is written twice")) } else { Ok(()) }
     }
 
-    /// A file may hold any other keys, but a slip of indentation or spelling must not go unseen.
-    pub fn take_unrelated(&mut self, root: &str, below: &[&str]) {
-        const MOST_STRAYS: usize = 20;
-        if self.strays.len() == MOST_STRAYS || self.strays.iter().any(|stray| stray == root) {
+    /// Remembers a top-level key that is probably a mistake of indentation or spelling. Others are ignored.
+    pub fn read_unrelated(&mut self, root: &str, below: &[&str]) {
+        const MAX_MISPLACED: usize = 20;
+        if self.misplaced.len() == MAX_MISPLACED || self.misplaced.iter().any(|key| key == root) {
             return;
         }
         let is_policy = |keys: &[&str]| match keys {
@@ -67,7 +66,7 @@ impl Dialect {
         let looks_ours =
             is_part || is_policy(below) || [ROOT, spring::ROOT, hystrix::ROOT].iter().any(is_misspelt);
         if looks_ours && !root.starts_with("x-") {
-            self.strays.push(root.to_owned());
+            self.misplaced.push(root.to_owned());
         }
     }
 
@@ -76,12 +75,12 @@ impl Dialect {
         self.is_written_empty
     }
 
-    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
-        for stray in &self.strays {
-            cx.notice(stray, "is not under \"policies\", \"resilience4j\" or \"hystrix\", so it is not read");
+    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reader<'_>) -> Result<(), SettingsError> {
+        for key in &self.misplaced {
+            cx.notice(key, "is not under \"policies\", \"resilience4j\" or \"hystrix\", so it is not read");
         }
         let built =
-            inherit(&self.blocks, &Extends { blocks: &self.blocks, drafts, nothing: Settings::new() }, cx)?;
+            inherit(&self.blocks, &Extends { blocks: &self.blocks, drafts, empty: Settings::new() }, cx)?;
         for ((name, block), settings) in self.blocks.iter().zip(built) {
             block.check(&settings)?;
             drafts.declare(name, settings)?;
@@ -99,34 +98,39 @@ fn unknown_key(word: &str) -> SettingsError {
 
 /// A policy starts from the one that it extends, or else from what the other dialects say of its name.
 struct Extends<'a> {
-    blocks: &'a Named<Block>,
+    blocks: &'a Blocks,
     drafts: &'a Drafts,
-    nothing: Settings,
+    empty: Settings,
 }
 
-impl Lineage for Extends<'_> {
-    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent<'_>, SettingsError> {
-        let foreign = |name: &str| {
-            let undeclared = self.drafts.undeclared.as_ref().filter(|_| name == DEFAULT);
-            undeclared.or(self.drafts.declared.get(name))
+impl Inheritance for Extends<'_> {
+    fn parent(&self, name: &str, block: &Block, cx: &mut Reader<'_>) -> Result<Parent<'_>, SettingsError> {
+        let from_other_dialects = |name: &str| match &self.drafts.undeclared {
+            Some(undeclared) if name == DEFAULT => Some(undeclared),
+            _ => self.drafts.declared.get(name),
         };
         let Some(parent) = block.parent(cx)? else {
-            return Ok(Parent::Root(foreign(name).unwrap_or(&self.nothing)));
+            return Ok(Parent::Root(from_other_dialects(name).unwrap_or(&self.empty)));
         };
-        if foreign(name).is_some() {
+        if from_other_dialects(name).is_some() {
             cx.notice(
                 &block.path,
                 "extends a policy, so it replaces what the other dialects say of this name",
             );
         }
-        let sibling = self.blocks.position(&parent).map(Parent::Sibling);
+        let sibling = self.blocks.get_index_of(&parent).map(Parent::Sibling);
         sibling
-            .or_else(|| foreign(&parent).map(Parent::Root))
+            .or_else(|| from_other_dialects(&parent).map(Parent::Root))
             .ok_or_else(|| block.no_such_parent(&parent, self.blocks))
     }
 
-    fn lay(&self, block: &Block, parent: &Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
-        let settings = block.over(parent, cx)?;
+    fn apply(
+        &self,
+        block: &Block,
+        parent: &Settings,
+        cx: &mut Reader<'_>,
+    ) -> Result<Settings, SettingsError> {
+        let settings = block.apply_to(parent, cx)?;
         block.note_blanks(parent, &settings, cx);
         differences::note_record_list(block, &settings, cx);
         Ok(settings)

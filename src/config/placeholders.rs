@@ -1,12 +1,14 @@
 //! `${NAME}` and `${NAME:default}`, which stand for an environment variable or another key.
 
+use std::collections::HashMap;
+
+use super::Environment;
 use super::walk::{self, check_decoded};
-use super::{Environment, Index};
 use crate::base::text::OneLine;
 use crate::base::value::{MAX_BYTES, MAX_DEPTH, Value};
 use crate::settings::SettingsError;
 
-/// The text that all the placeholders of a config may scan. A few lines can double it again and again.
+/// The bytes that a config's placeholders may expand to in all. Nested ones can grow exponentially.
 const BUDGET: usize = 4 * MAX_BYTES;
 /// What a look-up counts for, so that the budget bounds time as well as memory.
 const LOOKUP_COST: usize = 48;
@@ -15,23 +17,16 @@ pub(super) struct Placeholders<'a> {
     documents: &'a [&'a Value],
     environment: &'a Environment,
     /// Built at the first placeholder, since most configs have none.
-    sources: Option<Sources<'a>>,
+    values_by_key: Option<HashMap<String, &'a Value>>,
     /// The keys that are being expanded, outermost first.
-    open: Vec<String>,
+    expanding: Vec<String>,
     budget: usize,
-    /// The first placeholder of the last value that had nothing to stand for, and stayed as text.
+    /// The first placeholder in the last value that was not set, and so stayed as text.
     pub unresolved: Option<String>,
 }
 
-#[derive(Default)]
-struct Sources<'a> {
-    variables: Index,
-    keys: Index,
-    values: Vec<&'a Value>,
-}
-
-/// A key's path without what Spring's binding overlooks.
-fn relaxed(segments: &mut dyn Iterator<Item = &str>) -> String {
+/// A key's path as Spring's relaxed binding compares it: in lower case, without `-` and `_`.
+fn relaxed<'a>(segments: impl Iterator<Item = &'a str>) -> String {
     let mut key = String::new();
     for segment in segments {
         key.extend(segment.chars().filter(|c| !matches!(c, '-' | '_')).map(|c| c.to_ascii_lowercase()));
@@ -42,36 +37,43 @@ fn relaxed(segments: &mut dyn Iterator<Item = &str>) -> String {
 
 impl<'a> Placeholders<'a> {
     pub fn new(documents: &'a [&'a Value], environment: &'a Environment) -> Self {
-        Self { documents, environment, sources: None, open: Vec::new(), budget: BUDGET, unresolved: None }
+        Self {
+            documents,
+            environment,
+            values_by_key: None,
+            expanding: Vec::new(),
+            budget: BUDGET,
+            unresolved: None,
+        }
     }
 
     /// The value with its placeholders replaced.
-    pub fn fill(&mut self, value: &Value) -> Result<Value, SettingsError> {
+    pub fn resolve(&mut self, value: &Value) -> Result<Value, SettingsError> {
         self.unresolved = None;
-        self.fill_within(value)
+        self.resolve_items(value)
     }
 
-    /// The same, for a value in which text that stays is a mistake.
-    pub fn fill_strictly(&mut self, value: &Value) -> Result<Value, SettingsError> {
-        let filled = self.fill(value)?;
-        let Some(name) = &self.unresolved else { return Ok(filled) };
+    /// Like [`resolve`](Self::resolve), but a placeholder that is not set is an error.
+    pub fn resolve_all(&mut self, value: &Value) -> Result<Value, SettingsError> {
+        let resolved = self.resolve(value)?;
+        let Some(name) = &self.unresolved else { return Ok(resolved) };
         let name = OneLine(name);
         Err(SettingsError::new(format!(
             "${{{name}}} is not set; set it, or write a default as ${{{name}:value}}"
         )))
     }
 
-    fn fill_within(&mut self, value: &Value) -> Result<Value, SettingsError> {
-        let mut filled = value.clone();
-        match &mut filled {
-            Value::List(items) => items.iter_mut().try_for_each(|item| self.fill_text(item))?,
-            Value::Map(entries) => entries.iter_mut().try_for_each(|(_, item)| self.fill_text(item))?,
-            single => self.fill_text(single)?,
+    fn resolve_items(&mut self, value: &Value) -> Result<Value, SettingsError> {
+        let mut resolved = value.clone();
+        match &mut resolved {
+            Value::List(items) => items.iter_mut().try_for_each(|item| self.resolve_text(item))?,
+            Value::Map(entries) => entries.iter_mut().try_for_each(|(_, item)| self.resolve_text(item))?,
+            single => self.resolve_text(single)?,
         }
-        Ok(filled)
+        Ok(resolved)
     }
 
-    fn fill_text(&mut self, value: &mut Value) -> Result<(), SettingsError> {
+    fn resolve_text(&mut self, value: &mut Value) -> Result<(), SettingsError> {
         let Value::Text(text) = value else { return Ok(()) };
         if text.contains('$') {
             *text = self.expand(text, 0)?;
@@ -128,65 +130,58 @@ impl<'a> Placeholders<'a> {
 
     fn look_up(&mut self, name: &str, depth: usize) -> Result<Option<String>, SettingsError> {
         self.spend(LOOKUP_COST)?;
-        let environment = self.environment;
-        let sources = match &mut self.sources {
-            Some(sources) => sources,
-            none => none.insert(Sources::of(self.documents, environment)?),
-        };
-        let shouted = |dash: &str| {
-            let upper = name.to_ascii_uppercase();
-            upper.split('.').map(|word| word.replace('-', dash)).collect::<Vec<_>>().join("_")
-        };
-        let variable = |name: &str| sources.variables.get(name).copied();
-        if let Some(at) =
-            variable(name).or_else(|| variable(&shouted(""))).or_else(|| variable(&shouted("_")))
-        {
-            let value = &environment.variables[at].1;
+        // Spring finds `a.b-c` in the variables `A_BC` and `A_B_C` too.
+        let upper = name.to_ascii_uppercase().replace('.', "_");
+        let spellings = [name, &upper.replace('-', ""), &upper.replace('-', "_")];
+        let variables = &self.environment.variables;
+        if let Some(value) = spellings.into_iter().find_map(|spelling| variables.get(spelling)) {
             self.spend(value.len())?;
             return Ok(Some(value.clone()));
         }
 
-        let key = relaxed(&mut walk::split(name));
-        let Some(&at) = sources.keys.get(key.as_str()) else { return Ok(None) };
-        let items = sources.values[at].items();
+        let key = relaxed(walk::split(name));
+        let values_by_key = match &mut self.values_by_key {
+            Some(values) => values,
+            unset => unset.insert(values_by_key(self.documents)?),
+        };
+        let Some(&value) = values_by_key.get(&key) else { return Ok(None) };
+        let items = value.items();
         self.spend(items.len() * LOOKUP_COST / 4)?;
         let items: Vec<_> = items.iter().filter_map(Value::to_text).collect();
-        if self.open.contains(&key) {
+        if self.expanding.contains(&key) {
             let problem = format!("the placeholder ${{{}}} is part of a cycle", OneLine(name));
             return Err(SettingsError::new(problem));
         }
-        self.open.push(key);
+        self.expanding.push(key);
         let found = self.expand(&items.join(","), depth + 1);
-        self.open.pop();
+        self.expanding.pop();
         found.map(Some)
     }
 }
 
-impl<'a> Sources<'a> {
-    fn of(documents: &[&'a Value], environment: &Environment) -> Result<Self, SettingsError> {
-        let mut sources = Self::default();
-        for (at, (name, _)) in environment.variables.iter().enumerate() {
-            sources.variables.insert(name.as_str().into(), at);
+/// The keys that a placeholder can refer to: those with a single value or a list of them.
+fn values_by_key<'a>(documents: &[&'a Value]) -> Result<HashMap<String, &'a Value>, SettingsError> {
+    let mut values = HashMap::new();
+    walk::leaves(documents, &mut |leaf| {
+        let is_plain = |item: &Value| !matches!(item, Value::List(_) | Value::Map(_));
+        if leaf.has_short_path() && leaf.value.items().iter().all(is_plain) {
+            values.insert(relaxed(leaf.segments.iter().copied()), leaf.value);
         }
-        walk::leaves(documents, &mut |leaf| {
-            let is_plain = |item: &Value| !matches!(item, Value::List(_) | Value::Map(_));
-            if leaf.has_short_path() && leaf.value.items().iter().all(is_plain) {
-                sources.keys.insert(relaxed(&mut leaf.segments.iter().copied()).into(), sources.values.len());
-                sources.values.push(leaf.value);
-            }
-            Ok(())
-        })?;
-        Ok(sources)
-    }
+        Ok(())
+    })?;
+    Ok(values)
 }
 
 /// Splits at the first `mark` that no inner pair of braces encloses.
 fn split_outside_braces(text: &str, mark: u8) -> Option<(&str, &str)> {
     let mut depth = 0usize;
-    let at = text.bytes().position(|byte| {
-        let is_found = byte == mark && depth == 0;
-        depth = (depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
-        is_found
-    })?;
-    Some((text.get(..at)?, text.get(at + 1..)?))
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            _ if byte == mark && depth == 0 => return Some((&text[..at], &text[at + 1..])),
+            b'{' => depth += 1,
+            b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    None
 }

@@ -1,8 +1,10 @@
 //! Which of a file's documents apply, given the active Spring profiles.
 
+use std::collections::{HashMap, HashSet};
+
 use super::placeholders::Placeholders;
 use super::walk::{self, Leaf, after};
-use super::{DEFAULT, Environment, Index, Notice};
+use super::{DEFAULT, Environment, Notice};
 use crate::base::text::{OneLine, same_word, split_while};
 use crate::base::value::{MAX_DEPTH, Value};
 use crate::settings::SettingsError;
@@ -36,7 +38,8 @@ pub(super) fn active_documents<'a>(
     let documents: Vec<_> = tree.items().iter().collect();
     // `None` for a document that applies whatever the profiles are.
     let mut applies = vec![None; documents.len()];
-    let (mut conditions, mut for_platforms) = (Vec::new(), Vec::new());
+    let mut conditions = Vec::new();
+    let mut for_platforms = Vec::new();
     walk::leaves(&documents, &mut |leaf| {
         if !leaf.segments.first().is_some_and(|root| same_word(root, "spring")) {
             return Ok(());
@@ -67,7 +70,7 @@ pub(super) fn active_documents<'a>(
     let mut placeholders = Placeholders::new(&plain, environment);
     let active = active_profiles(&plain, environment, &mut placeholders)?;
     for (document, path, value) in &conditions {
-        for expression in words(&placeholders.fill_strictly(value).map_err(|error| error.under(path))?) {
+        for expression in words(&placeholders.resolve_all(value).map_err(|error| error.under(path))?) {
             let holds = Expression { rest: &expression, active: &active }.whole().ok_or_else(|| {
                 let problem =
                     format!("got \"{}\", but it must be profiles joined by !, & or |", OneLine(&expression));
@@ -86,22 +89,19 @@ fn active_profiles(
     plain: &[&Value],
     environment: &Environment,
     placeholders: &mut Placeholders<'_>,
-) -> Result<Index, SettingsError> {
+) -> Result<HashSet<String>, SettingsError> {
     let mut given = words(&Value::Text(environment.profiles.join(",")));
     if given.is_empty() {
-        given = words(&placeholders.fill(&"${SPRING_PROFILES_ACTIVE:}".into())?);
+        given = words(&placeholders.resolve(&"${SPRING_PROFILES_ACTIVE:}".into())?);
     }
     // A later document replaces an earlier one's list.
     let mut lists = [("active", 0, Vec::new()), ("default", 0, Vec::new()), ("include", 0, Vec::new())];
-    let (mut groups, mut members) = (Index::new(), Vec::<Vec<String>>::new());
+    let mut groups = HashMap::<&str, Vec<String>>::new();
     walk::leaves(plain, &mut |leaf| {
         let Some([kind, rest @ ..]) = after(&leaf.segments, "spring.profiles") else { return Ok(()) };
-        let names = words(&placeholders.fill(leaf.value).map_err(|error| error.under(&leaf.path))?);
+        let names = words(&placeholders.resolve(leaf.value).map_err(|error| error.under(&leaf.path))?);
         if let (&"group", [group, ..]) = (kind, rest) {
-            let at = groups.get(*group).copied().unwrap_or(members.len());
-            groups.insert((*group).into(), at);
-            members.resize(groups.len(), Vec::new());
-            members[at].extend(names);
+            groups.entry(group).or_default().extend(names);
         } else if let Some((_, document, list)) = lists.iter_mut().find(|(name, ..)| name == kind) {
             if std::mem::replace(document, leaf.document) != leaf.document {
                 list.clear();
@@ -116,12 +116,10 @@ fn active_profiles(
     if pending.is_empty() {
         pending = if default.is_empty() { vec![DEFAULT.to_owned()] } else { default };
     }
-    let mut active = Index::new();
+    let mut active = HashSet::new();
     while let Some(profile) = pending.pop() {
-        if let Some(&at) = groups.get(profile.trim()) {
-            pending.append(&mut members[at]);
-        }
-        active.insert(profile.trim().into(), 0);
+        pending.extend(groups.remove(profile.as_str()).unwrap_or_default());
+        active.insert(profile);
     }
     Ok(active)
 }
@@ -129,12 +127,13 @@ fn active_profiles(
 /// A profile expression, such as `prod & !(eu | us)`. Its methods give `None` if it is malformed.
 struct Expression<'a> {
     rest: &'a str,
-    active: &'a Index,
+    active: &'a HashSet<String>,
 }
 
 impl Expression<'_> {
     fn whole(mut self) -> Option<bool> {
-        self.any(0).filter(|_| self.rest.trim().is_empty())
+        let holds = self.any(0)?;
+        self.rest.trim().is_empty().then_some(holds)
     }
 
     fn eat(&mut self, mark: char) -> bool {
@@ -142,12 +141,14 @@ impl Expression<'_> {
     }
 
     fn any(&mut self, depth: usize) -> Option<bool> {
-        let (mut any, mut all) = (false, self.term(depth)?);
+        let mut any = false;
+        let mut all = self.term(depth)?;
         loop {
             if self.eat('&') {
                 all &= self.term(depth)?;
             } else if self.eat('|') {
-                (any, all) = (any | all, self.term(depth)?);
+                any |= all;
+                all = self.term(depth)?;
             } else {
                 return Some(any | all);
             }
@@ -160,11 +161,12 @@ impl Expression<'_> {
         } else if self.eat('!') {
             self.term(depth + 1).map(|holds| !holds)
         } else if self.eat('(') {
-            self.any(depth + 1).filter(|_| self.eat(')'))
+            let holds = self.any(depth + 1)?;
+            self.eat(')').then_some(holds)
         } else {
             let (name, rest) = split_while(self.rest, |byte| !b"!&|()".contains(byte));
             self.rest = rest;
-            (!name.trim().is_empty()).then(|| self.active.contains_key(name.trim()))
+            (!name.trim().is_empty()).then(|| self.active.contains(name.trim()))
         }
     }
 }

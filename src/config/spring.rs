@@ -1,10 +1,9 @@
 //! Spring's `resilience4j.<module>.<configs or instances>.<name>` blocks.
 
-use super::block::{Block, PARENT, Stranger, Target};
-use super::inherit::{Lineage, Parent, inherit};
-use super::named::Named;
+use super::block::{Block, Blocks, PARENT, Target, UnknownKey, block_of};
+use super::inherit::{Inheritance, Parent, inherit};
 use super::walk::Leaf;
-use super::{DEFAULT, Drafts, Reading, differences};
+use super::{DEFAULT, Drafts, Reader, differences, names};
 use crate::base::text::{listed, same_word};
 use crate::settings::{
     Allowed, Bulkhead, CircuitBreaker, Key, RateLimiter, Retry, Settings, SettingsError, TimeLimiter,
@@ -25,7 +24,7 @@ enum Module {
 }
 
 impl Module {
-    /// A plain bulkhead comes before the thread pool that gives way to it.
+    /// In the order in which they are built. A thread pool comes last, since a plain bulkhead takes precedence.
     const ALL: [Self; 6] =
         [Self::Breaker, Self::Retry, Self::TimeLimiter, Self::Bulkhead, Self::RateLimiter, Self::ThreadPool];
 
@@ -72,7 +71,7 @@ impl Module {
             Self::TimeLimiter => settings.time_limiter(TimeLimiter::new()),
             Self::Bulkhead => settings.bulkhead(Bulkhead::new()),
             Self::RateLimiter => settings.rate_limiter(RateLimiter::new()),
-            // No pool has no threads, so 0 says that no size is written.
+            // A size of 0 is not valid for a pool, so it marks a pool whose size is not written.
             Self::ThreadPool => {
                 settings.bulkhead(Bulkhead::new().max_concurrent_calls(0).queue_capacity(100))
             }
@@ -92,20 +91,20 @@ impl Module {
 }
 
 #[derive(Default)]
-struct Blocks {
-    configs: Named<Block>,
-    instances: Named<Block>,
+struct ModuleBlocks {
+    configs: Blocks,
+    instances: Blocks,
 }
 
 #[derive(Default)]
-pub(super) struct Dialect([Blocks; Module::ALL.len()]);
+pub(super) struct Dialect([ModuleBlocks; Module::ALL.len()]);
 
 impl Dialect {
-    pub fn take(
+    pub fn read(
         &mut self,
         leaf: &Leaf<'_>,
         below: &[&str],
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<(), SettingsError> {
         const GROUPS: [&str; 4] = ["configs", "instances", "backends", "limiters"];
         let word = |at: usize| below.get(at).copied().unwrap_or_default();
@@ -113,9 +112,9 @@ impl Dialect {
         let group = GROUPS.iter().position(|group| same_word(group, word(1)));
         match (module, group, below) {
             (Some(module), Some(group), [_, _, name, keys @ ..]) => {
-                let Blocks { configs, instances } = &mut self.0[module as usize];
+                let ModuleBlocks { configs, instances } = &mut self.0[module as usize];
                 let blocks = if group == 0 { configs } else { instances };
-                take_key(module, blocks.holding(name, leaf, keys.len())?, leaf, keys, cx)?;
+                read_key(module, block_of(blocks, name, leaf, keys.len())?, leaf, keys, cx)?;
             }
             (_, _, []) | (Some(_), _, [_]) | (Some(_), Some(_), _) => note_misplaced_value(leaf, cx),
             (Some(_), None, _) => match differences::not_honoured(word(1)) {
@@ -127,17 +126,17 @@ impl Dialect {
         Ok(())
     }
 
-    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reading<'_>) -> Result<(), SettingsError> {
+    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reader<'_>) -> Result<(), SettingsError> {
         for module in Module::ALL {
             self.build_module(module, drafts, cx)?;
         }
-        for (module, Blocks { configs, instances }) in Module::ALL.into_iter().zip(&self.0) {
+        for (module, ModuleBlocks { configs, instances }) in Module::ALL.into_iter().zip(&self.0) {
             let Some(default) = configs.get(DEFAULT) else { continue };
-            let lacks_it = |(name, settings): &(&str, &Settings)| {
-                instances.get(name).is_none()
+            let lacks_it = |(name, settings): &(&String, &Settings)| {
+                !instances.contains_key(*name)
                     && (module.part().name != "bulkhead" || settings.bulkhead.is_none())
             };
-            let names = listed(drafts.declared.iter().filter(lacks_it).map(|(name, _)| name));
+            let names = listed(drafts.declared.iter().filter(lacks_it).map(|(name, _)| name.as_str()));
             if !names.is_empty() {
                 let message = format!("does not apply to the names that only other modules declare: {names}");
                 cx.notice(&default.path, &message);
@@ -150,46 +149,47 @@ impl Dialect {
         &self,
         module: Module,
         drafts: &mut Drafts,
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<(), SettingsError> {
-        let Blocks { configs, instances } = &self.0[module as usize];
-        let family = Family { module, configs, root: root_settings(module, configs, cx)? };
-        let built = inherit(configs, &family, cx)?;
+        let ModuleBlocks { configs, instances } = &self.0[module as usize];
+        let rules = ModuleRules { module, configs, root: root_settings(module, configs, cx)? };
+        let built = inherit(configs, &rules, cx)?;
         let plain = &self.0[Module::Bulkhead as usize];
         let mut is_used = vec![false; built.len()];
 
         for (name, block) in instances.iter() {
-            let namesake =
-                configs.position(name).filter(|_| module == Module::Breaker && block.get(PARENT).is_none());
+            // A breaker without `baseConfig` inherits from the config of its own name.
+            let uses_own_name = module == Module::Breaker && block.get(PARENT).is_none();
+            let same_name = if uses_own_name { configs.get_index_of(name) } else { None };
             let parent =
-                if namesake.is_some() { namesake } else { family.base(block, name != DEFAULT, cx)? };
-            let mut base = parent.map_or(&family.root, |at| &built[at]);
+                if same_name.is_some() { same_name } else { rules.base(block, name != DEFAULT, cx)? };
+            let mut base = parent.map_or(&rules.root, |at| &built[at]);
             let without_parent;
-            if let Some((_, config)) = namesake.map(|at| &configs.entries()[at])
+            if let Some(config) = same_name.map(|at| &configs[at])
                 && let Some(entry) = config.get(PARENT)
             {
                 cx.notice(
                     &entry.path,
                     "as in Resilience4j, the instance of the same name does not follow this",
                 );
-                without_parent = config.over(&family.root, cx)?;
+                without_parent = config.apply_to(&rules.root, cx)?;
                 base = &without_parent;
             }
             if let Some(at) = parent {
                 is_used[at] = true;
             }
-            let settings = family.lay(block, base, cx)?;
-            family.place(block, settings, Some(name), plain.instances.get(name).is_some(), drafts, cx)?;
+            let settings = rules.apply(block, base, cx)?;
+            rules.place(block, settings, Some(name), plain.instances.get(name).is_some(), drafts, cx)?;
         }
 
         for (_, block) in configs.iter() {
-            if let Some(at) = block.parent(cx)?.and_then(|parent| configs.position(&parent)) {
+            if let Some(at) = block.parent(cx)?.and_then(|parent| configs.get_index_of(&parent)) {
                 is_used[at] = true;
             }
         }
         for (((name, block), settings), is_used) in configs.iter().zip(built).zip(is_used) {
             if name == DEFAULT {
-                family.place(block, settings, None, plain.configs.get(name).is_some(), drafts, cx)?;
+                rules.place(block, settings, None, plain.configs.get(name).is_some(), drafts, cx)?;
             } else if !is_used {
                 cx.notice(&block.path, "no instance inherits from this config, so it has no effect");
             }
@@ -198,18 +198,18 @@ impl Dialect {
     }
 }
 
-fn note_misplaced_value(leaf: &Leaf<'_>, cx: &mut Reading<'_>) {
+fn note_misplaced_value(leaf: &Leaf<'_>, cx: &mut Reader<'_>) {
     if !leaf.is_empty() {
         cx.notice(&leaf.path, &format!("got {} where a map belongs, so it is ignored", leaf.value));
     }
 }
 
-fn take_key(
+fn read_key(
     module: Module,
     block: &mut Block,
     leaf: &Leaf<'_>,
     keys: &[&str],
-    cx: &mut Reading<'_>,
+    cx: &mut Reader<'_>,
 ) -> Result<(), SettingsError> {
     let Some(first) = keys.first() else {
         note_misplaced_value(leaf, cx);
@@ -222,26 +222,30 @@ fn take_key(
     } else if module == Module::ThreadPool && is("maxThreadPoolSize") {
         block.set_last(Target::plain(POOL_CAP), leaf, cx)?;
     } else if module == Module::ThreadPool && is("coreThreadPoolSize") {
-        block.suggest(POOL_CAP, leaf, leaf.value);
+        block.set_by_alias(POOL_CAP, leaf, leaf.value);
     } else if let Some((old, new)) = module.old_names().iter().find(|(old, _)| is(old)) {
         let message =
             format!("Resilience4j 2 ignores this old name; here it sets {new}, unless that is written too");
         cx.notice(&leaf.path, &message);
-        block.suggest(&[part.name, new].join("."), leaf, leaf.value);
+        block.set_by_alias(&[part.name, new].join("."), leaf, leaf.value);
         if *old == "ringBufferSizeInClosedState" {
-            block.suggest("circuitBreaker.minimumNumberOfCalls", leaf, leaf.value);
-            block.suggest("circuitBreaker.slidingWindowType", leaf, &WindowType::CountBased.as_str().into());
+            block.set_by_alias("circuitBreaker.minimumNumberOfCalls", leaf, leaf.value);
+            block.set_by_alias(
+                "circuitBreaker.slidingWindowType",
+                leaf,
+                &WindowType::CountBased.as_str().into(),
+            );
         }
     } else {
         match Target::find(&part, keys) {
             Ok(target) => block.set_last(target, leaf, cx)?,
-            Err(stranger) => note_unknown(&part, keys, stranger, &leaf.path, cx),
+            Err(unknown) => note_unknown(&part, keys, unknown, &leaf.path, cx),
         }
     }
     Ok(())
 }
 
-fn note_unknown(part: &Key, keys: &[&str], stranger: Stranger<'_>, path: &str, cx: &mut Reading<'_>) {
+fn note_unknown(part: &Key, keys: &[&str], unknown: UnknownKey<'_>, path: &str, cx: &mut Reader<'_>) {
     if let Some(why) = keys.first().and_then(|first| differences::not_honoured(first)) {
         cx.notice(path, why);
     } else if is_too_deep(part, keys) {
@@ -250,9 +254,9 @@ fn note_unknown(part: &Key, keys: &[&str], stranger: Stranger<'_>, path: &str, c
             "unknown key, ignored; check the indentation, and write a name with dots as \"[a.b]\"",
         );
     } else {
-        let mut known: Vec<_> = stranger.keys.iter().map(|key| key.name).collect();
+        let mut known: Vec<_> = unknown.keys.iter().map(|key| key.name).collect();
         known.push("baseConfig");
-        cx.unknown(path, stranger.word, &known);
+        cx.unknown(path, unknown.word, &known);
     }
 }
 
@@ -261,11 +265,7 @@ fn is_too_deep(part: &Key, keys: &[&str]) -> bool {
 }
 
 /// What a block without a parent starts from. A breaker's health flags always fall back to `configs.default`.
-fn root_settings(
-    module: Module,
-    configs: &Named<Block>,
-    cx: &mut Reading<'_>,
-) -> Result<Settings, SettingsError> {
+fn root_settings(module: Module, configs: &Blocks, cx: &mut Reader<'_>) -> Result<Settings, SettingsError> {
     let mut root = module.defaults();
     if let (Some(breaker), Some(default)) = (&mut root.circuit_breaker, configs.get(DEFAULT)) {
         for (key, flag) in [
@@ -279,27 +279,27 @@ fn root_settings(
 }
 
 /// The blocks of one module, which choose their parents as Resilience4j 2.4.0 does.
-struct Family<'a> {
+struct ModuleRules<'a> {
     module: Module,
-    configs: &'a Named<Block>,
+    configs: &'a Blocks,
     root: Settings,
 }
 
-impl Family<'_> {
+impl ModuleRules<'_> {
     /// The config that `baseConfig` names, or else `configs.default` if the block `falls_back` to it.
     fn base(
         &self,
         block: &Block,
         falls_back: bool,
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<Option<usize>, SettingsError> {
         let Some(name) = block.parent(cx)? else {
-            return Ok(self.configs.position(DEFAULT).filter(|_| falls_back));
+            return Ok(self.configs.get_index_of(DEFAULT).filter(|_| falls_back));
         };
-        self.configs.position(&name).map(Some).ok_or_else(|| block.no_such_parent(&name, self.configs))
+        self.configs.get_index_of(&name).map(Some).ok_or_else(|| block.no_such_parent(&name, self.configs))
     }
 
-    /// Gives the policy of a name, or the undeclared one, the part that a block has come to.
+    /// Adds the part that a block describes to the policy called `name`, or else to the undeclared one.
     fn place(
         &self,
         block: &Block,
@@ -307,9 +307,11 @@ impl Family<'_> {
         name: Option<&str>,
         has_plain_bulkhead: bool,
         drafts: &mut Drafts,
-        cx: &mut Reading<'_>,
+        cx: &mut Reader<'_>,
     ) -> Result<(), SettingsError> {
-        if let Some(pool) = settings.bulkhead.as_mut().filter(|_| self.module == Module::ThreadPool) {
+        if self.module == Module::ThreadPool
+            && let Some(pool) = &mut settings.bulkhead
+        {
             if has_plain_bulkhead {
                 cx.notice(&block.path, "is ignored, because this name also has a plain bulkhead");
                 return Ok(());
@@ -328,7 +330,9 @@ impl Family<'_> {
         block.check(&settings)?;
         drafts.note_origin(name.unwrap_or_default(), self.module.part().name, &block.path);
         let policy = match name {
-            Some(name) => drafts.declared.entry(name).map_err(|error| error.under(&block.path))?,
+            Some(name) => {
+                names::get_or_add(&mut drafts.declared, name).map_err(|error| error.under(&block.path))?
+            }
             None => drafts.undeclared.get_or_insert_default(),
         };
         if self.module.transfer(settings, policy) {
@@ -338,18 +342,23 @@ impl Family<'_> {
     }
 }
 
-impl Lineage for Family<'_> {
-    fn parent(&self, name: &str, block: &Block, cx: &mut Reading<'_>) -> Result<Parent<'_>, SettingsError> {
+impl Inheritance for ModuleRules<'_> {
+    fn parent(&self, name: &str, block: &Block, cx: &mut Reader<'_>) -> Result<Parent<'_>, SettingsError> {
         let base = self.base(block, self.module != Module::Breaker && name != DEFAULT, cx)?;
         Ok(base.map_or(Parent::Root(&self.root), Parent::Sibling))
     }
 
-    fn lay(&self, block: &Block, parent: &Settings, cx: &mut Reading<'_>) -> Result<Settings, SettingsError> {
-        let mut settings = block.over(parent, cx)?;
-        // A pool grows beyond its core size, so that can only raise an inherited size.
+    fn apply(
+        &self,
+        block: &Block,
+        parent: &Settings,
+        cx: &mut Reader<'_>,
+    ) -> Result<Settings, SettingsError> {
+        let mut settings = block.apply_to(parent, cx)?;
+        // A pool can grow beyond its core size, so a core size never lowers an inherited size.
         if let (Some(pool), Some(inherited)) = (&mut settings.bulkhead, &parent.bulkhead)
             && self.module == Module::ThreadPool
-            && block.get(POOL_CAP).is_some_and(|entry| entry.gives_way)
+            && block.get(POOL_CAP).is_some_and(|entry| entry.is_alias)
         {
             pool.max_concurrent_calls = pool.max_concurrent_calls.max(inherited.max_concurrent_calls);
         }

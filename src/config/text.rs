@@ -36,15 +36,12 @@ impl Format {
 
 impl Config {
     /// Reads a config from the bytes of a file.
-    #[inline]
     pub fn parse(bytes: &[u8], format: Format, environment: &Environment) -> Result<Self, SettingsError> {
         Self::read(&parse_tree(bytes, format)?, environment)
     }
 }
 
 /// A file's documents, as a list.
-// Inlined, so that a host that names one format links one parser.
-#[inline(always)]
 pub fn parse_tree(bytes: &[u8], format: Format) -> Result<Value, SettingsError> {
     if bytes.len() > MAX_BYTES {
         return Err(SettingsError::new("the file is past the limit of 4 MiB"));
@@ -105,7 +102,8 @@ fn reworded(message: &str) -> String {
 }
 
 fn properties(text: &str) -> Result<Vec<Value>, SettingsError> {
-    let (mut documents, mut entries) = (Vec::new(), Vec::new());
+    let mut documents = Vec::new();
+    let mut entries = Vec::new();
     // The library drops a last line that ends in a backslash, unless another follows.
     let text = text.replace("\r\n", "\n") + "\n\n";
     let lines: Vec<_> = text.split(['\n', '\r']).collect();

@@ -4,17 +4,17 @@ use crate::base::text::{same_word, split_while};
 use crate::base::value::{MAX_DEPTH, TOO_DEEP, Value};
 use crate::settings::SettingsError;
 
-/// Each key under a long path would otherwise cost the path's whole length.
+/// Each key stores its path, so a very long one would multiply a file's size in memory.
 const MAX_PATH_BYTES: usize = 1_024;
 /// Text that is copied from a web page often has these.
 const NO_BREAK_SPACE: char = '\u{A0}';
 const HAS_NO_BREAK_SPACE: &str = "this line has a no-break space (U+00A0); replace it with a plain one";
 
-/// Files that were joined have one in the middle.
+/// Concatenated files can have one in the middle.
 const BYTE_ORDER_MARK: char = '\u{FEFF}';
 pub(super) const NOT_UTF_8: &str = "the file is not UTF-8 text; save it as UTF-8";
 
-/// A value that is not a map with keys, and the way to it.
+/// A single value, a list or an empty map, with its path.
 pub(super) struct Leaf<'a> {
     pub segments: Vec<&'a str>,
     /// The segments as they are written.
@@ -28,7 +28,7 @@ impl Leaf<'_> {
         self.path.len() <= MAX_PATH_BYTES
     }
 
-    /// This leaf, if its path is fit to name a policy. The paths of unrelated keys are not ours to judge.
+    /// This leaf, if its path is valid. Only the keys that tripline reads are checked.
     pub fn checked(&self) -> Result<&Self, SettingsError> {
         if !self.has_short_path() {
             return Err(self.error("the key's path is past the limit of 1,024 bytes"));
@@ -36,7 +36,7 @@ impl Leaf<'_> {
         if self.path.is_ascii() {
             return Ok(self);
         }
-        if self.path.chars().any(|c| c == NO_BREAK_SPACE) {
+        if self.path.contains(NO_BREAK_SPACE) {
             return Err(self.error(HAS_NO_BREAK_SPACE));
         }
         check_decoded(&self.path).map_err(|error| error.under(&self.path))?;
@@ -62,9 +62,9 @@ impl Leaf<'_> {
     }
 }
 
-/// Hosts decode leniently, so that a Latin-1 comment does no harm. In a name or a value it would.
+/// Refuses a name or value with bytes that were not UTF-8. Decoding is lenient, to allow Latin-1 comments.
 pub(super) fn check_decoded(text: &str) -> Result<(), SettingsError> {
-    if text.as_bytes().windows(3).any(|bytes| bytes == "\u{FFFD}".as_bytes()) {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(SettingsError::new("this holds bytes that are not UTF-8; save the file as UTF-8"));
     }
     Ok(())
@@ -97,8 +97,9 @@ fn descend<'a>(
     leaf: &mut Leaf<'a>,
     visit: Visit<'_, 'a>,
 ) -> Result<(), SettingsError> {
-    let (depth, length) = (leaf.segments.len(), leaf.path.len());
-    // Our own policies are often named after hosts, dots and all.
+    let depth = leaf.segments.len();
+    let length = leaf.path.len();
+    // A policy's name is not split at dots, because it is often a host name.
     let holds_names = matches!(leaf.segments[..], [root] if same_word(root, super::own::ROOT));
     for (key, value) in entries {
         if let Some(problem) = misreading(key) {
@@ -130,7 +131,7 @@ fn descend<'a>(
     Ok(())
 }
 
-/// Why a key cannot be what was meant, wherever it stands. It may have swallowed one of ours.
+/// The problem with a key that the parser must have misread. Even an unrelated one can hide a setting.
 fn misreading(key: &str) -> Option<&'static str> {
     match key.as_bytes() {
         // YAML takes such an indent for part of the key, which then lands in the wrong map.

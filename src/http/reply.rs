@@ -1,7 +1,6 @@
 //! The response that a proxy or a server gives for a call that failed.
 
 use crate::base::failure::{ErrorCode, Failure};
-use crate::base::text::JsonString;
 use crate::settings::{Fallback, Settings};
 
 /// An HTTP response, the same from every host.
@@ -52,7 +51,7 @@ impl Reply {
             vec![header("content-type", "application/problem+json"), header(Self::ERROR_HEADER, code)];
         let mut body = format!(
             r#"{{"title":"{title}","status":{status},"code":"{code}","policy":{},"attempts":{attempts},"mayHaveExecuted":{may_have_executed}"#,
-            JsonString(policy),
+            serde_json::to_string(policy).unwrap_or_default(),
         );
         if let Some(wait) = failure.retry_after {
             headers.push(header("retry-after", wait.ceil_secs()));

@@ -5,48 +5,43 @@ use crate::base::text::{OneLine, listed, nearest};
 use crate::base::value::Value;
 
 /// A setting that cannot be used.
-// Boxed, because readers pass it up at every step, and a wide one makes each step longer in wasm.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}: {}", if self.path().is_empty() { "settings" } else { self.path() }, self.problem())]
-pub struct SettingsError(Box<Details>);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Details {
+#[error("{}: {problem}", if path.is_empty() { "settings" } else { path })]
+pub struct SettingsError {
     path: String,
     problem: String,
 }
 
 impl SettingsError {
-    /// A problem with the value at hand. [`under`](Self::under) adds the place.
+    /// A problem with no path yet. [`under`](Self::under) adds one.
     pub fn new(problem: impl AsRef<str>) -> Self {
         Self::at("", problem.as_ref())
     }
 
     /// A problem with the key at `path`.
-    #[inline(never)]
     pub(crate) fn at(path: &str, problem: &str) -> Self {
-        Self(Box::new(Details { path: OneLine(path).to_string(), problem: problem.to_owned() }))
+        Self { path: OneLine(path).to_string(), problem: problem.to_owned() }
     }
 
     /// The dotted path of the key, such as `retry.maxAttempts`.
     pub fn path(&self) -> &str {
-        &self.0.path
+        &self.path
     }
 
     /// What was written, and what is allowed.
     pub fn problem(&self) -> &str {
-        &self.0.problem
+        &self.problem
     }
 
-    /// The same problem, seen from the map that holds `key`.
+    /// Prefixes the path with `key`.
     #[must_use]
     pub fn under(mut self, key: &str) -> Self {
         let dot = if self.path().is_empty() { "" } else { "." };
-        self.0.path = format!("{}{dot}{}", OneLine(key), self.path());
+        self.path = format!("{}{dot}{}", OneLine(key), self.path());
         self
     }
 
-    /// The message for use after a file's name, which stands in for a missing path.
+    /// The message to print after a file's name. It omits the `settings:` prefix of an error with no path.
     pub fn without_subject(&self) -> String {
         if self.path().is_empty() { self.problem().to_owned() } else { self.to_string() }
     }

@@ -7,34 +7,19 @@ use crate::base::time::Nanos;
 use crate::base::value::{Value, is_exact_integer};
 use crate::base::words::Word;
 
-/// A value that replaces, and is never merged with, the one before it.
+/// A single value. A written one replaces the inherited one whole.
 pub(crate) trait Scalar: Sized {
     fn read(value: &Value) -> Option<Self>;
 
     fn show(&self) -> Value;
 }
 
-/// Any scalar, so that the rules for all of them are compiled once.
-trait Slot {
-    /// Takes a written value if it is of the right type, and shows what became of it.
-    fn fill(&mut self, written: &Value) -> Option<Value>;
-}
-
-impl<T: Scalar> Slot for T {
-    fn fill(&mut self, written: &Value) -> Option<Value> {
-        *self = T::read(written)?;
-        Some(self.show())
-    }
-}
-
-#[inline(never)]
-fn merge_scalar(slot: &mut dyn Slot, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
-    if matches!(written, Value::Null) { Ok(()) } else { allowed.check(slot.fill(written), Some(written)) }
-}
-
 impl<T: Scalar> Setting for T {
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
-        merge_scalar(self, written, allowed)
+        if *written != Value::Null {
+            *self = allowed.read(written)?;
+        }
+        Ok(())
     }
 
     fn write(&self) -> Value {
@@ -45,33 +30,22 @@ impl<T: Scalar> Setting for T {
 /// A member of a list.
 pub(crate) trait Item: Scalar {}
 
-/// Gives `take` each item to read, and checks what became of it.
-#[inline(never)]
-fn each_item(
-    written: &Value,
-    allowed: &Allowed,
-    take: &mut dyn FnMut(&Value) -> Option<Value>,
-) -> Result<(), SettingsError> {
-    let mut take = |item: &Value| allowed.check(take(item), Some(item));
-    for item in if matches!(written, Value::Null) { &[] } else { written.items() } {
-        let Value::Text(text) = item else {
-            take(item)?;
-            continue;
-        };
-        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
-            take(&part.into())?;
-        }
-    }
-    Ok(())
-}
-
 impl<T: Item> Setting for Vec<T> {
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
         self.clear();
-        each_item(written, allowed, &mut |item| {
-            self.push(T::read(item)?);
-            self.last().map(T::show)
-        })
+        if *written == Value::Null {
+            return Ok(());
+        }
+        for item in written.items() {
+            if let Value::Text(text) = item {
+                for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+                    self.push(allowed.read(&part.into())?);
+                }
+            } else {
+                self.push(allowed.read(item)?);
+            }
+        }
+        Ok(())
     }
 
     fn write(&self) -> Value {
@@ -79,7 +53,7 @@ impl<T: Item> Setting for Vec<T> {
     }
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
-        self.iter().try_for_each(|item| allowed.check(Some(item.show()), None))
+        self.iter().try_for_each(|item| allowed.check(&item.show()))
     }
 }
 
@@ -142,8 +116,11 @@ impl Scalar for Nanos {
 
 impl Scalar for String {
     fn read(value: &Value) -> Option<Self> {
-        // Such a number has lost its spelling: `1.10` would become `1.1`.
-        value.to_text().filter(|_| !matches!(value, Value::Number(number) if !is_exact_integer(*number)))
+        match value {
+            // The parser has lost such a number's spelling: `1.10` would become `1.1`.
+            Value::Number(number) if !is_exact_integer(*number) => None,
+            _ => value.to_text(),
+        }
     }
 
     fn show(&self) -> Value {

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::SettingsError;
-use crate::base::text::{Decimal, listed, same_word};
+use super::scalar::{Scalar, flag};
+use crate::base::text::{listed, same_word};
 use crate::base::time::Nanos;
 use crate::base::value::Value;
 
@@ -46,12 +47,16 @@ pub enum Allowed {
 }
 
 impl Allowed {
-    /// Checks what a type made of a value, if anything. An error quotes it as `written`, where that is known.
-    #[inline(never)]
-    pub(super) fn check(&self, read: Option<Value>, written: Option<&Value>) -> Result<(), SettingsError> {
-        match &read {
-            Some(value) if self.admits(value) => Ok(()),
-            _ => Err(SettingsError::not_allowed(written.or(read.as_ref()).unwrap_or(&Value::Null), self)),
+    /// Checks a value that was set in code.
+    pub(super) fn check(&self, value: &Value) -> Result<(), SettingsError> {
+        if self.admits(value) { Ok(()) } else { Err(SettingsError::not_allowed(value, self)) }
+    }
+
+    /// Converts and checks a value from a file. An error quotes the value as it was written.
+    pub(super) fn read<T: Scalar>(&self, written: &Value) -> Result<T, SettingsError> {
+        match T::read(written) {
+            Some(value) if self.admits(&value.show()) => Ok(value),
+            _ => Err(SettingsError::not_allowed(written, self)),
         }
     }
 
@@ -65,7 +70,7 @@ impl Allowed {
             (Self::HeaderValue, Value::Text(text)) => text.bytes().all(|byte| matches!(byte, b' '..=b'~')),
             (Self::Statuses, Value::Number(status)) => (100.0..600.0).contains(status),
             (Self::Statuses, Value::Text(class)) => matches!(class.as_bytes(), [b'1'..=b'5', _, _]),
-            // These are left by a list that was mistyped, and such a name would never match.
+            // A mistyped list leaves these characters in a name, which would then never match.
             (Self::Names, Value::Text(name)) => {
                 !name.starts_with('-') && !name.bytes().any(|byte| b" \n\"'[];".contains(&byte))
             }
@@ -79,7 +84,7 @@ impl fmt::Display for Allowed {
         match self {
             Self::Flag => f.write_str("true or false"),
             Self::Whole(min, max) => write!(f, "a whole number from {min} to {max}"),
-            Self::Positive(max) => write!(f, "a number above 0 and at most {}", Decimal::Double(*max)),
+            Self::Positive(max) => write!(f, "a number above 0 and at most {max}"),
             Self::Fraction => f.write_str("a number from 0 to below 1"),
             Self::Duration(min) => write!(
                 f,
@@ -100,82 +105,40 @@ impl fmt::Display for Allowed {
 
 /// A value in the settings: a single one, a list or a whole part.
 pub(crate) trait Setting {
-    /// Lays what was written over what is there.
+    /// Overrides this setting with a written value.
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError>;
 
     fn write(&self) -> Value;
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
-        allowed.check(Some(self.write()), None)
+        allowed.check(&self.write())
     }
-}
-
-/// An optional setting of any type, so that the rules for all of them are compiled once.
-trait Optional {
-    fn get(&self) -> Option<&dyn Setting>;
-
-    fn get_or_default(&mut self) -> &mut dyn Setting;
-
-    fn unset(&mut self);
-}
-
-impl<T: Setting + Default> Optional for Option<T> {
-    fn get(&self) -> Option<&dyn Setting> {
-        self.as_ref().map(|value| value as &dyn Setting)
-    }
-
-    fn get_or_default(&mut self) -> &mut dyn Setting {
-        self.get_or_insert_default()
-    }
-
-    fn unset(&mut self) {
-        *self = None;
-    }
-}
-
-/// `null` unsets an optional key, and leaves a part as it is. `false` turns a part off, and `true` on.
-#[inline(never)]
-fn merge_optional(
-    option: &mut dyn Optional,
-    written: &Value,
-    allowed: &Allowed,
-) -> Result<(), SettingsError> {
-    match (allowed, written, super::scalar::flag(written)) {
-        (Allowed::Part(_), Value::Null, _) => {}
-        (Allowed::Part(_), _, Some(true)) => _ = option.get_or_default(),
-        (Allowed::Part(_), _, Some(false)) | (_, Value::Null, _) => option.unset(),
-        _ => option.get_or_default().merge(written, allowed)?,
-    }
-    Ok(())
-}
-
-#[inline(never)]
-fn write_optional(option: &dyn Optional) -> Value {
-    option.get().map_or(Value::Null, Setting::write)
-}
-
-#[inline(never)]
-fn check_optional(option: &dyn Optional, allowed: &Allowed) -> Result<(), SettingsError> {
-    option.get().map_or(Ok(()), |value| value.check(allowed))
 }
 
 impl<T: Setting + Default> Setting for Option<T> {
+    /// `null` unsets an optional key, and leaves a part as it is. `false` turns a part off, and `true` on.
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError> {
-        merge_optional(self, written, allowed)
+        match (allowed, written, flag(written)) {
+            (Allowed::Part(_), Value::Null, _) => {}
+            (Allowed::Part(_), _, Some(true)) => _ = self.get_or_insert_default(),
+            (Allowed::Part(_), _, Some(false)) | (_, Value::Null, _) => *self = None,
+            _ => self.get_or_insert_default().merge(written, allowed)?,
+        }
+        Ok(())
     }
 
     fn write(&self) -> Value {
-        write_optional(self)
+        self.as_ref().map_or(Value::Null, T::write)
     }
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
-        check_optional(self, allowed)
+        self.as_ref().map_or(Ok(()), |value| value.check(allowed))
     }
 }
 
 /// Rules of a part that span several keys.
 pub(crate) trait Rules {
-    /// Drops what was inherited and would keep a key that is being written from taking effect.
+    /// Clears inherited values that would keep a newly written key from taking effect.
     fn make_way(&mut self, _is_written: &dyn Fn(&str) -> bool) {}
 
     fn check_together(&self) -> Result<(), SettingsError> {
@@ -185,8 +148,7 @@ pub(crate) trait Rules {
 
 /// Whether `map` gives `key` a value, in any spelling.
 pub(crate) fn writes(map: &Value, key: &str) -> bool {
-    let Value::Map(entries) = map else { return false };
-    entries.iter().any(|(name, value)| same_word(name, key) && *value != Value::Null)
+    map.entries().iter().any(|(name, value)| same_word(name, key) && *value != Value::Null)
 }
 
 pub(crate) fn merge_fields(
@@ -197,17 +159,17 @@ pub(crate) fn merge_fields(
     let Value::Map(entries) = written else {
         return Err(SettingsError::not_allowed(written, &Allowed::Part(keys)));
     };
-    let mut seen = 0u64;
+    let mut is_seen = vec![false; keys.len()];
     for (name, value) in entries {
-        let mut known = keys.iter().zip(fields.iter_mut()).enumerate();
-        let Some((index, (key, field))) = known.find(|(_, (key, _))| same_word(key.name, name)) else {
+        let Some(index) = keys.iter().position(|key| same_word(key.name, name)) else {
             return Err(SettingsError::unknown_key(name, keys));
         };
-        if seen & 1 << index != 0 {
+        let key = &keys[index];
+        if is_seen[index] {
             return Err(SettingsError::at(key.name, "this key is written twice"));
         }
-        seen |= 1 << index;
-        field.merge(value, &key.allowed).map_err(|error| error.under(key.name))?;
+        is_seen[index] = true;
+        fields[index].merge(value, &key.allowed).map_err(|error| error.under(key.name))?;
     }
     Ok(())
 }
@@ -245,7 +207,7 @@ macro_rules! part {
             /// The keys of this part, in the order of its fields.
             pub const KEYS: &'static [$crate::settings::Key] =
                 &[$($crate::settings::Key { name: $key, allowed: $allowed },)+];
-            /// What each of [`KEYS`](Self::KEYS) means. It stands apart so that wasm builds can drop it.
+            /// What each of [`KEYS`](Self::KEYS) means, for the schema and the reference.
             pub const DOCS: &'static [&'static str] = &[$(concat!($($doc),+),)+];
 
             /// The defaults.

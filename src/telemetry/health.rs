@@ -4,7 +4,6 @@ use super::Readings;
 use super::readings::Gauge;
 use crate::base::counters::Counter;
 use crate::base::state::State;
-use crate::base::text::Decimal;
 use crate::base::value::Value;
 
 const UP: &str = "UP";
@@ -101,5 +100,5 @@ fn limiter(readings: &Readings) -> Option<Indicator> {
 /// As Java prints a `float`: `50.0%`, `33.333332%`.
 fn percent(rate: f64) -> Value {
     let rate = rate as f32;
-    Value::Text(format!("{}{}%", Decimal::Single(rate), if rate.fract() == 0.0 { ".0" } else { "" }))
+    Value::Text(format!("{rate:?}%"))
 }
