@@ -27,7 +27,7 @@ fuzz_target!(|bytes: &[u8]| {
     let mut lines = bytes.split(|byte| *byte == b'\n');
     let wall_millis = Input::new(lines.next().unwrap()).arbitrary().unwrap();
     let header = |name: &str| lines.clone().zip(NAMES).find(|(_, it)| *it == name).map(|(line, _)| line);
-    let hints = Hints::read(&SETTINGS[0], header, wall_millis);
+    let hints = Hints::read(&SETTINGS[0], 429, header, wall_millis);
     assert!(hints.retry_after.max(hints.quota_reset) <= Some(Nanos::from_secs(1 << 31)));
 
     is_grpc(bytes);

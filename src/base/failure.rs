@@ -110,6 +110,13 @@ impl Failure {
         Self { code, reason: Reason::Refused, attempts, retry_after, may_have_executed, keeps_result: false }
     }
 
+    /// Whether the call used retries that a caller further out should not multiply. A proxy or a server then
+    /// marks the last response that it passes on with `x-tripline-error: SERVICE_UNAVAILABLE`.
+    pub fn ran_out_of_retries(&self) -> bool {
+        self.code == ErrorCode::ServiceUnavailable
+            && (self.attempts > 1 || self.reason == Reason::BudgetSpent)
+    }
+
     /// The message of the error, for the policy with this name.
     pub fn message(&self, policy: &str) -> String {
         format!("{}: {self}", OneLine(policy))

@@ -13,8 +13,10 @@ pub enum Kind {
     Error,
     /// The connection failed, and the request may have reached the upstream.
     Transport,
-    /// The request provably never left: the connection was refused, or the host is unknown.
+    /// The request provably never left: no connection was made, and no redirect came first.
     Unsent,
+    /// The upstream's certificate was refused. Another attempt would meet the same one.
+    Untrusted,
     /// The work reported a timeout of its own.
     Timeout,
     /// The policy's time limit, or the caller's, ended the attempt.
@@ -25,6 +27,10 @@ pub enum Kind {
     GaveUp,
     /// Nobody waits for the result any more.
     Cancelled,
+    /// The client refused the caller's own input, such as a malformed URL or header.
+    Mistake,
+    /// The work has a bug of its own, which says nothing of the upstream.
+    Bug,
 }
 
 /// What an attempt says about the upstream's health.
@@ -45,11 +51,15 @@ pub struct Hints {
     pub retry_after: Option<Nanos>,
     /// How long until a quota that is spent is renewed. It is read only for a policy that paces its callers.
     pub quota_reset: Option<Nanos>,
+    /// The server's word on whether to retry. It never makes an unsafe call safe.
+    pub should_retry: Option<bool>,
+    /// Whether the response comes from a layer whose own retries ran out.
+    pub gave_up: bool,
 }
 
 impl Hints {
     /// No hints.
-    pub const NONE: Self = Self { retry_after: None, quota_reset: None };
+    pub const NONE: Self = Self { retry_after: None, quota_reset: None, should_retry: None, gave_up: false };
 }
 
 /// The facts of an attempt. The policy's settings decide what they mean.
@@ -61,12 +71,18 @@ pub struct Outcome<'a> {
     pub status: Option<u16>,
     /// The error's name or type, which exception lists select on.
     pub error_name: &'a str,
+    /// The classes that the error inherits from, separated by spaces. Exception lists select on these too.
+    pub error_classes: &'a str,
     /// What the response's headers ask of the client.
     pub hints: Hints,
     /// The method of the request, if the error shows one.
     pub method: Option<&'a str>,
     /// The request's `Idempotency-Key` header, if the error shows one.
     pub idempotency_key: &'a [u8],
+    /// Whether the request's body was a stream, which the attempt has used up.
+    pub body_is_spent: bool,
+    /// Whether the upstream is known not to have acted on the request, whatever the kind.
+    pub unexecuted: bool,
     /// How a nested policy's call ended, if that is the work's error.
     pub nested: Option<Failure>,
     /// The verdict of the user's classifier, which overrides the settings.
@@ -85,9 +101,12 @@ impl<'a> Outcome<'a> {
             kind,
             status: None,
             error_name: "",
+            error_classes: "",
             hints: Hints::NONE,
             method: None,
             idempotency_key: b"",
+            body_is_spent: false,
+            unexecuted: false,
             nested: None,
             verdict: None,
             retry: None,
@@ -162,7 +181,7 @@ impl<'a> Outcome<'a> {
     /// Whether the attempt may have reached the upstream.
     #[inline]
     pub(crate) fn may_have_executed(&self) -> bool {
-        !matches!(self.kind, Kind::Unsent | Kind::Refused)
+        !(self.unexecuted || matches!(self.kind, Kind::Unsent | Kind::Refused))
             || self.nested.is_some_and(|nested| nested.may_have_executed)
     }
 

@@ -33,11 +33,33 @@ fn is_validation_error(outcome: &Outcome<'_>) -> bool {
     outcome.error_name == "ZodError" || outcome.error_name.ends_with("ValidationError")
 }
 
+/// The upstream had no part in the outcome, so no list of the breaker's or the retry's applies.
+fn is_local(outcome: &Outcome<'_>) -> bool {
+    matches!(outcome.kind, Kind::Refused | Kind::Cancelled | Kind::Mistake)
+}
+
+/// A policy further in has retried already, be it in this process or behind the response.
+fn gave_up(outcome: &Outcome<'_>) -> bool {
+    outcome.kind == Kind::GaveUp || outcome.hints.gave_up
+}
+
+/// A healthy server asks the client to come back later.
+fn asks_to_wait(outcome: &Outcome<'_>) -> bool {
+    match outcome.status {
+        Some(408 | 425 | 429) => true,
+        Some(403 | 413) => outcome.hints.retry_after.is_some(),
+        _ => false,
+    }
+}
+
 fn default_verdict(outcome: &Outcome<'_>) -> Verdict {
     match (outcome.kind, outcome.status) {
-        (Kind::Refused | Kind::Cancelled, _) | (_, Some(408 | 429)) => Verdict::Ignored,
+        _ if is_local(outcome) => Verdict::Ignored,
+        _ if gave_up(outcome) => Verdict::Failure,
+        _ if asks_to_wait(outcome) => Verdict::Ignored,
         (_, Some(500..)) => Verdict::Failure,
         (_, Some(_)) | (Kind::Returned, None) => Verdict::Success,
+        (Kind::Bug, None) => Verdict::Ignored,
         (Kind::Error, None) if is_validation_error(outcome) => Verdict::Ignored,
         _ => Verdict::Failure,
     }
@@ -45,8 +67,8 @@ fn default_verdict(outcome: &Outcome<'_>) -> Verdict {
 
 fn is_transient(outcome: &Outcome<'_>) -> bool {
     match outcome.status {
-        Some(status) => matches!(status, 408 | 429 | 500 | 502 | 503 | 504),
-        None => default_verdict(outcome) == Verdict::Failure,
+        Some(status) => asks_to_wait(outcome) || matches!(status, 500 | 502 | 503 | 504 | 529),
+        None => outcome.kind != Kind::Untrusted && default_verdict(outcome) == Verdict::Failure,
     }
 }
 
@@ -64,10 +86,7 @@ fn breaker_verdict(settings: &CircuitBreaker, outcome: &Outcome<'_>) -> Verdict 
         failure_if(has_status(statuses, status))
     } else if is_listed(recorded, outcome) {
         Verdict::Failure
-    } else if !recorded.is_empty()
-        && outcome.kind != Kind::GaveUp
-        && recorded.iter().all(Exception::is_well_known)
-    {
+    } else if !recorded.is_empty() && !gave_up(outcome) && recorded.iter().all(Exception::is_well_known) {
         failure_if(false)
     } else {
         default
@@ -77,6 +96,8 @@ fn breaker_verdict(settings: &CircuitBreaker, outcome: &Outcome<'_>) -> Verdict 
 fn is_retried(settings: &Retry, outcome: &Outcome<'_>) -> bool {
     if is_listed(&settings.ignore_exceptions, outcome) {
         false
+    } else if let Some(should_retry) = outcome.hints.should_retry {
+        should_retry
     } else if let (Some(statuses), Some(status)) = (&settings.retry_statuses, outcome.status) {
         has_status(statuses, status)
     } else if settings.retry_exceptions.is_empty() {
@@ -93,15 +114,14 @@ impl Settings {
     }
 
     fn judge_in_full(&self, outcome: &Outcome<'_>) -> Judgement {
-        let is_local = matches!(outcome.kind, Kind::Refused | Kind::Cancelled);
-        let breaker = self.circuit_breaker.as_ref().filter(|_| !is_local);
+        let breaker = if is_local(outcome) { None } else { self.circuit_breaker.as_ref() };
         let verdict = outcome.verdict.unwrap_or_else(|| {
             breaker.map_or(default_verdict(outcome), |breaker| breaker_verdict(breaker, outcome))
         });
 
         let retryable = self.retry.as_ref().is_some_and(|retry| {
             outcome.retry.unwrap_or_else(|| match outcome.verdict {
-                _ if is_local || outcome.kind == Kind::GaveUp => false,
+                _ if is_local(outcome) || gave_up(outcome) => false,
                 Some(Verdict::Success | Verdict::Ignored) => false,
                 // The settings know nothing of a failure that only the classifier can see.
                 Some(Verdict::Failure) if outcome.kind == Kind::Returned && outcome.status < Some(300) => {
@@ -113,12 +133,14 @@ impl Settings {
 
         let is_excused =
             outcome.verdict.is_some() || breaker.is_some_and(|b| is_listed(&b.ignore_exceptions, outcome));
-        let is_fault = outcome.kind == Kind::Refused || is_transient(outcome) || outcome.status >= Some(500);
+        let is_fault = matches!(outcome.kind, Kind::Refused | Kind::Bug | Kind::Untrusted)
+            || is_transient(outcome)
+            || outcome.status >= Some(500);
         Judgement {
             verdict,
             retryable,
             unserved: verdict == Verdict::Failure || retryable || (is_fault && !is_excused),
-            may_have_executed: outcome.may_have_executed(),
+            may_have_executed: self.may_have_executed(outcome),
         }
     }
 

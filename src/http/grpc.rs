@@ -1,6 +1,7 @@
 //! gRPC statuses in HTTP's terms, so that one set of rules and settings covers both.
 
 use crate::base::failure::ErrorCode;
+use crate::base::outcome::{Kind, Outcome};
 
 /// Whether a message with this `Content-Type` is gRPC. gRPC-Web is not: its status is inside the body.
 pub fn is_grpc(content_type: &[u8]) -> bool {
@@ -14,20 +15,28 @@ pub fn status_of_grpc_header(value: Option<&[u8]>) -> u16 {
 }
 
 /// The HTTP status that a `grpc-status` is judged as, following `google.rpc.Code`.
+///
+/// `UNIMPLEMENTED` is the exception: a method that does not exist says no more of a server than a 404 does.
 pub const fn status_of_grpc(grpc_status: u32) -> u16 {
     match grpc_status {
         0 => 200,
         1 => 499,
         3 | 9 | 11 => 400,
         4 => 504,
-        5 => 404,
+        5 | 12 => 404,
         6 | 10 => 409,
         7 => 403,
         8 => 429,
-        12 => 501,
         14 => 503,
         16 => 401,
         _ => 500,
+    }
+}
+
+impl Outcome<'_> {
+    /// A gRPC call failed with this `grpc-status`. Its metadata are read as a response's headers are.
+    pub const fn grpc(grpc_status: u32) -> Self {
+        Self { status: Some(status_of_grpc(grpc_status)), ..Self::of(Kind::Error) }
     }
 }
 

@@ -7,12 +7,16 @@ use crate::base::time::Nanos;
 use crate::settings::parse_duration;
 
 /// The header with what is left of a quota, then those that may say when it is renewed, best first.
-const FAMILIES: [(&str, &[&str]); 5] = [
+const FAMILIES: [(&str, &[&str]); 9] = [
     ("ratelimit-remaining", &["ratelimit-reset"]),
     ("x-ratelimit-remaining", &["x-ratelimit-reset-after", "x-ratelimit-reset"]),
     ("x-rate-limit-remaining", &["x-rate-limit-reset"]),
     ("x-ratelimit-remaining-requests", &["x-ratelimit-reset-requests"]),
     ("x-ratelimit-remaining-tokens", &["x-ratelimit-reset-tokens"]),
+    ("anthropic-ratelimit-requests-remaining", &["anthropic-ratelimit-requests-reset"]),
+    ("anthropic-ratelimit-tokens-remaining", &["anthropic-ratelimit-tokens-reset"]),
+    ("anthropic-ratelimit-input-tokens-remaining", &["anthropic-ratelimit-input-tokens-reset"]),
+    ("anthropic-ratelimit-output-tokens-remaining", &["anthropic-ratelimit-output-tokens-reset"]),
 ];
 
 /// Servers give a reset as a delay, or as seconds or milliseconds since 1970. Only its size tells which.

@@ -1,7 +1,7 @@
 //! What may be sent again (RFC 9110, section 9.2.2).
 
 use crate::base::failure::Reason;
-use crate::base::outcome::{Kind, Outcome};
+use crate::base::outcome::Outcome;
 use crate::settings::Settings;
 
 /// What a host knows about a request before it is sent.
@@ -73,17 +73,28 @@ impl Settings {
         });
         if is_any(method, &["GET", "HEAD"]) {
             Resend::AndHedge
-        } else if is_allowed || is_any(method, &["OPTIONS", "TRACE", "PUT", "DELETE"]) {
+        } else if is_allowed || is_any(method, &["OPTIONS", "TRACE", "PUT", "DELETE", "QUERY"]) {
             Resend::Always
         } else {
             Resend::IfUnsent
         }
     }
 
-    /// What is left of `resend` once an attempt's error has shown the request.
+    /// Whether the upstream may have acted on an attempt.
+    pub(crate) fn may_have_executed(&self, outcome: &Outcome<'_>) -> bool {
+        let is_listed = self.retry.as_ref().zip(outcome.status).is_some_and(|(retry, status)| {
+            retry.not_executed_statuses.iter().any(|listed| listed.matches(status))
+        });
+        // The last status of a layer that gave up says nothing of its earlier attempts.
+        outcome.may_have_executed() && (!is_listed || outcome.hints.gave_up)
+    }
+
+    /// What is left of `resend` once an attempt's result has shown the request.
+    #[inline]
     pub(crate) fn resend_after(&self, resend: Resend, outcome: &Outcome<'_>) -> Resend {
         match (resend, outcome.method) {
-            (Resend::Assumed, Some(method)) if outcome.kind != Kind::Unsent => {
+            _ if outcome.body_is_spent => Resend::Never,
+            (Resend::Assumed, Some(method)) if self.may_have_executed(outcome) => {
                 let request = Request { idempotency_key: outcome.idempotency_key, ..Request::new(method) };
                 self.resend(&request).min(resend)
             }

@@ -93,12 +93,16 @@ fn meaning_of(class: &str) -> Option<Meaning> {
 impl Meaning {
     fn covers(self, outcome: &Outcome<'_>) -> bool {
         match self {
-            Self::Anything => {
-                outcome.kind != Kind::Returned || matches!(outcome.status, Some(408 | 429 | 500..))
-            }
+            Self::Anything => match outcome.kind {
+                Kind::Returned => matches!(outcome.status, Some(408 | 425 | 429 | 500..)),
+                Kind::Mistake => false,
+                _ => true,
+            },
             Self::Timeout => matches!(outcome.kind, Kind::Timeout | Kind::Deadline),
             Self::Connection => matches!(outcome.kind, Kind::Transport | Kind::Unsent),
-            Self::Io => Self::Connection.covers(outcome) || outcome.kind == Kind::Timeout,
+            Self::Io => {
+                Self::Connection.covers(outcome) || matches!(outcome.kind, Kind::Timeout | Kind::Untrusted)
+            }
             Self::Status(wanted) => outcome.status.is_some_and(|status| wanted.matches(status)),
             Self::ErrorStatus => outcome.status >= Some(400),
             Self::Http => Self::Io.covers(outcome) || Self::ErrorStatus.covers(outcome),
@@ -127,9 +131,10 @@ impl Exception {
     }
 
     pub(crate) fn matches(&self, outcome: &Outcome<'_>) -> bool {
-        let name = outcome.error_name;
+        let is_named = |name: &str| !name.is_empty() && (self.name == name || self.simple_name() == name);
         self.meaning.is_some_and(|meaning| meaning.covers(outcome))
-            || (!name.is_empty() && (self.name == name || self.simple_name() == name))
+            || is_named(outcome.error_name)
+            || outcome.error_classes.split(' ').any(is_named)
     }
 }
 

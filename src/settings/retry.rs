@@ -61,8 +61,10 @@ part! {
             OneOf(RetryAfterScope::WORDS), RetryAfterScope;
         /// Keeps retries and hedges to a share of recent calls.
         "budget" budget: Option<Budget> = None, Part(Budget::KEYS), Budget;
-        /// The HTTP statuses that are retried, in place of 408, 429, 500, 502, 503 and 504.
+        /// The HTTP statuses that are retried, in place of 408, 425, 429, 500, 502, 503, 504 and 529.
         "retryStatuses" retry_statuses: Option<Vec<Status>> = None, Statuses, [Status];
+        /// The statuses that say that a request was not executed, so that even an unsafe one may be sent again.
+        "notExecutedStatuses" not_executed_statuses: Vec<Status> = Vec::new(), Statuses, [Status];
         /// HTTP methods that may be sent again, besides the idempotent ones.
         "retryMethods" retry_methods: Vec<String> = Vec::new(), Names, [String];
         /// If true, every call may be sent again. If false, a function is run again only if it sent nothing.

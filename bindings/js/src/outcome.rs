@@ -47,7 +47,7 @@ pub fn report_response(policy: u32, status: u16, headers: Option<HeaderSource>, 
     let settings = with_decider(policy, |policy| policy.settings().clone());
     let hints = match (settings, headers) {
         (Some(settings), Some(headers)) if settings.wants_hints(status) => {
-            Hints::read(&settings, |name| headers.get(name), wall_millis as i64)
+            Hints::read(&settings, status, |name| headers.get(name), wall_millis as i64)
         }
         _ => Hints::NONE,
     };

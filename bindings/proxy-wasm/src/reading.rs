@@ -54,7 +54,7 @@ pub fn response(settings: &Settings, is_grpc_call: bool, is_last: bool) -> Optio
     }
     let mut report = report_status(status);
     if settings.wants_hints(status) {
-        report.0.hints = Hints::read(settings, host::joined_response_header, host::wall_millis());
+        report.0.hints = Hints::read(settings, status, host::joined_response_header, host::wall_millis());
     }
     Some(report)
 }

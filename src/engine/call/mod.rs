@@ -198,7 +198,7 @@ impl Call {
             policy.events.push(Event::Timeout { attempt, after: now - running.held.started });
         }
         let judgement = self.settle(policy, &running, outcome);
-        self.may_have_executed |= outcome.may_have_executed();
+        self.may_have_executed |= judgement.may_have_executed;
         if !judgement.unserved && outcome.kind != Kind::Deadline {
             return self.serve(policy, outcome, judgement.verdict);
         }
@@ -212,7 +212,7 @@ impl Call {
     /// an unsafe method calls off a retry that is already waiting, at the next poll.
     #[inline]
     pub fn heed(&mut self, settings: &Settings, outcome: &Outcome<'_>) {
-        if outcome.method.is_some() {
+        if outcome.method.is_some() || outcome.body_is_spent {
             let resend = settings.resend_after(self.resend, outcome);
             self.showed_unsafe_method |= resend < self.resend;
             self.resend = resend;

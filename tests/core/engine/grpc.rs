@@ -16,7 +16,7 @@ fn grpc_is_known_by_its_content_type_and_grpc_web_is_not_it() {
 
 #[test]
 fn each_status_is_judged_as_google_rpc_code_maps_it() {
-    let expected = [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401];
+    let expected = [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 404, 500, 503, 500, 401];
     for (code, status) in expected.into_iter().enumerate() {
         assert_eq!(status_of_grpc_header(Some(code.to_string().as_bytes())), status, "{code}");
     }

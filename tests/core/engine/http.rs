@@ -44,8 +44,8 @@ fn header<'a>(reply: &'a Reply, wanted: &str) -> Option<&'a str> {
 fn every_status_has_its_meaning_whether_returned_or_thrown() {
     for status in 200..600 {
         let expected = match status {
-            408 | 429 => (Ignored, true),
-            500 | 502 | 503 | 504 => (Failure, true),
+            408 | 425 | 429 => (Ignored, true),
+            500 | 502 | 503 | 504 | 529 => (Failure, true),
             501.. => (Failure, false),
             _ => (Success, false),
         };
@@ -126,7 +126,7 @@ fn a_fallback_is_due_on_the_upstreams_faults_but_not_on_the_callers_own() {
 
 #[test]
 fn only_idempotent_methods_are_sent_again() {
-    for method in ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "delete"] {
+    for method in ["GET", "HEAD", "OPTIONS", "TRACE", "PUT", "delete", "QUERY"] {
         assert_eq!(held_back(json!({}), Request::new(method), UNAVAILABLE), None, "{method}");
     }
     for method in ["POST", "PATCH", "CONNECT", "LOCK"] {

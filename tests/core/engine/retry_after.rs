@@ -24,7 +24,7 @@ fn epoch_millis(time: &str) -> i64 {
 
 fn hints(headers: &[(&str, &str)], wall_millis: i64) -> Hints {
     let header = |wanted: &str| headers.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value);
-    Hints::read(&Settings::new(), header, wall_millis)
+    Hints::read(&Settings::new(), 503, header, wall_millis)
 }
 
 /// When the attempts start, if two are answered with this `Retry-After`.

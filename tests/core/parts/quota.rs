@@ -10,7 +10,7 @@ const NOW: i64 = 1_700_000_000_000;
 fn hints(scope: &str, headers: &str) -> Hints {
     let settings = read(json!({ "retry": { "retryAfterScope": scope } })).unwrap();
     let header = |name: &str| headers.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
-    Hints::read(&settings, header, NOW)
+    Hints::read(&settings, 200, header, NOW)
 }
 
 #[track_caller]
@@ -73,6 +73,15 @@ fn only_a_spent_quota_counts() {
             Some(12),
         ),
     ]);
+}
+
+#[test]
+fn each_of_anthropics_quotas_is_read() {
+    for quota in ["requests", "tokens", "input-tokens", "output-tokens"] {
+        let name = format!("anthropic-ratelimit-{quota}");
+        let headers = |left| format!("{name}-remaining: {left}\n{name}-reset: 2023-11-14T22:13:32Z");
+        assert_resets(&[(&headers(0), Some(12_000)), (&headers(1_000), None)]);
+    }
 }
 
 #[test]
