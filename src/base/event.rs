@@ -1,7 +1,6 @@
 //! What a policy tells its listeners and its log.
 
 use std::collections::VecDeque;
-use std::fmt::Write;
 
 use crate::base::failure::{ErrorCode, Failure, Reason, Refusal};
 use crate::base::state::State;
@@ -141,20 +140,24 @@ impl Event {
 
     /// The line to log, if any. `cause` describes the call's last error or status, and may be empty.
     pub fn log_line(&self, policy: &str, cause: &str) -> Option<LogLine> {
-        let level = self.level()?;
+        Some(LogLine { level: self.level()?, text: self.message(policy, cause) })
+    }
+
+    /// One line that says what happened, whatever the policy's name and the cause hold.
+    pub fn message(&self, policy: &str, cause: &str) -> String {
         let (what, cause) = match *self {
             Self::StateChange { from, to } => (format!("circuit breaker went from {from} to {to}"), ""),
             Self::Retry { attempt, delay } => (format!("attempt {attempt} failed, retry in {delay}"), cause),
+            Self::Rejected(refusal) => (format!("a call was refused with {}", refusal.code), ""),
             Self::Timeout { attempt: 0, after } => (format!("timed out after waiting {after}"), ""),
             Self::Timeout { attempt, after } => (format!("attempt {attempt} timed out after {after}"), ""),
+            Self::Success { attempts, .. } => (format!("attempt {attempts} succeeded"), ""),
             Self::Failure { failure, .. } => (failure.to_string(), cause),
-            _ => return None,
+            Self::Fallback(code) => (format!("a fallback runs after {code}"), cause),
+            Self::Hedge { attempt } => (format!("attempt {attempt} starts as a hedge"), ""),
         };
-        let mut text = format!("{}: {what}", OneLine(policy));
-        if !cause.is_empty() {
-            write!(text, " ({})", OneLine(cause)).ok()?;
-        }
-        Some(LogLine { level, text })
+        let line = format!("{}: {what}", OneLine(policy));
+        if cause.is_empty() { line } else { format!("{line} ({})", OneLine(cause)) }
     }
 }
 

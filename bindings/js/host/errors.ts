@@ -12,6 +12,7 @@ const MAX_CAUSES = 5;
 export interface FailureDetails {
   code: ErrorCode;
   policy: string;
+  key?: string;
   attempts: number;
   retryAfterMs?: number;
   mayHaveExecuted: boolean;
@@ -22,6 +23,8 @@ export class ResilienceError extends Error implements FailureDetails {
   declare readonly code: ErrorCode;
   /** The policy's name. */
   declare readonly policy: string;
+  /** Its key, if it is one of a registry's keyed policies. */
+  declare readonly key?: string;
   /** The attempts made. */
   declare readonly attempts: number;
   /** Where known, the first whole millisecond from now at which a call would be admitted. */
@@ -35,6 +38,7 @@ export class ResilienceError extends Error implements FailureDetails {
     super(message, options);
     this.code = details.code;
     this.policy = details.policy;
+    if (details.key !== undefined) this.key = details.key;
     this.attempts = details.attempts;
     this.retryAfterMs = details.retryAfterMs;
     this.mayHaveExecuted = details.mayHaveExecuted;

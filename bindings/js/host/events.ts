@@ -22,8 +22,19 @@ interface Details {
   hedge: { attempt: number };
 }
 
-/** Every event also has the policy's name, and the `context` of the call that caused it. */
-export type PolicyEvents = { [Name in keyof Details]: Details[Name] & { policy: string; context?: unknown } };
+interface Subject {
+  /** The policy's name. */
+  policy: string;
+  /** Its key, if it is one of a registry's keyed policies. */
+  key?: string;
+  /** The `context` option of the call that caused the event. */
+  context?: unknown;
+}
+
+export type PolicyEvents = { [Name in keyof Details]: Details[Name] & Subject };
+
+/** A registry's events also have a `message`: one line that says what happened, and to which policy. */
+export type RegistryEvents = { [Name in keyof Details]: PolicyEvents[Name] & { message: string } };
 
 /** The call on whose behalf the engine was last asked. */
 export interface EventSource {
@@ -34,7 +45,11 @@ export interface EventSource {
   readonly error: unknown;
 }
 
-function readEvent(topic: number, policy: string, source: EventSource | undefined): object {
+function readEvent(
+  topic: number,
+  policy: string,
+  source: EventSource | undefined,
+): Subject & Record<string, unknown> {
   const context = source?.context;
   const attempt = engine.eventAttempt();
   const millis = engine.eventMillis();
@@ -60,66 +75,123 @@ function readEvent(topic: number, policy: string, source: EventSource | undefine
 }
 
 type Listener = (event: never) => unknown;
-type Taken = [topic: number, event: object, line: [keyof Logger, string] | null];
 
-/** The listeners and the logger of one policy. Nothing that they do changes a call's result. */
-export class Listeners {
-  readonly #policyName: string;
-  readonly #logger: Logger | undefined;
-  /** By topic. A list is replaced and never changed, so a listener may unsubscribe while it runs. */
-  readonly #listeners: (readonly { listener: Listener }[])[] = TOPICS.map(() => []);
-  /** The events that are being delivered. Those that a listener causes join the end, so all hear them in order. */
-  #taken: Taken[] | undefined;
+interface Subscription {
+  readonly listener: Listener;
+  isRemoved: boolean;
+}
 
-  constructor(policyName: string, logger: Logger | undefined) {
-    this.#policyName = policyName;
-    this.#logger = logger;
+/** Listeners by topic. */
+export class Subscriptions {
+  /** A list is replaced and never changed, so a listener may unsubscribe while it runs. */
+  #byTopic: (readonly Subscription[])[] = TOPICS.map(() => []);
+
+  /** A bit for each topic that has a listener. */
+  topics = 0;
+
+  of(topic: number): readonly Subscription[] {
+    return this.#byTopic[topic];
   }
 
-  /** Gives the function that removes the listener again. */
-  add(name: string, listener: Listener): () => void {
+  add(name: string, listener: Listener): Subscription {
     const topic = TOPICS.indexOf(name as (typeof TOPICS)[number]);
     if (topic < 0) throw invalid("the event's name", name, `one of ${TOPICS.join(", ")}`);
     if (typeof listener !== "function") throw invalid("the listener", listener, "a function");
-    const entry = { listener };
-    this.#listeners[topic] = [...this.#listeners[topic], entry];
-    return () => {
-      this.#listeners[topic] = this.#listeners[topic].filter((other) => other !== entry);
-    };
+    const subscription = { listener, isRemoved: false };
+    this.#change((list, at) => (at === topic ? [...list, subscription] : list));
+    return subscription;
+  }
+
+  addAll(others: Subscriptions): void {
+    this.#change((list, topic) => [...new Set([...list, ...others.of(topic)])]);
+  }
+
+  remove(subscription: Subscription): void {
+    subscription.isRemoved = true;
+    this.#change((list) => list);
+  }
+
+  #change(change: (list: readonly Subscription[], topic: number) => readonly Subscription[]): void {
+    this.#byTopic = this.#byTopic.map((list, topic) => change(list, topic).filter((it) => !it.isRemoved));
+    this.topics = this.#byTopic.reduce((bits, list, topic) => (list.length ? bits | (1 << topic) : bits), 0);
+  }
+}
+
+const NONE = new Subscriptions();
+
+/** Whose events they are. */
+interface Named {
+  readonly name: string;
+  readonly key: string | undefined;
+  readonly label: string;
+}
+
+interface Delivery {
+  topic: number;
+  event: object;
+  /** The event as the registry's listeners get it, if it has any for the topic. */
+  registryEvent: object | undefined;
+  line: [level: keyof Logger, text: string] | null;
+}
+
+/** The listeners and the logger of one policy. Nothing that they do changes a call's result. */
+export class Listeners {
+  readonly #policy: Named;
+  readonly #logger: Logger | undefined;
+  readonly #ofRegistry: Subscriptions;
+  #own = NONE;
+  /** The events that are being delivered. Those that a listener causes join the end, so all hear them in order. */
+  #deliveries: Delivery[] | undefined;
+
+  constructor(policy: Named, logger: Logger | undefined, ofRegistry = NONE) {
+    this.#policy = policy;
+    this.#logger = logger;
+    this.#ofRegistry = ofRegistry;
+  }
+
+  /** The policy's own listeners. Most keyed policies have none, so the lists are made on demand. */
+  get own(): Subscriptions {
+    if (this.#own === NONE) this.#own = new Subscriptions();
+    return this.#own;
   }
 
   /** Tells the engine which events are wanted; it makes no others. */
   subscribe(policy: number): void {
-    const topics = this.#listeners.reduce(
-      (bits, list, topic) => (list.length ? bits | (1 << topic) : bits),
-      0,
-    );
-    engine.subscribe(policy, topics, this.#logger !== undefined);
+    engine.subscribe(policy, this.#own.topics | this.#ofRegistry.topics, this.#logger !== undefined);
   }
 
   /** Takes every event before it delivers one, because a listener may cause more, for another call. */
   deliver(policy: number, source: EventSource | undefined): void {
     let topic = engine.nextEvent(policy);
     if (topic < 0) return;
-    const taken = this.#taken ?? [];
-    for (; topic >= 0; topic = engine.nextEvent(policy)) {
-      const event = readEvent(topic, this.#policyName, source);
-      taken.push([topic, event, this.#logger ? this.#logLine(source) : null]);
-    }
-    if (taken === this.#taken) return;
-    this.#taken = taken;
+    const deliveries = this.#deliveries ?? [];
+    for (; topic >= 0; topic = engine.nextEvent(policy)) deliveries.push(this.#read(topic, source));
+    if (deliveries === this.#deliveries) return;
+    this.#deliveries = deliveries;
     try {
-      for (const [topic, event, line] of taken) {
-        if (line !== null) this.#log(line[0], line[1]);
-        for (const { listener } of this.#listeners[topic]) this.#call(listener, event, topic);
+      for (const { topic, event, registryEvent, line } of deliveries) {
+        if (line !== null) log(this.#logger, line[0], line[1]);
+        for (const { listener } of this.#own.of(topic)) this.#call(listener, event, topic);
+        if (registryEvent === undefined) continue;
+        for (const { listener } of this.#ofRegistry.of(topic)) this.#call(listener, registryEvent, topic);
       }
     } finally {
-      this.#taken = undefined;
+      this.#deliveries = undefined;
     }
   }
 
-  #logLine(source: EventSource | undefined): [keyof Logger, string] | null {
-    return engine.logLine(this.#policyName, describe(source?.lastFault));
+  #read(topic: number, source: EventSource | undefined): Delivery {
+    const { name, key, label } = this.#policy;
+    const event = readEvent(topic, name, source);
+    if (key !== undefined) event.key = key;
+    const isForRegistry = this.#ofRegistry.of(topic).length > 0;
+    const cause = isForRegistry || this.#logger ? describe(source?.lastFault) : "";
+    return {
+      topic,
+      event,
+      registryEvent: isForRegistry ? { ...event, message: engine.eventMessage(label, cause) } : undefined,
+      line: this.#logger ? engine.logLine(label, cause) : null,
+    };
   }
 
   #call(listener: Listener, event: object, topic: number): void {
@@ -133,14 +205,19 @@ export class Listeners {
 
   #complain(topic: number, error: unknown): void {
     const what = JSON.stringify(describe(error));
-    this.#log("error", `a ${TOPICS[topic]} listener of ${JSON.stringify(this.#policyName)} threw ${what}`);
+    log(
+      this.#logger,
+      "error",
+      `a ${TOPICS[topic]} listener of ${JSON.stringify(this.#policy.label)} threw ${what}`,
+    );
   }
+}
 
-  #log(level: keyof Logger, text: string): void {
-    try {
-      Promise.resolve((this.#logger ?? console)[level](text)).catch(() => {});
-    } catch {
-      // There is nowhere left to report a broken logger.
-    }
+/** Writes to the logger, or else to the console. It never throws. */
+export function log(logger: Logger | undefined, level: keyof Logger, text: string): void {
+  try {
+    Promise.resolve((logger ?? console)[level](text)).catch(() => {});
+  } catch {
+    // There is nowhere left to report a broken logger.
   }
 }

@@ -19,10 +19,12 @@ export function readFailure(handle: Handle): Failure {
   const attempts = engine.register(1);
   const flags = engine.register(3);
   const key = (attempts << 16) | (engine.register(4) << 8) | code;
-  if (handle.lastMessage?.key !== key) handle.lastMessage = { key, text: engine.failureMessage(handle.name) };
+  if (handle.lastMessage?.key !== key)
+    handle.lastMessage = { key, text: engine.failureMessage(handle.label) };
   return {
     code: ERROR_CODES[code],
     policy: handle.name,
+    key: handle.key,
     attempts,
     retryAfterMs: optional(engine.register(2)),
     mayHaveExecuted: (flags & 1) !== 0,

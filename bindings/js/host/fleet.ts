@@ -104,8 +104,8 @@ export class Fleet {
 
   #visit(): void {
     const now = this.#registry.now();
-    for (const { name, key, policy } of this.#registry.live()) {
-      this.#core.visit(name, key, policy.handle.id, false, now);
+    for (const { name, key, id } of this.#registry.live()) {
+      this.#core.visit(name, key, id, false, now);
     }
   }
 }

@@ -21,8 +21,30 @@ export function origin({ seed, clock = systemClock }: PolicyOptions): [seed: num
   return [seed ?? Date.now() + ++unseeded / 1024, now];
 }
 
+/** What keeps a handle's policy in the engine: the handle itself, or a registry. */
+export interface Owner {
+  readonly key?: string | undefined;
+  /** Gives the `Listeners` that the handle's policy is to have. */
+  listenersFor(handle: Handle): Listeners;
+  /** The handle has no more use for its id. */
+  free(handle: Handle): void;
+  /** The user has disposed the policy. Calls may still be in flight. */
+  dispose?(): void;
+}
+
+const STANDALONE: Owner = {
+  listenersFor: (handle) => new Listeners(handle, undefined),
+  free(handle) {
+    collected?.unregister(handle);
+    engine.destroy(handle.id);
+  },
+};
+
 export class Handle {
   readonly name: string;
+  readonly key: string | undefined;
+  /** The name with the key, for messages: `search[tenant-7]`. */
+  readonly label: string;
   readonly clock: Clock;
   readonly classify: Classifier | undefined;
   /** The policy's place in the engine. Another policy may get it once this one is freed. */
@@ -32,22 +54,25 @@ export class Handle {
   listeners: Listeners | undefined = undefined;
   /** The last failure's message, which an open breaker gives over and over. */
   lastMessage: { key: number; text: string } | undefined = undefined;
+  owner: Owner;
   #callsInFlight = 0;
   #status: "unseeded" | "ready" | "released" | "disposed";
-  #revive: (() => number) | undefined;
+  #revive: ((handle: Handle) => number) | undefined;
 
-  constructor(id: number, name: string, options: PolicyOptions) {
+  constructor(id: number, name: string, options: PolicyOptions, owner = STANDALONE) {
+    this.id = id;
     this.name = name;
+    this.key = owner.key;
+    this.label = owner.key === undefined ? name : `${name}[${owner.key}]`;
+    this.owner = owner;
     this.clock = options.clock ?? systemClock;
     this.classify = options.classify;
     this.#status = options.seed === undefined ? "unseeded" : "ready";
-    if (options.logger !== undefined) this.listeners = new Listeners(name, options.logger);
-    this.#own(id);
-  }
-
-  #own(id: number): void {
-    this.id = id;
-    this.listeners?.subscribe(id);
+    if (owner !== STANDALONE) return;
+    if (options.logger !== undefined) {
+      this.listeners = new Listeners(this, options.logger);
+      this.listeners.subscribe(id);
+    }
     if (typeof FinalizationRegistry !== "undefined") {
       collected ??= new FinalizationRegistry(engine.destroy);
       collected.register(this, id, this);
@@ -66,7 +91,7 @@ export class Handle {
   liveId(): number {
     if (this.#status === "disposed") throw new Error(`the policy ${JSON.stringify(this.name)} is disposed`);
     if (this.#status === "released" && this.isFreed) {
-      this.#own((this.#revive as () => number)());
+      this.id = (this.#revive as (handle: Handle) => number)(this);
       this.#status = "ready";
     }
     return this.id;
@@ -87,6 +112,18 @@ export class Handle {
     if (this.isFreed) return;
     serveQueue(this.id);
     this.listeners?.deliver(this.id, source);
+  }
+
+  /** Adds a listener, and gives the function that removes it. */
+  on(name: string, listener: (event: never) => unknown): () => void {
+    const id = this.liveId();
+    this.listeners ??= this.owner.listenersFor(this);
+    const subscription = this.listeners.own.add(name, listener);
+    this.listeners.subscribe(id);
+    return () => {
+      this.listeners?.own.remove(subscription);
+      this.listeners?.subscribe(this.id);
+    };
   }
 
   /** Gives the function that frees the slot of work that timed out. Calling it again does nothing. */
@@ -115,7 +152,7 @@ export class Handle {
   }
 
   /** Frees the engine's policy once it is idle. If it is used after that, `revive` gives the id of a new one. */
-  release(revive: () => number): void {
+  release(revive: (handle: Handle) => number): void {
     if (this.#status === "disposed") return;
     this.#status = "released";
     this.#revive = revive;
@@ -124,14 +161,14 @@ export class Handle {
 
   /** Calls in flight finish first. */
   dispose(): void {
+    if (this.#status !== "disposed") this.owner.dispose?.();
     this.#status = "disposed";
     if (!this.isBusy) this.#free();
   }
 
   #free(): void {
     if (this.isFreed) return;
-    collected?.unregister(this);
-    engine.destroy(this.id);
+    this.owner.free(this);
     this.id = FREED;
     this.timesFreed++;
   }

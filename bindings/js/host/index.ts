@@ -1,7 +1,7 @@
 export type * from "../generated/settings.js";
 export { type Clock, ManualClock } from "./clock.js";
 export { type ErrorCode, errorCode, ResilienceError, SettingsError } from "./errors.js";
-export type { PolicyEvents } from "./events.js";
+export type { PolicyEvents, RegistryEvents } from "./events.js";
 export { type HttpReply, httpReply, parseRetryAfter } from "./http.js";
 /** @internal */
 export { internals } from "./internals.js";

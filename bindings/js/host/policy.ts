@@ -12,7 +12,7 @@ import {
 } from "./arguments.js";
 import { Call, type HttpWork, type Work } from "./call.js";
 import { invalid, readingSettings } from "./errors.js";
-import { Listeners, type PolicyEvents } from "./events.js";
+import type { PolicyEvents } from "./events.js";
 import { FetchWork } from "./fetch.js";
 import { Handle, origin } from "./handle.js";
 import { acquire, type Recorded, record } from "./permit.js";
@@ -70,6 +70,11 @@ export class Policy {
 
   get name(): string {
     return this.handle.name;
+  }
+
+  /** The key that it has in its registry, if any. */
+  get key(): string | undefined {
+    return this.handle.key;
   }
 
   /** Runs `work` under the policy. It may be run again after a failure, unless `idempotent` is false. */
@@ -208,15 +213,7 @@ export class Policy {
     name: Name,
     listener: (event: PolicyEvents[Name]) => unknown,
   ): () => void {
-    const { handle } = this;
-    const policy = handle.liveId();
-    handle.listeners ??= new Listeners(handle.name, undefined);
-    const remove = handle.listeners.add(name, listener);
-    handle.listeners.subscribe(policy);
-    return () => {
-      remove();
-      handle.listeners?.subscribe(handle.id);
-    };
+    return this.handle.on(name, listener);
   }
 
   /** Frees the policy now instead of at garbage collection. Calls in flight finish; new ones are rejected. */

@@ -3,8 +3,9 @@
 import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, expectCount, expectType, refuseUnknownOptions } from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
-import { Handle, origin } from "./handle.js";
-import { Policy } from "./policy.js";
+import type { RegistryEvents } from "./events.js";
+import { type Member, Members } from "./members.js";
+import type { Policy } from "./policy.js";
 import { systemClock } from "./system-clock.js";
 import { copyTree } from "./tree.js";
 import type { PolicyOptions } from "./types.js";
@@ -42,43 +43,14 @@ export interface FleetLink {
   stop(): Promise<void>;
 }
 
-/** The handle of a policy that a registry made. */
-class MemberHandle extends Handle {
-  readonly key: string | undefined;
-  readonly #leave: (handle: MemberHandle) => void;
-
-  constructor(
-    id: number,
-    name: string,
-    key: string | undefined,
-    options: PolicyOptions,
-    leave: (handle: MemberHandle) => void,
-  ) {
-    super(id, name, options);
-    this.key = key;
-    this.#leave = leave;
-  }
-
-  override dispose(): void {
-    this.#leave(this);
-    super.dispose();
-  }
-}
-
 export class Registry {
   /** @internal */
-  readonly members: engine.Members;
+  readonly members: Members;
   /** @internal */
   readonly options: RegistryOptions;
   /** Set while the registry shares its state. @internal */
   fleet: FleetLink | undefined;
   readonly #profiles: string;
-  /** The live policies, by their ids in the engine. */
-  readonly #policies = new Map<number, Policy>();
-  /** Spares the usual look-up, of a declared name, its crossing into the engine. */
-  readonly #declared = new Map<string, Policy | undefined>();
-  #made = 0;
-  #isDisposed = false;
 
   /** `tree` is a parsed config file, or a list of its documents. Throws a `SettingsError` if it is not valid. */
   constructor(tree: unknown, options: RegistryOptions = {}) {
@@ -93,11 +65,12 @@ export class Registry {
     this.options = { ...options };
     this.#profiles = profiles.join();
     loadEngine();
-    this.members = readingSettings(
+    const env = { ...options.env };
+    const core = readingSettings(
       "",
-      () => new engine.Members(copyTree(tree), copyTree({ ...options.env }), this.#profiles, maxKeys),
+      () => new engine.Members(copyTree(tree), copyTree(env), this.#profiles, maxKeys),
     );
-    this.#noteNames();
+    this.members = new Members(core, this.options, (member) => this.#prepare(member));
   }
 
   /**
@@ -105,52 +78,60 @@ export class Registry {
    * Throws a `SettingsError` if the config has neither the name nor a default.
    */
   get(name: string, key?: string | number): Policy {
-    if (key === undefined) return this.#declared.get(name) ?? this.#lookUp(name, key);
-    if (typeof key !== "string" && !Number.isFinite(key))
-      throw invalid("the key", key, "a string or a number");
-    return this.#lookUp(name, String(key));
+    const text = key === undefined || typeof key === "string" ? key : keyText(key);
+    return (this.members.find(name, text) ?? this.#add(name, text)).policy;
   }
 
   /** The names that the config declares. */
   get names(): string[] {
-    return [...this.#declared.keys()];
+    return this.members.core.names();
   }
 
   /** What in the config is unknown, cannot be honoured, or acts differently than in Resilience4j. */
   get notices(): Notice[] {
-    return this.members.notices();
+    return this.members.core.notices();
+  }
+
+  /** Listens for an event of every policy, present or future, until the function that it gives is called. */
+  on<Name extends keyof RegistryEvents>(
+    name: Name,
+    listener: (event: RegistryEvents[Name]) => unknown,
+  ): () => void {
+    const { members } = this;
+    const subscription = members.subscriptions.add(name, listener);
+    for (const member of members.list()) member.subscribe();
+    return () => {
+      members.subscriptions.remove(subscription);
+      for (const member of members.list()) member.subscribe();
+    };
   }
 
   /** Takes a new config, and keeps state, listeners and calls in flight. If it throws, nothing has changed. */
   reload(tree: unknown): void {
+    const { members } = this;
     const env = { ...this.options.env };
     readingSettings("", () =>
-      this.members.reload(copyTree(tree), copyTree(env), this.#profiles, this.now(), this.#isBusy),
+      members.core.reload(copyTree(tree), copyTree(env), this.#profiles, this.now(), members.isBusy),
     );
-    this.#dropEvicted();
-    this.#noteNames();
+    members.afterReload();
     this.attend();
   }
 
   health(): Health {
-    const health = this.members.health(this.now());
+    const health = this.members.core.health(this.now());
     this.attend();
     return health;
   }
 
   /** Disposes every policy. Calls in flight finish; new ones are rejected. */
   dispose(): void {
-    this.#isDisposed = true;
     void this.fleet?.stop();
-    for (const policy of this.#policies.values()) policy.dispose();
+    this.members.dispose();
   }
 
   /** The live policies. @internal */
-  *live(): Iterable<{ name: string; key: string | undefined; policy: Policy }> {
-    for (const policy of this.#policies.values()) {
-      const { name, key } = policy.handle as MemberHandle;
-      yield { name, key, policy };
-    }
+  live(): Member[] {
+    return this.members.list();
   }
 
   /** @internal */
@@ -158,70 +139,25 @@ export class Registry {
     return (this.options.clock ?? systemClock).now();
   }
 
-  /** Delivers what reading or changing every policy has left. @internal */
+  /** Delivers the events and wakes the waiters that reading or changing every policy has left. @internal */
   attend(): void {
-    for (const policy of [...this.#policies.values()]) policy.handle.attend();
+    for (const { handles } of this.members.list()) handles[0]?.attend();
   }
 
-  #lookUp(name: string, key: string | undefined): Policy {
+  #add(name: string, key: string | undefined): Member {
     if (typeof name !== "string" || name === "")
       throw invalid("a policy's name", name, "a string that is not empty");
-    let policy = this.#policies.get(this.members.find(name, key));
-    if (policy === undefined) {
-      policy = Policy.adopt(new MemberHandle(this.#add(name, key), name, key, this.options, this.#leave));
-      this.#policies.set(policy.handle.id, policy);
-      this.fleet?.welcome(name, key, policy.handle.id);
-      policy.handle.attend();
-    }
-    if (key === undefined && this.#declared.has(name)) this.#declared.set(name, policy);
-    return policy;
+    const member = this.members.add(name, key);
+    member.policy.handle.attend();
+    return member;
   }
 
-  #add(name: string, key: string | undefined): number {
-    const id = readingSettings("", () => this.members.add(name, key, ...this.#origin(), this.#isBusy));
-    this.#dropEvicted();
-    return id;
-  }
-
-  /** Policies with one seed would wait in step, so each gets the next. */
-  #origin(): [seed: number, now: number] {
-    if (this.#isDisposed) throw new Error("the registry is disposed");
-    const [seed, now] = origin(this.options);
-    return [seed + this.#made++, now];
-  }
-
-  #dropEvicted(): void {
-    for (let id = engine.nextEvicted(); id >= 0; id = engine.nextEvicted()) {
-      const policy = this.#policies.get(id);
-      this.#policies.delete(id);
-      policy?.handle.release(() => this.#revive(policy));
-    }
-  }
-
-  /** An evicted policy that is used again rejoins, unless another has its place or its name is gone. */
-  #revive(policy: Policy): number {
-    const { name, key } = policy.handle as MemberHandle;
-    if (!this.members.hasRoomFor(name, key)) {
-      return readingSettings("", () => this.members.outsider(name, ...this.#origin()));
-    }
-    const id = this.#add(name, key);
-    this.#policies.set(id, policy);
+  #prepare({ name, key, id }: Member): void {
     this.fleet?.welcome(name, key, id);
-    return id;
   }
+}
 
-  #noteNames(): void {
-    this.#declared.clear();
-    for (const name of this.members.names()) this.#declared.set(name, undefined);
-  }
-
-  readonly #isBusy = (id: number): boolean => this.#policies.get(id)?.handle.isBusy === true;
-
-  readonly #leave = (handle: MemberHandle): void => {
-    const { id, name, key } = handle;
-    if (this.#policies.get(id)?.handle !== handle) return;
-    this.#policies.delete(id);
-    this.members.remove(name, key);
-    if (key === undefined && this.#declared.has(name)) this.#declared.set(name, undefined);
-  };
+function keyText(key: unknown): string {
+  if (!Number.isFinite(key)) throw invalid("the key", key, "a string or a number");
+  return String(key);
 }

@@ -30,7 +30,7 @@ export type Rows = Map<string, Float64Array>;
 
 function scrapeRegistry(registry: Registry): Rows {
   const names: string[] = [];
-  const values = engine.scrapeRegistry(registry.members, registry.now(), names);
+  const values = engine.scrapeRegistry(registry.members.core, registry.now(), names);
   registry.attend();
   const width = values.length / names.length;
   return new Map(names.map((name, index) => [name, values.subarray(index * width, (index + 1) * width)]));
@@ -61,7 +61,7 @@ export function measure(source: MetricSource): { families: Family[]; scrape(): R
   for (const [column, series] of families.flatMap((family) => family.series).entries())
     series.column = column;
 
-  if ((source as Registry | undefined)?.members instanceof engine.Members) {
+  if ((source as Registry | undefined)?.members?.core instanceof engine.Members) {
     return { families, scrape: () => scrapeRegistry(source as Registry) };
   }
   const policies = source instanceof Policy ? [source] : source;

@@ -82,3 +82,9 @@ pub fn log_line(policy_name: &str, cause: &str) -> JsValue {
         to_js(&Value::List(vec![line.level.as_str().into(), Value::Text(line.text)]))
     })
 }
+
+/// One line that says what the event is.
+#[wasm_bindgen(js_name = eventMessage)]
+pub fn event_message(policy_name: &str, cause: &str) -> String {
+    current().map(|event| event.message(policy_name, cause)).unwrap_or_default()
+}

@@ -68,37 +68,29 @@ impl Members {
         Ok(Self { registry: RefCell::new(registry::Registry::new(config, max_keys)) })
     }
 
-    /// The id of a live policy, or -1.
-    pub fn find(&self, name: &str, key: Option<String>) -> i32 {
-        self.registry.borrow().find(name, key.as_deref()).map_or(-1, |member| member.0 as i32)
-    }
-
     /// Makes a policy that is not live, and gives its id. Others may be evicted for it.
     pub fn add(
         &self,
         name: &str,
         key: Option<String>,
+        is_returning: bool,
         seed: f64,
         now: f64,
         is_busy: Function,
     ) -> Result<u32, JsValue> {
+        if is_returning && !self.knows(name) {
+            let settings = self.registry.borrow().last_settings(name).cloned().map_err(thrown)?;
+            return Ok(start(settings, seed, now));
+        }
         let make = |settings| Member(start(settings, seed, now));
         let added =
             self.evicting(is_busy, |registry| Ok(registry.get(name, key.as_deref(), nanos(now), make)?.0));
         added.map_err(thrown)
     }
 
-    /// Whether the config knows the name, and no policy is live under it and the key.
-    #[wasm_bindgen(js_name = hasRoomFor)]
-    pub fn has_room_for(&self, name: &str, key: Option<String>) -> bool {
-        let registry = self.registry.borrow();
-        registry.config().find(name).is_some() && registry.find(name, key.as_deref()).is_none()
-    }
-
-    /// Makes a policy with a name's settings that is no member, and gives its id.
-    pub fn outsider(&self, name: &str, seed: f64, now: f64) -> Result<u32, JsValue> {
-        let settings = self.registry.borrow().last_settings(name).cloned().map_err(thrown)?;
-        Ok(start(settings, seed, now))
+    /// Whether the config has settings for the name.
+    pub fn knows(&self, name: &str) -> bool {
+        self.registry.borrow().config().find(name).is_some()
     }
 
     /// Lets go of a policy that is being disposed.
@@ -133,6 +125,15 @@ impl Members {
     /// The health document.
     pub fn health(&self, now: f64) -> JsValue {
         to_js(&self.registry.borrow().health(nanos(now)))
+    }
+}
+
+/// JavaScript has collected the registry, and with it every handle.
+impl Drop for Members {
+    fn drop(&mut self) {
+        for live in self.registry.get_mut().members() {
+            crate::policy::destroy(live.member.0);
+        }
     }
 }
 

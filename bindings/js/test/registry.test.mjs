@@ -136,18 +136,56 @@ test("an evicted policy that is used again rejoins, with its listeners", async (
   assert.equal(registry.get("api", "held"), held);
 });
 
-test("an evicted policy works on after another took its place, or its name went", async () => {
-  const registry = new Registry(tree(), { maxKeys: 1 });
+test("an evicted policy shares its key's state with its successor, and works on after its name went", async () => {
+  const registry = new Registry(tree(), { maxKeys: 3 });
   const [replaced, nameless, busy] = ["a", "b", "c"].map((key) => registry.get("api", key));
+  const states = [];
+  replaced.on("stateChange", ({ to }) => states.push(to));
   const call = pending(busy);
+  flood(registry);
   const successor = registry.get("api", "a");
   fail(replaced);
-  assert.deepEqual([replaced.state, successor.state], ["OPEN", "CLOSED"]);
+  assert.deepEqual([replaced.state, successor.state], ["OPEN", "OPEN"]);
+  assert.notEqual(replaced, successor);
+  successor.reset();
+  assert.deepEqual(states, ["OPEN", "CLOSED"]);
   call.finish("done");
   assert.equal(await call.result, "done");
   registry.reload({ policies: {} });
   fail(nameless);
   assert.equal(nameless.state, "OPEN");
+});
+
+test("a registry's listener hears every policy, present and future, until it is removed", async () => {
+  const registry = new Registry(tree());
+  const [early, heard] = [registry.get("api"), []];
+  const stop = registry.on("stateChange", ({ policy, key, message }) => heard.push([policy, key, message]));
+  registry.on("rejected", ({ message }) => heard.push(message));
+  fail(early);
+  fail(registry.get("api", 7));
+  stop();
+  fail(registry.get("api", "unheard"));
+  await assert.rejects(registry.get("api", 7).execute(() => {}));
+  assert.deepEqual(heard, [
+    ["api", undefined, "api: circuit breaker went from CLOSED to OPEN"],
+    ["api", "7", "api[7]: circuit breaker went from CLOSED to OPEN"],
+    "api[7]: a call was refused with CIRCUIT_BREAKER_OPEN",
+  ]);
+  assert.throws(() => registry.on("opened", () => {}), /one of stateChange/);
+});
+
+test("log lines, errors and events name the key, as text", async () => {
+  const lines = [];
+  const keep = (line) => lines.push(line);
+  const registry = new Registry(tree(), { logger: { info: keep, warn: keep, error: keep } });
+  const policy = registry.get("api", "eu\nwest");
+  policy.on("stateChange", ({ key }) => keep(key));
+  fail(policy);
+  assert.deepEqual(lines, ["api[eu\\nwest]: circuit breaker went from CLOSED to OPEN", "eu\nwest"]);
+  await assert.rejects(
+    policy.execute(() => {}),
+    { policy: "api", key: "eu\nwest", message: "api[eu\\nwest]: the circuit breaker is open" },
+  );
 });
 
 test("a disposed policy leaves the registry", async () => {
@@ -179,7 +217,7 @@ test("distinct keys and names leave memory flat, even in one synchronous loop", 
 });
 
 test("what is no file is refused by name", async () => {
-  await assert.rejects(loadRegistry("tests/data/configs"), { code: "EISDIR", message: /fixtures'$/ });
+  await assert.rejects(loadRegistry("tests/data/configs"), { code: "EISDIR", message: /configs'$/ });
   await assert.rejects(loadRegistry(undefined), /must be a path or a URL, but got undefined/);
 });
 

@@ -175,7 +175,8 @@ pub(crate) fn of_response(policy: &Policy, status: u16, headers: &HeaderMap) -> 
             (!values.is_empty()).then(|| values.join(&b','))
         };
         let wall = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        outcome.hints = Hints::read(&settings, status, joined, wall.as_millis().try_into().unwrap_or(i64::MAX));
+        outcome.hints =
+            Hints::read(&settings, status, joined, wall.as_millis().try_into().unwrap_or(i64::MAX));
     }
     outcome
 }

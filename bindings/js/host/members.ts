@@ -1,0 +1,175 @@
+// The live policies of a registry. The engine decides which stay live; this file keeps their JavaScript objects.
+
+import * as engine from "../generated/engine.js";
+import { readingSettings } from "./errors.js";
+import { Listeners, Subscriptions } from "./events.js";
+import { Handle, type Owner, origin } from "./handle.js";
+import { Policy } from "./policy.js";
+import type { PolicyOptions } from "./types.js";
+
+/** One live policy in the engine. */
+export class Member implements Owner {
+  readonly id: number;
+  readonly name: string;
+  readonly key: string | undefined;
+  /** What `registry.get` gives. */
+  readonly policy: Policy;
+  /** That policy's handle, and those of older `Policy` objects for the same key that users still call. */
+  handles: Handle[];
+  readonly #members: Members;
+
+  /** `returning` is a policy that was evicted and is being used again. */
+  constructor(members: Members, id: number, name: string, key: string | undefined, returning?: Policy) {
+    this.id = id;
+    this.name = name;
+    this.key = key;
+    this.#members = members;
+    this.policy = returning ?? Policy.adopt(new Handle(id, name, members.options, this));
+    this.handles = [this.policy.handle];
+    this.policy.handle.owner = this;
+    this.subscribe();
+  }
+
+  /** Tells the engine which events the registry's logger and listeners want. */
+  subscribe(): void {
+    const { handle } = this.policy;
+    const { options, subscriptions } = this.#members;
+    if (options.logger !== undefined || subscriptions.topics !== 0) handle.listeners ??= this.listenersFor();
+    handle.listeners?.subscribe(this.id);
+  }
+
+  /** All the handles share one, so that every listener hears of every call. */
+  listenersFor(): Listeners {
+    const { handle } = this.policy;
+    const { options, subscriptions } = this.#members;
+    handle.listeners ??= new Listeners(handle, options.logger, subscriptions);
+    for (const other of this.handles) other.listeners = handle.listeners;
+    return handle.listeners;
+  }
+
+  /** Takes the handle of an older `Policy` object, with its listeners. */
+  join(handle: Handle): void {
+    const former = handle.listeners;
+    handle.owner = this;
+    this.handles.push(handle);
+    const listeners = this.listenersFor();
+    if (former !== undefined) listeners.own.addAll(former.own);
+    listeners.subscribe(this.id);
+  }
+
+  free(handle: Handle): void {
+    this.handles = this.handles.filter((other) => other !== handle);
+    if (this.handles.length === 0) engine.destroy(this.id);
+  }
+
+  dispose(): void {
+    this.#members.remove(this);
+  }
+}
+
+export class Members {
+  readonly core: engine.Members;
+  readonly options: PolicyOptions;
+  /** The listeners of the whole registry. */
+  readonly subscriptions = new Subscriptions();
+  /** Prepares a policy that has just become live, before its first call. */
+  readonly #prepare: (member: Member) => void;
+  readonly #byId = new Map<number, Member>();
+  /** Finds a live policy without copying its name and key into the engine. */
+  readonly #byName = new Map<string, Map<string | undefined, Member>>();
+  #made = 0;
+  #isDisposed = false;
+
+  constructor(core: engine.Members, options: PolicyOptions, prepare: (member: Member) => void) {
+    this.core = core;
+    this.options = options;
+    this.#prepare = prepare;
+  }
+
+  /** A copy, since listeners may add and evict policies while the caller goes through it. */
+  list(): Member[] {
+    return [...this.#byId.values()];
+  }
+
+  find(name: string, key: string | undefined): Member | undefined {
+    return this.#byName.get(name)?.get(key);
+  }
+
+  /** Makes a policy live. */
+  add(name: string, key: string | undefined, returning?: Policy): Member {
+    if (this.#isDisposed) throw new Error("the registry is disposed");
+    const [seed, now] = origin(this.options);
+    // Policies with one seed would wait in step, so each gets the next.
+    const ownSeed = seed + this.#made++;
+    const id = readingSettings("", () =>
+      this.core.add(name, key, returning !== undefined, ownSeed, now, this.isBusy),
+    );
+    this.#dropEvicted();
+    const isKnown = returning === undefined || this.core.knows(name);
+    return this.#byId.get(id) ?? this.#insert(new Member(this, id, name, key, returning), isKnown);
+  }
+
+  /** Takes out a policy that is being disposed. The next lookup makes a new one. */
+  remove(member: Member): void {
+    if (this.#byId.get(member.id) !== member) return;
+    this.core.remove(member.name, member.key);
+    this.#release(member);
+  }
+
+  /** The policies of a name that the config no longer has work on for those who hold them, but are not found. */
+  afterReload(): void {
+    this.#dropEvicted();
+    this.#byName.clear();
+    for (const member of this.#byId.values()) {
+      if (this.core.knows(member.name)) this.#index(member);
+    }
+  }
+
+  #dropEvicted(): void {
+    for (let id = engine.nextEvicted(); id >= 0; id = engine.nextEvicted()) {
+      this.#release(this.#byId.get(id) as Member);
+    }
+  }
+
+  dispose(): void {
+    this.#isDisposed = true;
+    for (const handle of this.list().flatMap((member) => member.handles)) handle.dispose();
+  }
+
+  readonly isBusy = (id: number): boolean =>
+    this.#byId.get(id)?.handles.some((handle) => handle.isBusy) === true;
+
+  #insert(member: Member, isKnown: boolean): Member {
+    this.#byId.set(member.id, member);
+    if (isKnown) this.#index(member);
+    this.#prepare(member);
+    return member;
+  }
+
+  #index(member: Member): void {
+    let byKey = this.#byName.get(member.name);
+    if (byKey === undefined) {
+      byKey = new Map();
+      this.#byName.set(member.name, byKey);
+    }
+    byKey.set(member.key, member);
+  }
+
+  #release(member: Member): void {
+    const byKey = this.#byName.get(member.name);
+    byKey?.delete(member.key);
+    if (byKey?.size === 0) this.#byName.delete(member.name);
+    this.#byId.delete(member.id);
+    for (const handle of member.handles) handle.release(this.#revive);
+  }
+
+  /** A user may keep a policy that was evicted. When it is used again, it gets the state of its key back. */
+  readonly #revive = (handle: Handle): number => {
+    const { name, key } = handle;
+    const { policy } = handle.owner as Member;
+    const returning = policy.handle === handle ? policy : Policy.adopt(handle);
+    const member = this.find(name, key) ?? this.add(name, key, returning);
+    if (member.policy.handle !== handle) member.join(handle);
+    return member.id;
+  };
+}
