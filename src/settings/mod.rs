@@ -71,7 +71,11 @@ part! {
     }
 }
 
-impl Rules for Settings {}
+impl Rules for Settings {
+    fn after_builder(&mut self) {
+        self.outgrow_preset();
+    }
+}
 
 impl Settings {
     /// The key that names a [`Preset`].
@@ -104,7 +108,7 @@ impl Settings {
         let parts = Value::Map(parts);
         self.merge(&parts, &Part(Self::KEYS))?;
         if preset.is_some() {
-            self.outgrow_preset(&parts);
+            self.outgrow_preset();
         }
         Ok(self)
     }
@@ -180,5 +184,21 @@ impl Deref for ValidSettings {
     #[inline]
     fn deref(&self) -> &Settings {
         &self.0
+    }
+}
+
+impl From<ValidSettings> for Settings {
+    fn from(settings: ValidSettings) -> Self {
+        Arc::unwrap_or_clone(settings.0)
+    }
+}
+
+/// Reads the keys of one policy, as a config file has them, and checks them.
+impl<'de> serde::Deserialize<'de> for Settings {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(deserializer)?;
+        let settings = Self::new().merged(&written).map_err(serde::de::Error::custom)?;
+        settings.check_all().map_err(serde::de::Error::custom)?;
+        Ok(settings)
     }
 }

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use super::schema::writes;
+use super::schema::Setting;
 use super::{Budget, CircuitBreaker, Jitter, Retry, Settings, TimeLimiter};
-use crate::base::text::same_word;
-use crate::base::value::Value;
 use crate::base::words::words;
 
 words! {
@@ -22,21 +20,18 @@ words! {
 
 impl Settings {
     /// A written timeout or first wait takes effect: a limit that only the preset set rises to it.
-    pub(super) fn outgrow_preset(&mut self, written: &Value) {
-        let is_written = |part: &str, key: &str| {
-            let Value::Map(parts) = written else { return false };
-            parts.iter().any(|(name, keys)| same_word(name, part) && writes(keys, key))
-        };
-        if let Some(TimeLimiter { timeout_duration: Some(timeout), total_duration: Some(total), .. }) =
-            &mut self.time_limiter
-            && !is_written("timeLimiter", "totalDuration")
+    pub(super) fn outgrow_preset(&mut self) {
+        if let Some(limits) = &mut self.time_limiter
+            && !limits.is_written("totalDuration")
+            && let (Some(timeout), Some(total)) = (limits.timeout_duration, &mut limits.total_duration)
         {
-            *total = (*total).max(*timeout);
+            *total = (*total).max(timeout);
         }
-        if let Some(Retry { wait_duration, max_wait_duration: Some(cap), .. }) = &mut self.retry
-            && !is_written("retry", "maxWaitDuration")
+        if let Some(retry) = &mut self.retry
+            && !retry.is_written("maxWaitDuration")
+            && let Some(cap) = &mut retry.max_wait_duration
         {
-            *cap = (*cap).max(*wait_duration);
+            *cap = (*cap).max(retry.wait_duration);
         }
     }
 }
@@ -71,6 +66,8 @@ impl From<Preset> for Settings {
             Preset::Aggressive => (breaker(5, 30.0, 5), retry(2, 500), timeout(5)),
             Preset::Conservative => (breaker(20, 70.0, 30), retry(5, 2_000), timeout(30)),
         };
-        Self::new().circuit_breaker(breaker).retry(retry).time_limiter(timeout)
+        let mut settings = Self::new().circuit_breaker(breaker).retry(retry).time_limiter(timeout);
+        settings.forget_written();
+        settings
     }
 }

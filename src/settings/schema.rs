@@ -108,6 +108,17 @@ pub(crate) trait Setting {
     /// Overrides this setting with a written value.
     fn merge(&mut self, written: &Value, allowed: &Allowed) -> Result<(), SettingsError>;
 
+    /// Overrides this setting with one from a builder method. A part takes only the keys that were set.
+    fn refine(&mut self, newer: Self)
+    where
+        Self: Sized,
+    {
+        *self = newer;
+    }
+
+    /// Treats what builder methods have set so far as a preset's values, which the user did not write.
+    fn forget_written(&mut self) {}
+
     fn write(&self) -> Value;
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
@@ -127,6 +138,17 @@ impl<T: Setting + Default> Setting for Option<T> {
         Ok(())
     }
 
+    fn refine(&mut self, newer: Self) {
+        match (self, newer) {
+            (Some(older), Some(newer)) => older.refine(newer),
+            (older, newer) => *older = newer,
+        }
+    }
+
+    fn forget_written(&mut self) {
+        self.iter_mut().for_each(T::forget_written);
+    }
+
     fn write(&self) -> Value {
         self.as_ref().map_or(Value::Null, T::write)
     }
@@ -141,8 +163,35 @@ pub(crate) trait Rules {
     /// Clears inherited values that would keep a newly written key from taking effect.
     fn make_way(&mut self, _is_written: &dyn Fn(&str) -> bool) {}
 
+    /// Runs after a builder method has set a key.
+    fn after_builder(&mut self) {}
+
     fn check_together(&self) -> Result<(), SettingsError> {
         Ok(())
+    }
+}
+
+/// Which keys of a part the user has set, by their places in its table. Settings compare by value alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct WrittenKeys(u64);
+
+impl WrittenKeys {
+    fn bit(keys: &[Key], name: &str) -> u64 {
+        keys.iter().position(|key| key.name == name).map_or(0, |index| 1 << index)
+    }
+
+    pub fn insert(&mut self, keys: &[Key], name: &str) {
+        self.0 |= Self::bit(keys, name);
+    }
+
+    pub fn contains(self, keys: &[Key], name: &str) -> bool {
+        self.0 & Self::bit(keys, name) != 0
+    }
+}
+
+impl PartialEq for WrittenKeys {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 
@@ -195,11 +244,12 @@ macro_rules! part {
         #[non_exhaustive]
         pub struct $part {
             $($(#[doc = $doc])+ pub $field: $type,)+
+            pub(crate) written_keys: $crate::settings::schema::WrittenKeys,
         }
 
         impl Default for $part {
             fn default() -> Self {
-                Self { $($field: $default,)+ }
+                Self { $($field: $default,)+ written_keys: Default::default() }
             }
         }
 
@@ -215,14 +265,50 @@ macro_rules! part {
                 Self::default()
             }
 
-            $($crate::settings::schema::part!(@builder $(#[doc = $doc])+ $field $input);)+
+            /// Whether a config or a builder method has set this key, as opposed to a preset or a default.
+            #[allow(dead_code, reason = "only some parts have a rule that asks")]
+            pub(crate) fn is_written(&self, key: &str) -> bool {
+                self.written_keys.contains(Self::KEYS, key)
+            }
+
+            /// The body of a builder method: `set` changes the field of `key`.
+            fn with_key(mut self, key: &str, set: impl FnOnce(&mut Self)) -> Self {
+                set(&mut self);
+                self.written_keys.insert(Self::KEYS, key);
+                $crate::settings::schema::Rules::after_builder(&mut self);
+                self
+            }
+
+            $($crate::settings::schema::part!(@builder $(#[doc = $doc])+ $key $field $input);)+
         }
 
         impl $crate::settings::schema::Setting for $part {
             fn merge(&mut self, written: &$crate::base::value::Value, _: &Allowed) -> Result<(), $crate::settings::SettingsError> {
                 use $crate::settings::schema::{Rules, merge_fields, writes};
                 self.make_way(&|key| writes(written, key));
+                for key in Self::KEYS.iter().filter(|key| writes(written, key.name)) {
+                    self.written_keys.insert(Self::KEYS, key.name);
+                }
                 merge_fields(Self::KEYS, &mut [$(&mut self.$field),+], written)
+            }
+
+            fn refine(&mut self, mut newer: Self) {
+                // A field can also be assigned to.
+                let defaults = Self::default();
+                $(if newer.$field != defaults.$field {
+                    newer.written_keys.insert(Self::KEYS, $key);
+                })+
+                let keys = newer.written_keys;
+                $crate::settings::schema::Rules::make_way(self, &|key| keys.contains(Self::KEYS, key));
+                $(if keys.contains(Self::KEYS, $key) {
+                    self.$field.refine(newer.$field);
+                    self.written_keys.insert(Self::KEYS, $key);
+                })+
+            }
+
+            fn forget_written(&mut self) {
+                self.written_keys = Default::default();
+                $(self.$field.forget_written();)+
             }
 
             fn write(&self) -> $crate::base::value::Value {
@@ -235,28 +321,26 @@ macro_rules! part {
             }
         }
     };
-    (@builder $(#[doc = $doc:literal])+ $field:ident duration) => {
+    (@builder $(#[doc = $doc:literal])+ $key:literal $field:ident duration) => {
         $(#[doc = $doc])+
         #[must_use]
-        pub fn $field(mut self, value: std::time::Duration) -> Self {
-            self.$field = $crate::base::time::Nanos::from(value).into();
-            self
+        pub fn $field(self, value: std::time::Duration) -> Self {
+            self.with_key($key, |part| part.$field = $crate::base::time::Nanos::from(value).into())
         }
     };
-    (@builder $(#[doc = $doc:literal])+ $field:ident [$item:ty]) => {
+    (@builder $(#[doc = $doc:literal])+ $key:literal $field:ident [$item:ty]) => {
         $(#[doc = $doc])+
         #[must_use]
-        pub fn $field(mut self, items: impl IntoIterator<Item = impl Into<$item>>) -> Self {
-            self.$field = items.into_iter().map(Into::into).collect::<Vec<$item>>().into();
-            self
+        pub fn $field(self, items: impl IntoIterator<Item = impl Into<$item>>) -> Self {
+            let items: Vec<$item> = items.into_iter().map(Into::into).collect();
+            self.with_key($key, |part| part.$field = items.into())
         }
     };
-    (@builder $(#[doc = $doc:literal])+ $field:ident $input:ty) => {
+    (@builder $(#[doc = $doc:literal])+ $key:literal $field:ident $input:ty) => {
         $(#[doc = $doc])+
         #[must_use]
-        pub fn $field(mut self, value: $input) -> Self {
-            self.$field = value.into();
-            self
+        pub fn $field(self, value: $input) -> Self {
+            self.with_key($key, |part| $crate::settings::schema::Setting::refine(&mut part.$field, value.into()))
         }
     };
 }

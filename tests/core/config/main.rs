@@ -1,5 +1,6 @@
 //! Reading configs, and the registry of their policies.
 
+mod builders;
 mod edges;
 mod exceptions;
 mod hystrix;
