@@ -20,6 +20,7 @@ mod exceptions;
 mod fallback;
 mod limits;
 mod preset;
+mod proxy;
 mod retry;
 pub(crate) mod scalar;
 pub(crate) mod schema;
@@ -36,6 +37,7 @@ pub use exceptions::Exception;
 pub use fallback::Fallback;
 pub use limits::{Adaptive, Bulkhead, LimitScope, RateLimiter, TimeLimiter};
 pub use preset::Preset;
+pub use proxy::{Proxy, ProxyKey, RequestHeader};
 pub use retry::{Budget, Hedge, Jitter, Retry, RetryAfterScope};
 use schema::Allowed::{OneOf, Part};
 pub use schema::{Allowed, Key};
@@ -68,6 +70,8 @@ part! {
         "hedge" hedge: Option<Hedge> = None, Part(Hedge::KEYS), Hedge;
         /// The response that a proxy or server gives when a call fails.
         "fallback" fallback: Option<Fallback> = None, Part(Fallback::KEYS), Fallback;
+        /// How the Envoy filter applies the policy to requests.
+        "proxy" proxy: Option<Proxy> = None, Part(Proxy::KEYS), Proxy;
     }
 }
 
@@ -147,7 +151,8 @@ impl Settings {
                 it.headers.iter().map(|(name, text)| PER_ITEM + name.len() + text.len()).sum();
             it.body.len() + it.content_type.len() + headers
         });
-        breaker + retry + fallback
+        let patterns = self.proxy.iter().flat_map(|it| &it.matches);
+        breaker + retry + fallback + patterns.map(|pattern| PER_ITEM + pattern.len()).sum::<usize>()
     }
 
     /// Checks every value and fills in the defaults that depend on other keys.

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 use tripline::Settings;
 use tripline::config::MAX_POLICIES;
 use tripline::settings::{
-    Adaptive, Allowed, Budget, Bulkhead, CircuitBreaker, Fallback, Hedge, Key, RateLimiter, Retry,
-    TimeLimiter,
+    Adaptive, Allowed, Budget, Bulkhead, CircuitBreaker, Fallback, Hedge, Key, Proxy, ProxyKey, RateLimiter,
+    RequestHeader, Retry, TimeLimiter,
 };
 
 const DURATION: &str =
@@ -48,7 +48,8 @@ fn about(part: &str) -> anyhow::Result<(&'static [&'static str], Value)> {
         .bulkhead(Bulkhead::new().adaptive(Adaptive::new()))
         .rate_limiter(RateLimiter::new())
         .hedge(Hedge::new())
-        .fallback(Fallback::new());
+        .fallback(Fallback::new())
+        .proxy(Proxy::new());
     let all = serde_json::to_value(all.validate()?.to_value())?;
     let (docs, defaults) = match part {
         "circuitBreaker" => (CircuitBreaker::DOCS, &all[part]),
@@ -60,6 +61,9 @@ fn about(part: &str) -> anyhow::Result<(&'static [&'static str], Value)> {
         "rateLimiter" => (RateLimiter::DOCS, &all[part]),
         "hedge" => (Hedge::DOCS, &all[part]),
         "fallback" => (Fallback::DOCS, &all[part]),
+        "proxy" => (Proxy::DOCS, &all[part]),
+        "key" => (ProxyKey::DOCS, &Value::Null),
+        "priority" | "cost" => (RequestHeader::DOCS, &Value::Null),
         _ => anyhow::bail!("the part {part} is missing from the schema"),
     };
     Ok((docs, defaults.clone()))
@@ -71,7 +75,11 @@ fn properties(keys: &[Key], docs: &[&str], defaults: &Value) -> anyhow::Result<M
         if let Some(default) = defaults.get(key.name).filter(|_| !matches!(key.allowed, Allowed::Part(_))) {
             schema["default"] = default.clone();
         }
-        Ok((key.name.to_owned(), either(schema, values(key)?)))
+        let mut schema = either(schema, values(key)?);
+        if let ("key", Some(choices)) = (key.name, schema["anyOf"].as_array_mut()) {
+            choices.push(json!({ "const": ProxyKey::CLIENT_ADDRESS }));
+        }
+        Ok((key.name.to_owned(), schema))
     };
     keys.iter().zip(docs).map(property).collect()
 }
