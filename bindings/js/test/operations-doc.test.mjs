@@ -1,4 +1,4 @@
-// Runs the samples of docs/operations.md. A comment after a `console.log` is text that it must print.
+// Runs the samples of the pages for operators. A comment in a sample is text that it must print.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -10,16 +10,21 @@ import { registerMetrics } from "tripline/prom-client";
 
 const doc = readFileSync("docs/operations.md", "utf8");
 
-test("the samples print what they say", () => {
-  const samples = Array.from(doc.matchAll(/^```js\n(.*?)^```/gms), ([, code]) => code);
-  assert.ok(samples.length > 0);
-  for (const input of samples) {
-    const printed = execFileSync(process.execPath, ["--input-type=module"], { input, encoding: "utf8" });
-    for (const [, text] of input.matchAll(/^console\.log.*; \/\/ (.*)$/gm)) {
-      assert.ok(printed.includes(text), `${text} is not in\n${printed}`);
+for (const page of ["docs/operations.md", "docs/cache.md"]) {
+  test(`the samples of ${page} print what they say`, () => {
+    const samples = Array.from(
+      readFileSync(page, "utf8").matchAll(/^```js\n(.*?)^```/gms),
+      ([, code]) => code,
+    );
+    assert.ok(samples.length > 0);
+    for (const input of samples) {
+      const printed = execFileSync(process.execPath, ["--input-type=module"], { input, encoding: "utf8" });
+      for (const [, text] of input.matchAll(/^(?:console\.log.*; )?\/\/ (.*)$/gm)) {
+        assert.ok(printed.includes(text), `${text} is not in\n${printed}`);
+      }
     }
-  }
-});
+  });
+}
 
 test("every metric is listed", () => {
   const promRegistry = new PromRegistry();
