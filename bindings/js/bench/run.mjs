@@ -88,4 +88,4 @@ if (isWanted("size")) {
     `220 kB: ${kilobytes <= 220 ? "met" : "MISSED"}`,
   );
 }
-for (const section of ["http", "scrape"].filter(isWanted)) await import(`./${section}.mjs`);
+for (const section of ["http", "keys", "scrape"].filter(isWanted)) await import(`./${section}.mjs`);
