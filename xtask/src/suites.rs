@@ -91,7 +91,7 @@ pub fn bench(only: Option<&str>, args: &[&str]) -> Result<()> {
     let only = only.map(|name| if name == "envoy" { "proxy-wasm" } else { name });
     let mut bindings = children("bindings");
     bindings.retain(|binding| binding.join("bench/run.mjs").exists());
-    check_name(only, bindings.iter().map(|binding| name(binding)).chain(["rust"]))?;
+    check_name(only, bindings.iter().map(|binding| name(binding)).chain(["rust", "decisions"]))?;
     let wanted = |suite| only.is_none_or(|only| only == suite);
 
     for binding in bindings.iter().filter(|binding| wanted(name(binding))) {
@@ -102,6 +102,11 @@ pub fn bench(only: Option<&str>, args: &[&str]) -> Result<()> {
             node.envs(environment(&["envoy", "node24", "wrk", "nginx"], Effort::Optimised)?);
         }
         node.arg("--expose-gc").arg(binding.join("bench/run.mjs")).args(args).run()?;
+    }
+    if wanted("decisions") {
+        // The time is simulated, so an optimised build would change no figure.
+        build::npm(Effort::Quick)?;
+        command(tools::find("node24")?).arg("tests/arena/run.mjs").args(args).run()?;
     }
     if wanted("rust") {
         // A workspace of its own keeps the peers out of the project's lock file.
