@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod base;
+pub mod clients;
 pub mod config;
 mod engine;
 pub mod fleet;

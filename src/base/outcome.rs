@@ -148,36 +148,6 @@ impl<'a> Outcome<'a> {
         Self { nested: Some(failure), ..Self::of(kind) }
     }
 
-    /// The work threw an error with this name, system code (such as `ECONNRESET`) and status.
-    ///
-    /// `may_be_redirected` is whether the client could have followed a redirect first, in which case a
-    /// refused connection does not prove that nothing was sent.
-    pub fn thrown(name: &'a str, code: &str, status: Option<u16>, may_be_redirected: bool) -> Self {
-        let kind = match code {
-            "ECONNREFUSED" | "ENOTFOUND" | "EAI_AGAIN" | "ConnectionRefused" if !may_be_redirected => {
-                Kind::Unsent
-            }
-            "ETIMEDOUT" | "ESOCKETTIMEDOUT" | "ECONNABORTED" => Kind::Timeout,
-            _ if name.ends_with("TimeoutError") || code.ends_with("_TIMEOUT") => Kind::Timeout,
-            "ECONNREFUSED" | "ENOTFOUND" | "EAI_AGAIN" | "ConnectionRefused" | "ECONNRESET" | "EPIPE"
-            | "EHOSTUNREACH" | "ENETUNREACH" | "ENETDOWN" | "UND_ERR_SOCKET" | "ERR_NETWORK" => {
-                Kind::Transport
-            }
-            _ => Kind::Error,
-        };
-        // Beside a code, a 2xx is a response whose body failed, and a 3xx one whose redirect did.
-        let stands_for_response = match status {
-            Some(200..300) => kind == Kind::Error && code.is_empty(),
-            Some(300..400) => kind == Kind::Error,
-            other => matches!(other, Some(400..600)),
-        };
-        match kind {
-            _ if stands_for_response => Self { status, ..Self::error(name) },
-            Kind::Unsent if status.is_some() => Self { kind: Kind::Transport, ..Self::error(name) },
-            _ => Self { kind, ..Self::error(name) },
-        }
-    }
-
     /// Whether the attempt may have reached the upstream.
     #[inline]
     pub(crate) fn may_have_executed(&self) -> bool {

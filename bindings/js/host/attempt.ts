@@ -1,5 +1,6 @@
 // One run of the user's work.
 
+import { requestLog } from "./outcome/request-log.js";
 import type { Follower } from "./signals.js";
 import type { AttemptContext } from "./types.js";
 import type { UploadTimer } from "./upload-timer.js";
@@ -27,6 +28,8 @@ export class Attempt {
   readonly number: number;
   /** Whether a timeout, a hedge or the caller's signal can end it early. */
   readonly canBeAborted: boolean;
+  /** Only the requests that the log gets after this can be its own. */
+  readonly mark: number = requestLog.mark;
   /** Whether its result still matters to the call. */
   isAwaited = true;
   /** Runs when the work of an attempt that is no longer awaited has ended. */
@@ -42,6 +45,7 @@ export class Attempt {
   /** An HTTP host's, if the request's body is a stream. */
   upload: UploadTimer | undefined = undefined;
   #controller: AbortController | undefined;
+  #isSignalRead = false;
 
   constructor(number: number, canBeAborted: boolean) {
     this.number = number;
@@ -49,7 +53,13 @@ export class Attempt {
   }
 
   get signal(): AbortSignal {
+    this.#isSignalRead = true;
     return this.controller.signal;
+  }
+
+  /** Whether its work has asked for the signal, and so may heed it. */
+  get usedSignal(): boolean {
+    return this.#isSignalRead;
   }
 
   get controller(): AbortController {

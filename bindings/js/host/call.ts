@@ -11,8 +11,8 @@ import { type Failure, readFailure, runFallback, statusError, timeoutReason, toE
 import type { Handle } from "./handle.js";
 import { mayLoseCalls } from "./lost-calls.js";
 import { sweepOrphans, watchForOrphans } from "./orphans.js";
-import { discard, isResponse } from "./outcome.js";
-import { type Result, report } from "./result.js";
+import { discard, markFailure, reportAborted } from "./outcome.js";
+import { isPlainSuccess, type Result, report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
 import { canShareTimer, TIMER_FIRED, unwatch, type Watch, watch } from "./shared-timer.js";
 import { follow, unfollow, unlessAborted } from "./signals.js";
@@ -192,8 +192,7 @@ export class Call {
     const handle = this.#handle;
     const classify = this.#options?.classify ?? handle.classify;
     if (!attempt.isAwaited || classify !== undefined) return false;
-    const response = attempt.response ?? (isResponse(value) ? value : undefined);
-    if (response !== undefined && !engine.isRoutine(handle.id, response.status)) return false;
+    if (!isPlainSuccess(handle.id, attempt, value)) return false;
     const now = handle.clock.now();
     if (attempt.upload !== undefined) this.#noteUploads(now);
     attempt.isAwaited = false;
@@ -207,7 +206,7 @@ export class Call {
     if (attempt.isAwaited) {
       const now = handle.clock.now();
       this.#noteUploads(now);
-      const result = report(handle.id, attempt, threw, value, this.#options?.classify ?? handle.classify);
+      const result = report(handle.id, attempt, threw, value, this.#options?.classify, handle.classify);
       attempt.isAwaited = false;
       // A classifier can abort the caller's signal.
       if (this.#id !== OVER) this.#take(engine.finish(this.#id, attempt.number, now), now, result);
@@ -254,8 +253,12 @@ export class Call {
     if (kind === step.START) {
       this.#start(answer, now);
     } else if (kind === step.TIMED_OUT) {
-      this.#timeOut(timeoutReason(), engine.register(1) !== 0);
-      this.poll(false);
+      const attempt = this.#timeOut(timeoutReason(), engine.register(1) !== 0);
+      if (this.#id !== OVER && reportAborted(this.#handle.id, attempt)) {
+        this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);
+      } else {
+        this.poll(false);
+      }
     } else if (kind === step.FAILED) {
       this.#fail(readFailure(this.#handle), result);
     } else if (kind > step.TIMED_OUT) {
@@ -295,11 +298,11 @@ export class Call {
 
   #remember(result: Result | undefined): void {
     if (result === undefined) return;
-    this.#cause = !result.threw && result.response ? statusError(result.response.status) : result.value;
+    this.#cause = !result.threw && result.response ? statusError(result.status) : result.value;
     this.lastFault = this.#cause;
   }
 
-  #timeOut(reason: unknown, aborts: boolean): void {
+  #timeOut(reason: unknown, aborts: boolean): Attempt {
     const handle = this.#handle;
     const number = engine.register(0);
     const lingering = engine.register(2);
@@ -310,6 +313,7 @@ export class Call {
     handle.attend(this);
     if (aborts) attempt.abort(reason);
     if (aborts && typeof this.#work !== "function") attempt.onLateEnd?.();
+    return attempt;
   }
 
   #serve(result: Result | undefined): void {
@@ -328,6 +332,8 @@ export class Call {
       const signal = this.#options?.signal;
       this.#resolve?.(signal ? unlessAborted(running, signal) : running);
     } else if (failure.keepsResult && result?.threw === false) {
+      if (result.response && failure.attempts > 1 && failure.code !== "UNKNOWN")
+        markFailure(result.response, failure);
       this.#resolve?.(result.value);
     } else {
       // By the next microtask the caller is listening, which spares the runtime its unhandled-rejection tracking.

@@ -1,6 +1,8 @@
 // A small response that nobody wants is let end by itself. To abort it costs an HTTP/1 connection, and an
 // HTTP/2 server that sees many streams reset closes the connection, with every request that is on it.
 
+import type { Readable } from "node:stream";
+
 export const DRAIN_MS = 50;
 export const MAX_DRAINED_BYTES = 64 * 1024;
 
@@ -25,4 +27,20 @@ export async function drain(body: ReadableStream<Uint8Array>): Promise<void> {
   } finally {
     clearTimeout(timer);
   }
+}
+
+/** The same for a Node stream, which is destroyed at once unless it may be small. */
+export function drainReadable(body: Readable, mayBeSmall: boolean): Promise<void> | undefined {
+  if (body.destroyed || body.readableEnded) return undefined;
+  // An aborted body reports an error, which would end the process if nobody listened.
+  body.on("error", () => {});
+  if (!mayBeSmall) return void body.destroy();
+  const timer = setTimeout(() => body.destroy(), DRAIN_MS);
+  Object(timer).unref?.();
+  return new Promise((resolve) => {
+    body.resume().once("close", () => {
+      clearTimeout(timer);
+      resolve();
+    });
+  });
 }

@@ -3,8 +3,7 @@
 import type { Attempt } from "./attempt.js";
 import { followWhileAlive } from "./body-signal.js";
 import type { Clock } from "./clock.js";
-import { failedAtFirstHop, watchHops } from "./first-hop.js";
-import { isCallersMistake } from "./mistakes.js";
+import { failedAtFirstHop } from "./outcome/request-log.js";
 import { headerOf } from "./outcome.js";
 import { streamsCarryLength } from "./runtime.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
@@ -102,7 +101,6 @@ export class FetchWork {
       isProxied: false,
       isReplayable,
     };
-    watchHops();
   }
 
   send(attempt: Attempt, clock: Clock): Promise<unknown> {
@@ -163,7 +161,9 @@ export class FetchWork {
       attempt.isMalformed = error.name === "TypeError";
       return;
     }
-    attempt.isMalformed = !sent.url.startsWith("http") || isCallersMistake(error.cause, !isReplayable);
+    // fetch gives no message when it would have to send a streamed body again, for a redirect.
+    const needsStreamAgain = !isReplayable && Object(error.cause).message === "" && !Object(error.cause).code;
+    attempt.isMalformed = !sent.url.startsWith("http") || needsStreamAgain;
     attempt.mayBeRedirected = sent.redirect === "follow" && !failedAtFirstHop(error, sent);
   }
 }

@@ -4,6 +4,7 @@ import * as engine from "../generated/engine.js";
 import type { Clock } from "./clock.js";
 import { type EventSource, Listeners } from "./events.js";
 import { openCalls } from "./lost-calls.js";
+import { watchRequests } from "./outcome/channels.js";
 import { systemClock } from "./system-clock.js";
 import type { Classifier, PolicyOptions } from "./types.js";
 import { serveQueue } from "./waiter.js";
@@ -61,6 +62,7 @@ export class Handle {
 
   constructor(id: number, name: string, options: PolicyOptions, owner = STANDALONE) {
     this.id = id;
+    watchRequests();
     this.name = name;
     this.key = owner.key;
     this.label = owner.key === undefined ? name : `${name}[${owner.key}]`;

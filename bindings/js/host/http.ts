@@ -3,6 +3,7 @@
 import * as engine from "../generated/engine.js";
 import { expectType } from "./arguments.js";
 import { findResilienceError, invalid } from "./errors.js";
+import { markFailure } from "./outcome.js";
 import { loadEngine, optional, UNSET } from "./wasm.js";
 
 /**
@@ -32,11 +33,13 @@ export function httpReply(error: unknown): HttpReply | undefined {
   const ours = findResilienceError(error);
   if (ours === undefined) return undefined;
   loadEngine();
-  return engine.reply(
+  const reply: HttpReply = engine.reply(
     ours.policy,
     ours.code,
     ours.attempts,
     ours.retryAfterMs ?? UNSET,
     ours.mayHaveExecuted,
   );
+  markFailure(reply, ours);
+  return reply;
 }

@@ -1,126 +1,153 @@
-// Finds the facts in what an attempt returned or threw, and reports them. What they mean is the engine's to say.
+// Reports the facts of what an attempt returned or threw. What they mean is the engine's to say.
 
 import * as engine from "../generated/engine.js";
 import { expectType, optionalMillis } from "./arguments.js";
 import type { Attempt } from "./attempt.js";
-import { drain, isWorthDraining } from "./drain.js";
-import { findInCauses, findResilienceError, invalid } from "./errors.js";
+import { type FailureDetails, findResilienceError, invalid } from "./errors.js";
+import { seesFetch } from "./outcome/channels.js";
+import {
+  type Ended,
+  endedBy,
+  hadEffectSince,
+  requestsBehind,
+  requestsCutOff,
+  type SeenRequest,
+} from "./outcome/request-log.js";
+import { headerOf, markedFailure, type ResponseLike, statusOf } from "./outcome/responses.js";
+import {
+  type ClientError,
+  chainOf,
+  factsOf,
+  isNotFromFetch,
+  responseBehind,
+  shownRequest,
+  showsRedirect,
+} from "./outcome/thrown.js";
 import type { Classification, HeadersLike } from "./types.js";
 import { flag, UNSET } from "./wasm.js";
+
+export { discard, headerOf, isResponse, markFailure } from "./outcome/responses.js";
 
 /** In the order of the engine's indexes. */
 const VERDICTS = ["success", "failure", "ignored"];
 
-interface ResponseLike {
-  status?: unknown;
-  statusCode?: unknown;
-  headers?: HeadersLike;
+function headerSource(
+  headers: HeadersLike | undefined,
+): { get(name: string): string | undefined } | undefined {
+  if (headers === undefined) return undefined;
+  return {
+    get(name) {
+      try {
+        return headerOf(headers, name);
+      } catch {
+        // An exception must not unwind through the engine. A header that cannot be read is absent.
+        return undefined;
+      }
+    },
+  };
 }
 
-interface RequestLike {
-  method?: unknown;
-  headers?: HeadersLike;
-  redirectUrls?: unknown[];
-  _isRedirect?: boolean;
-  _redirectable?: RequestLike;
-}
-
-/** The places where axios, got, ky and the API SDKs keep the response and the request. */
-interface ClientError extends ResponseLike {
-  name?: unknown;
-  code?: unknown;
-  response?: ResponseLike;
-  $response?: ResponseLike;
-  config?: RequestLike;
-  options?: RequestLike;
-  request?: RequestLike;
-}
-
-/** By shape, because every fetch implementation and realm has its own class. */
-export function isResponse(value: unknown): value is Response {
-  const response = value as Response | null;
-  if (typeof response !== "object") return false;
-  try {
-    return typeof response?.status === "number" && typeof response.headers?.get === "function";
-  } catch {
-    // A value with a getter that throws, such as a lazy record, is still the caller's to have.
-    return false;
-  }
-}
-
-/** The value of the header with this lower-case name. */
-export function headerOf(headers: HeadersLike | undefined, name: string): string | undefined {
-  if (typeof headers !== "object" || headers === null) return undefined;
-  const value =
-    typeof headers.get === "function"
-      ? headers.get(name)
-      : Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1];
-  return value === undefined || value === null ? undefined : String(value);
-}
-
-/** Frees the connection of a response that nobody will read. It never waits, because a cancellation can hang. */
-export function discard(result: unknown): void {
-  try {
-    const response = isResponse(result) ? result : (result as ClientError | undefined)?.response;
-    if (!isResponse(response)) return;
-    const { body, url, headers } = response;
-    (url && body?.getReader && isWorthDraining(headers) ? drain(body) : body?.cancel?.())?.catch(() => {});
-    // axios keeps a streamed body here.
-    (response as { data?: { destroy?(): void } }).data?.destroy?.();
-  } catch {
-    // Whatever this is, it holds no body of ours to free.
-  }
-}
-
-function statusOf(response: ResponseLike | undefined): number {
-  const status = typeof response?.status === "number" ? response.status : response?.statusCode;
-  return typeof status === "number" && status >= 100 && status < 1000 ? status : 0;
-}
-
+/** Starts a report with a response, or with a plain value if there is none. */
 export function reportResponse(policy: number, response: ResponseLike | undefined): void {
   const status = statusOf(response);
-  if (status === 0) {
-    engine.reportResponse(policy, 0, undefined, 0);
-    return;
+  const nested = markedFailure(response);
+  if (nested !== undefined) reportNested(policy, nested);
+  else if (status === 0) engine.reportResponse(policy, 0, undefined, 0);
+  else engine.reportResponse(policy, status, headerSource(response?.headers), Date.now());
+}
+
+function reportNested(policy: number, nested: FailureDetails): void {
+  const { code, attempts, retryAfterMs = UNSET, mayHaveExecuted } = nested;
+  engine.reportResponse(policy, 0, undefined, 0);
+  engine.reportNested(String(code), attempts, retryAfterMs, mayHaveExecuted);
+}
+
+function reportRequests(policy: number, requests: SeenRequest[]): void {
+  for (const { method, idempotencyKey = "", userAgent = "", hasStreamedBody } of requests) {
+    engine.reportRequest(policy, method, idempotencyKey, userAgent, hasStreamedBody);
   }
-  const get = (name: string): string | undefined => {
-    try {
-      return headerOf(response?.headers, name);
-    } catch {
-      // An exception must not unwind through the engine. A header that cannot be read is absent.
-      return undefined;
-    }
-  };
-  engine.reportResponse(policy, status, { get }, Date.now());
+}
+
+/** An HTTP host knows its own request. Only a function's must be looked for. */
+function isFunction(attempt: Attempt): boolean {
+  return attempt.mayBeRedirected === undefined && attempt.response === undefined;
+}
+
+/** The requests that may be behind an attempt's result: those of the log, and the one that its client shows. */
+function findRequests(
+  attempt: Attempt,
+  response: ResponseLike | undefined,
+  chain: ClientError[],
+  code: unknown,
+): { logged: Ended[]; all: SeenRequest[] } {
+  const objects = [response, response?.headers, response?.req, response?.request, ...chain];
+  const url = typeof response?.url === "string" ? response.url : undefined;
+  const { requests, isCertain } = requestsBehind(
+    { objects, url, status: statusOf(response), code },
+    attempt.mark,
+  );
+  const shown = shownRequest([...chain, response]);
+  const guessed = shown === undefined || isCertain ? requests : [];
+  return { logged: requests, all: shown === undefined ? guessed : [shown, ...guessed] };
+}
+
+export function reportValue(policy: number, response: ResponseLike | undefined, attempt: Attempt): void {
+  const needsRequests = statusOf(response) >= 400 && isFunction(attempt);
+  const requests = needsRequests ? findRequests(attempt, response, [], undefined).all : [];
+  reportResponse(policy, response);
+  reportRequests(policy, requests);
+}
+
+/** Whether a function may have sent a request before the one whose connection failed. */
+function mayHaveSentBefore(attempt: Attempt, chain: ClientError[]): boolean {
+  // The log does not see the fetch of other runtimes, which hides its redirects.
+  const isWatched = seesFetch || chain.some(isNotFromFetch);
+  return !isWatched || hadEffectSince(attempt.mark) || chain.some(showsRedirect);
+}
+
+/** fetch rejects with the reason that its signal was given, which can be any value. A real error has a code. */
+function isAbortReason(thrown: unknown, logged: Ended[]): boolean {
+  if (typeof thrown === "string") return logged.some(({ code }) => code === thrown);
+  return endedBy(thrown).length > 0 && (thrown as ClientError).code === undefined;
 }
 
 export function reportError(policy: number, thrown: unknown, attempt: Attempt): void {
-  const nested = findResilienceError(thrown);
-  if (nested !== undefined) {
-    reportResponse(policy, undefined);
-    const { code, attempts, retryAfterMs = UNSET, mayHaveExecuted } = nested;
-    engine.reportNested(String(code), attempts, retryAfterMs, mayHaveExecuted);
-    return;
-  }
-  const error = Object(thrown) as ClientError;
+  const chain = chainOf(thrown);
   // An error in reading the body of a good response does not stand for that response.
-  const held = statusOf(attempt.response) >= 300 ? attempt.response : undefined;
-  const response = [held, error.response, error.$response, error].find(statusOf);
-  const request = [error.config, error.options, error.request].find((it) => typeof it?.method === "string");
-  const code = findInCauses(error, ({ code }: ClientError) => (typeof code === "string" ? code : undefined));
-  // A subclass that sets no name of its own is still known by its class.
-  const name = String((error.name === "Error" ? error.constructor?.name : error.name) ?? "");
-  const mayBeRedirected = attempt.mayBeRedirected ?? hidesRedirect(error);
-  const key = headerOf(request?.headers, "idempotency-key") ?? "";
-
-  reportResponse(policy, response);
-  engine.reportError(name, code ?? "", mayBeRedirected, request?.method as string | undefined, key);
+  const response = statusOf(attempt.response) >= 300 ? attempt.response : responseBehind(chain);
+  const code = chain.length === 0 ? thrown : chain.find((error) => typeof error.code === "string")?.code;
+  const found = isFunction(attempt) ? findRequests(attempt, response, chain, code) : undefined;
+  const nested = findResilienceError(thrown) ?? markedFailure(response);
+  if (nested !== undefined) {
+    reportNested(policy, nested);
+  } else {
+    const isReason = isAbortReason(thrown, found?.logged ?? []);
+    const facts = [...chain, ...(isReason ? [{ name: "AbortError" }] : [])].flatMap(factsOf);
+    const { headers, responseHeaders, metadata } = response ?? chain.find((error) => error.metadata) ?? {};
+    engine.reportError(
+      policy,
+      facts,
+      statusOf(response),
+      headerSource(headers ?? responseHeaders ?? metadata),
+      Date.now(),
+      attempt.mayBeRedirected ?? mayHaveSentBefore(attempt, chain),
+      attempt.mayBeRedirected !== undefined && attempt.response === undefined,
+    );
+  }
+  reportRequests(policy, found?.all ?? []);
 }
 
-/** axios and got show their redirects. fetch, which wraps the socket's error as a cause, does not. */
-function hidesRedirect({ code, request }: ClientError): boolean {
-  const isRedirect = (request?._redirectable ?? request)?._isRedirect === true;
-  return typeof code !== "string" || isRedirect || (request?.redirectUrls?.length ?? 0) > 0;
+/**
+ * Reports the requests of a function whose attempt has just timed out, and says whether it found any. Its own
+ * error would show them too late, if it ever came.
+ */
+export function reportAborted(policy: number, attempt: Attempt): boolean {
+  if (!isFunction(attempt)) return false;
+  const requests = requestsCutOff(attempt.mark, attempt.usedSignal && attempt.signal.aborted);
+  if (requests.length === 0) return false;
+  engine.reportError(policy, [], 0, undefined, 0, true, true);
+  reportRequests(policy, requests);
+  return true;
 }
 
 /** Checks what a classifier said. The function that it gives adds that to the report. */

@@ -1,7 +1,9 @@
-// Reports what an attempt returned or threw, with the word of the user's classifier.
+// Reports what an attempt returned or threw, with the word of the user's classifiers.
 
+import * as engine from "../generated/engine.js";
 import type { Attempt } from "./attempt.js";
-import { checkedVerdict, discard, isResponse, reportError, reportResponse } from "./outcome.js";
+import { discard, responseIn, statusOf } from "./outcome/responses.js";
+import { checkedVerdict, reportError, reportResponse, reportValue } from "./outcome.js";
 import type { Classification, Classifier } from "./types.js";
 
 const NOT_THE_UPSTREAM: Classification = { outcome: "ignored", retry: false };
@@ -10,32 +12,44 @@ const NOT_THE_UPSTREAM: Classification = { outcome: "ignored", retry: false };
 export interface Result {
   threw: boolean;
   value: unknown;
+  /** It may be another client's than fetch's, so read its status from `status`. */
   response: Response | undefined;
+  /** The response's, or 0. */
+  status: number;
 }
 
-/** Leaves the report in the engine for `finish`, and gives the result that the call goes on with. */
+/** Whether a value needs no report, which is the common case. */
+export function isPlainSuccess(policy: number, attempt: Attempt, value: unknown): boolean {
+  const response = attempt.response ?? responseIn(value);
+  return response === undefined || engine.isRoutine(policy, statusOf(response));
+}
+
+/**
+ * Leaves the report in the engine for `finish`, and gives the result that the call goes on with. The call's
+ * classifier is asked first, then the policy's. What they leave open follows the engine's table.
+ */
 export function report(
   policy: number,
   attempt: Attempt,
   threw: boolean,
   value: unknown,
-  classify: Classifier<never> | undefined,
+  callClassify?: Classifier<never>,
+  policyClassify?: Classifier<never>,
 ): Result {
   try {
-    const response = attempt.response ?? (!threw && isResponse(value) ? value : undefined);
-    const said = attempt.isMalformed
-      ? NOT_THE_UPSTREAM
-      : classify?.(threw ? { error: value } : { value: value as never });
+    const response = attempt.response ?? (threw ? undefined : responseIn(value));
+    const asked = threw ? { error: value } : { value: value as never };
+    const said = attempt.isMalformed ? NOT_THE_UPSTREAM : callClassify?.(asked) || policyClassify?.(asked);
     const addVerdict = said ? checkedVerdict(said) : undefined;
     if (threw) reportError(policy, value, attempt);
-    else reportResponse(policy, response);
+    else reportValue(policy, response, attempt);
     addVerdict?.();
-    return { threw, value, response };
+    return { threw, value, response: response as Response | undefined, status: statusOf(response) };
   } catch (error) {
     // A classifier or a getter threw. That is the caller's bug, and the caller's to see.
     discard(attempt.response ?? value);
     reportResponse(policy, undefined);
     checkedVerdict(NOT_THE_UPSTREAM)();
-    return { threw: true, value: error, response: undefined };
+    return { threw: true, value: error, response: undefined, status: 0 };
   }
 }

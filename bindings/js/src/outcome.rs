@@ -1,6 +1,7 @@
 //! The facts of an attempt, as JavaScript reports them.
 
-use tripline::http::Hints;
+use tripline::clients::{ErrorFacts, SeenRequest, Thrown};
+use tripline::http::{Hints, Resend};
 use tripline::{Nanos, Outcome, Verdict};
 use wasm_bindgen::prelude::*;
 
@@ -22,47 +23,106 @@ extern "C" {
 pub(crate) struct Report {
     outcome: Outcome<'static>,
     error_name: String,
+    error_classes: String,
+    /// The least safe of the requests that the attempt may have sent.
+    request: Option<ReportedRequest>,
+}
+
+struct ReportedRequest {
+    resend: Resend,
     method: Option<String>,
-    key: String,
+    idempotency_key: Vec<u8>,
 }
 
 impl Report {
     pub fn outcome(&self) -> Outcome<'_> {
-        Outcome {
-            error_name: &self.error_name,
-            method: self.method.as_deref(),
-            idempotency_key: self.key.as_bytes(),
-            ..self.outcome
+        let mut outcome =
+            Outcome { error_name: &self.error_name, error_classes: &self.error_classes, ..self.outcome };
+        if let Some(request) = &self.request {
+            outcome.method = request.method.as_deref();
+            outcome.idempotency_key = &request.idempotency_key;
+            outcome.body_is_spent = request.resend == Resend::Never;
         }
+        outcome
     }
+}
+
+fn start(report: Report) {
+    with_engine(|engine| engine.report = Some(report));
 }
 
 fn amend(change: impl FnOnce(&mut Report)) {
     with_engine(|engine| change(engine.report.get_or_insert_default()));
 }
 
+/// The engine is not borrowed meanwhile, since reading a header runs the user's code.
+fn read_hints(
+    policy: u32,
+    status: Option<u16>,
+    headers: Option<HeaderSource>,
+    wall_millis: f64,
+) -> Option<Hints> {
+    let (status, headers) = status.zip(headers)?;
+    let settings = with_decider(policy, |policy| policy.settings().clone())?;
+    let read = || Hints::read(&settings, status, |name| headers.get(name), wall_millis as i64);
+    settings.wants_hints(status).then(read)
+}
+
 /// Starts a report: with a response, or with a plain value if `status` is 0.
 #[wasm_bindgen(js_name = reportResponse)]
 pub fn report_response(policy: u32, status: u16, headers: Option<HeaderSource>, wall_millis: f64) {
-    let settings = with_decider(policy, |policy| policy.settings().clone());
-    let hints = match (settings, headers) {
-        (Some(settings), Some(headers)) if settings.wants_hints(status) => {
-            Hints::read(&settings, status, |name| headers.get(name), wall_millis as i64)
-        }
-        _ => Hints::NONE,
-    };
-    let outcome = Outcome { status: (status > 0).then_some(status), hints, ..Outcome::success() };
-    with_engine(|engine| engine.report = Some(Report { outcome, ..Report::default() }));
+    let status = (status > 0).then_some(status);
+    let hints = read_hints(policy, status, headers, wall_millis).unwrap_or_default();
+    start(Report { outcome: Outcome { status, hints, ..Outcome::success() }, ..Report::default() });
 }
 
-/// Adds to the report that the work threw.
+/// Starts a report with an error. `facts` holds the five of [`ErrorFacts`] for the error, and then for each cause.
 #[wasm_bindgen(js_name = reportError)]
-pub fn report_error(name: String, code: &str, may_be_redirected: bool, method: Option<String>, key: String) {
+pub fn report_error(
+    policy: u32,
+    facts: Vec<String>,
+    status: u16,
+    headers: Option<HeaderSource>,
+    wall_millis: f64,
+    may_have_sent: bool,
+    is_from_client: bool,
+) {
+    let chain: Vec<_> = facts
+        .as_chunks()
+        .0
+        .iter()
+        .map(|[name, classes, fields, code, message]| ErrorFacts { name, classes, fields, code, message })
+        .collect();
+    let status = (status > 0).then_some(status);
+    let thrown = Thrown { chain: &chain, status, may_have_sent, is_from_client };
+    let mut outcome = thrown.outcome();
+    outcome.hints = read_hints(policy, outcome.status, headers, wall_millis).unwrap_or(outcome.hints);
+    let error = chain.first().copied().unwrap_or_default();
+    start(Report {
+        outcome,
+        error_name: error.name.into(),
+        error_classes: error.classes.into(),
+        request: None,
+    });
+}
+
+/// Adds to the report a request that the work may have sent.
+#[wasm_bindgen(js_name = reportRequest)]
+pub fn report_request(
+    policy: u32,
+    method: &str,
+    idempotency_key: &str,
+    user_agent: &str,
+    has_streamed_body: bool,
+) {
+    let request = SeenRequest { method, idempotency_key, user_agent, has_streamed_body }.request();
+    let Some(resend) = with_decider(policy, |policy| policy.settings().resend(&request)) else { return };
     amend(|report| {
-        let Outcome { kind, status, .. } =
-            Outcome::thrown(&name, code, report.outcome.status, may_be_redirected);
-        report.outcome = Outcome { kind, status, ..report.outcome };
-        (report.error_name, report.method, report.key) = (name, method, key);
+        if report.request.as_ref().is_none_or(|earlier| resend < earlier.resend) {
+            let method = request.method.map(str::to_owned);
+            report.request =
+                Some(ReportedRequest { resend, method, idempotency_key: request.idempotency_key.into() });
+        }
     });
 }
 

@@ -1,5 +1,6 @@
 //! What the statuses, headers and errors of real servers and clients mean to a policy.
 
+mod errors;
 mod headers;
 #[allow(dead_code)]
 #[path = "../engine/host.rs"]

@@ -51,11 +51,7 @@ fn every_status_has_its_meaning_whether_returned_or_thrown() {
         };
         assert_eq!(by_default(Outcome::response(status)), expected, "{status}");
         if status >= 300 {
-            assert_eq!(
-                by_default(Outcome::thrown("HTTPError", "", Some(status), false)),
-                expected,
-                "{status}"
-            );
+            assert_eq!(by_default(Outcome { status: Some(status), ..FAILURE }), expected, "{status}");
         }
     }
 }
@@ -68,24 +64,6 @@ fn errors_are_retryable_failures_except_those_of_validation() {
     for name in ["ZodError", "ValidationError", "SchemaValidationError"] {
         assert_eq!(by_default(Outcome::error(name)), (Ignored, false), "{name}");
     }
-}
-
-#[test]
-fn a_system_code_tells_whether_the_request_left() {
-    let kind = |code, may_be_redirected| Outcome::thrown("Error", code, None, may_be_redirected).kind;
-    assert_eq!([kind("ECONNREFUSED", false), kind("ENOTFOUND", false)], [Kind::Unsent; 2]);
-    assert_eq!([kind("ECONNREFUSED", true), kind("ECONNRESET", false)], [Kind::Transport; 2]);
-    assert_eq!([kind("ETIMEDOUT", false), kind("UND_ERR_HEADERS_TIMEOUT", false)], [Kind::Timeout; 2]);
-}
-
-#[test]
-fn an_exit_code_or_a_body_or_redirect_that_failed_is_no_success() {
-    for (status, code) in [(1, ""), (200, "ERR_BAD_RESPONSE"), (200, "ECONNRESET"), (307, "ECONNREFUSED")] {
-        let outcome = Outcome::thrown("Error", code, Some(status), false);
-        assert_eq!(by_default(outcome), (Failure, true), "{status} {code}");
-        assert_ne!(outcome.kind, Kind::Unsent);
-    }
-    assert_eq!(by_default(Outcome::thrown("Error", "", Some(200), false)), (Success, false));
 }
 
 #[test]
@@ -118,7 +96,7 @@ fn a_fallback_is_due_on_the_upstreams_faults_but_not_on_the_callers_own() {
         assert!(is_due(outcome), "{outcome:?}");
     }
     for outcome in
-        [Outcome::response(404), Outcome::thrown("E", "", Some(404), false), Outcome::error("ZodError")]
+        [Outcome::response(404), Outcome { status: Some(404), ..FAILURE }, Outcome::error("ZodError")]
     {
         assert!(!is_due(outcome), "{outcome:?}");
     }
@@ -254,12 +232,6 @@ fn headers_below_400_are_wanted_only_for_pacing_or_a_status_that_is_retried() {
 }
 
 #[test]
-fn an_error_with_a_status_was_answered_whatever_its_code() {
-    let answered = Outcome::thrown("Error", "ECONNREFUSED", Some(503), false);
-    assert_eq!(held_back(json!({}), Request::new("POST"), answered), Some(Reason::NotIdempotent));
-}
-
-#[test]
 fn a_post_that_never_left_does_not_end_a_function_that_has_run_before() {
     let unsent_post = Outcome { method: Some("post"), ..UNSENT };
     assert_eq!(Host::new(json!({ "retry": {} })).run(&[FAILURE, unsent_post, OK]).ending, Ending::Served);
@@ -273,9 +245,4 @@ fn the_fixed_fallback_goes_to_every_client_but_those_of_grpc() {
     assert_eq!(reply(fallback.clone(), false).body, "[]");
     assert_eq!(reply(fallback, true), Reply::grpc(&failure));
     assert_eq!(reply(json!({}), false), Reply::problem("p", &failure));
-}
-
-#[test]
-fn a_refused_connection_after_a_redirect_is_a_transport_error() {
-    assert_eq!(Outcome::thrown("Error", "ECONNREFUSED", Some(302), false).kind, Kind::Transport);
 }

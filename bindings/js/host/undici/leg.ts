@@ -4,7 +4,6 @@ import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
 import { DRAIN_MS, isWorthDraining, MAX_DRAINED_BYTES } from "../drain.js";
-import { isCallersMistake } from "../mistakes.js";
 import { type Fields, Head } from "./head.js";
 
 type Handler = Dispatcher.DispatchHandler;
@@ -149,7 +148,6 @@ export class Leg implements Handler {
     clearTimeout(this.#drainTimer);
     if (this.#held === undefined) this.#receiver.fail(error);
     if (this.headers !== undefined) return;
-    this.#attempt.isMalformed = isCallersMistake(error);
     // A request that has had a connection is refused another only after a redirect further in.
     this.#attempt.mayBeRedirected = this.controller !== undefined;
     this.#reject(error);
