@@ -114,7 +114,8 @@ function isAbortReason(thrown: unknown, logged: Ended[]): boolean {
 export function reportError(policy: number, thrown: unknown, attempt: Attempt): void {
   const chain = chainOf(thrown);
   // An error in reading the body of a good response does not stand for that response.
-  const response = statusOf(attempt.response) >= 300 ? attempt.response : responseBehind(chain);
+  const response: ResponseLike | undefined =
+    statusOf(attempt.response) >= 300 ? attempt.response : responseBehind(chain);
   const code = chain.length === 0 ? thrown : chain.find((error) => typeof error.code === "string")?.code;
   const found = isFunction(attempt) ? findRequests(attempt, response, chain, code) : undefined;
   const nested = findResilienceError(thrown) ?? markedFailure(response);

@@ -105,7 +105,7 @@ test("a classifier can fail a value, set the wait, and excuse an error", async (
   await clock.advance(1);
   assert.equal(call.value, "done");
   assert.equal((await rejectionOf(policy.execute(() => Promise.reject(new Error("mine"))))).message, "mine");
-  assert.equal(await policy.execute(() => "busy", { classify: () => undefined }), "busy");
+  assert.equal(await policy.execute(() => "busy", { classify: () => ({ outcome: "success" }) }), "busy");
   assert.deepEqual([policy.snapshot().bufferedCalls, policy.snapshot().failedCalls], [3, 1]);
 });
 
