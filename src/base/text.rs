@@ -23,7 +23,7 @@ impl fmt::Display for OneLine<'_> {
 }
 
 /// The bytes of a word that Spring's relaxed binding compares: lower case, without `-`, `_` and spaces.
-fn letters(word: &str) -> impl Iterator<Item = u8> {
+pub(crate) fn letters(word: &str) -> impl Iterator<Item = u8> {
     word.bytes().filter(|byte| !matches!(byte, b'-' | b'_' | b' ')).map(|byte| byte.to_ascii_lowercase())
 }
 
@@ -55,6 +55,12 @@ pub(crate) fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>)
         (is_substring || distance * 2 <= word.len().max(other.len())).then_some((distance, candidate))
     });
     close.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
+}
+
+/// Whether `text` starts with a token such as `@project.version@`, which Maven replaces when it builds.
+pub(crate) fn is_maven_token(text: &str) -> bool {
+    let name = text.strip_prefix('@').and_then(|rest| rest.split_once('@')).map_or("", |(name, _)| name);
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }
 
 /// Splits off the leading bytes that satisfy `wanted`, which must not end inside a character.

@@ -189,6 +189,12 @@ impl Block {
             .ok_or_else(|| SettingsError::not_allowed(&value, expected).under(&entry.path))
     }
 
+    /// Like [`read`](Self::read), but a bad value is a notice.
+    pub fn read_or_notice<T: Scalar>(&self, key: &str, expected: &Allowed, cx: &mut Reader<'_>) -> Option<T> {
+        let result = self.read(key, expected, cx);
+        cx.or_notice(result).flatten()
+    }
+
     /// The name of the parent that this block asks for.
     pub fn parent(&self, cx: &mut Reader<'_>) -> Result<Option<String>, SettingsError> {
         Ok(self.read::<String>(PARENT, &Allowed::Text, cx)?.map(|name| name.trim().to_owned()))

@@ -61,7 +61,7 @@ fn in_breaker(
     let slow = breaker.slow_call_duration_threshold;
     let watches_slowness = slow != default.slow_call_duration_threshold
         || breaker.slow_call_rate_threshold != default.slow_call_rate_threshold;
-    if watches_slowness && slow >= timeout {
+    if watches_slowness && slow >= timeout && slow != super::NEVER_SLOW {
         let message = format!("no call is slow at {slow}, because the timeout of {timeout} ends it first");
         flag("slowCallDurationThreshold", &message);
     }

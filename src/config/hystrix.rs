@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::block::{Block, Blocks, PARENT, Target, block_of};
-use super::walk::{Leaf, after};
-use super::{DEFAULT, Drafts, Reader, names};
+use super::walk::{Leaf, after, is_path};
+use super::{DEFAULT, Drafts, Reader, names, zuul};
 use crate::base::state::State;
 use crate::base::text::same_word;
 use crate::base::time::Nanos;
@@ -26,7 +26,7 @@ const INTERRUPT: &str = "execution.isolation.thread.interruptOnTimeout";
 const STRATEGY: &str = "execution.isolation.strategy";
 const SEMAPHORES: &str = "execution.isolation.semaphore.maxConcurrentRequests";
 const POOL_NAME: &str = "threadPoolKeyOverride";
-const COMMAND_KEYS: &[&str] = &[
+pub(super) const COMMAND_KEYS: &[&str] = &[
     BREAKER_ENABLED,
     VOLUME,
     ERROR_PERCENTAGE,
@@ -47,7 +47,7 @@ const MAXIMUM_SIZE: &str = "maximumSize";
 const MAY_GROW: &str = "allowMaximumSizeToDivergeFromCoreSize";
 const QUEUE_SIZE: &str = "maxQueueSize";
 const QUEUE_THRESHOLD: &str = "queueSizeRejectionThreshold";
-const POOL_KEYS: &[&str] = &[CORE_SIZE, MAXIMUM_SIZE, MAY_GROW, QUEUE_SIZE, QUEUE_THRESHOLD];
+pub(super) const POOL_KEYS: &[&str] = &[CORE_SIZE, MAXIMUM_SIZE, MAY_GROW, QUEUE_SIZE, QUEUE_THRESHOLD];
 
 /// The prefixes of the properties that have no counterpart.
 const WITHOUT_EFFECT: &[&str] = &[
@@ -67,8 +67,9 @@ const ORIGINS: [(&str, &str); 3] = [
     ("circuitBreaker.slidingWindowSize", WINDOW),
 ];
 
-const COUNT: Allowed = Allowed::Whole(0, i32::MAX as u32);
-const MILLIS: Allowed = Allowed::Duration(Nanos::ZERO);
+pub(super) const STRATEGIES: Allowed = Allowed::OneOf(&["THREAD", "SEMAPHORE"]);
+pub(super) const COUNT: Allowed = Allowed::Whole(0, i32::MAX as u32);
+pub(super) const MILLIS: Allowed = Allowed::Duration(Nanos::ZERO);
 
 #[derive(Default)]
 pub(super) struct Dialect {
@@ -105,7 +106,7 @@ impl Dialect {
             return Ok(());
         }
         let block = block_of(blocks, &name.join("."), leaf, property.len())?;
-        match known.iter().find(|key| after(property, key).is_some_and(<[_]>::is_empty)) {
+        match known.iter().find(|key| is_path(property, key)) {
             Some(&POOL_NAME) => block.set_last(Target::plain(PARENT), leaf, cx)?,
             Some(key) => block.set_last(Target::plain(key), leaf, cx)?,
             None if property.is_empty() => {}
@@ -117,17 +118,31 @@ impl Dialect {
         Ok(())
     }
 
-    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reader<'_>) -> Result<(), SettingsError> {
+    pub fn build(
+        &self,
+        zuul: &zuul::Dialect,
+        drafts: &mut Drafts,
+        cx: &mut Reader<'_>,
+    ) -> Result<(), SettingsError> {
+        if self.commands.is_empty() && self.pools.is_empty() && !zuul.has_isolation_keys() {
+            return Ok(());
+        }
+        zuul.note_ignored(cx);
         let mut chosen_pools = HashSet::new();
         for (name, block) in self.commands.iter().filter(|(name, _)| *name != DEFAULT) {
-            let pool = block.parent(cx)?.unwrap_or_else(|| name.to_owned());
+            let pool = block.parent(cx)?.unwrap_or_else(|| zuul.pool_name(name, cx));
             if !chosen_pools.insert(pool.clone()) {
                 cx.notice(
                     &block.path,
                     "shares its thread pool in Hystrix; here each command has a cap of that size",
                 );
             }
-            *names::get_or_add(&mut drafts.declared, name)? = self.settings(name, &pool, cx)?;
+            *names::get_or_add(&mut drafts.declared, name)? = self.settings(name, &pool, zuul, cx)?;
+        }
+        for name in zuul.services().filter(|name| !self.commands.contains_key(*name)) {
+            let pool = zuul.pool_name(name, cx);
+            *names::get_or_add(&mut drafts.declared, name)? = self.settings(name, &pool, zuul, cx)?;
+            chosen_pools.insert(pool);
         }
         for (name, block) in
             self.pools.iter().filter(|(name, _)| *name != DEFAULT && !chosen_pools.contains(*name))
@@ -138,7 +153,7 @@ impl Dialect {
             }
             let message = "no command has this name or chooses it with threadPoolKeyOverride, so it is a policy of its own";
             cx.notice(&block.path, message);
-            *names::get_or_add(&mut drafts.declared, name)? = self.settings(name, name, cx)?;
+            *names::get_or_add(&mut drafts.declared, name)? = self.settings(name, name, zuul, cx)?;
         }
         for (name, block) in self.pools.iter().chain(self.commands.iter()) {
             for part in ["timeLimiter", "bulkhead"] {
@@ -148,29 +163,49 @@ impl Dialect {
         if let Some(entry) = self.commands.get(DEFAULT).and_then(|block| block.get(PARENT)) {
             cx.notice(&entry.path, "is ignored; as in Hystrix, only a named command can choose its pool");
         }
-        if self.commands.get(DEFAULT).or(self.pools.get(DEFAULT)).is_some() {
-            drafts.undeclared = Some(self.settings(DEFAULT, DEFAULT, cx)?);
+        if self.commands.contains_key(DEFAULT) || self.pools.contains_key(DEFAULT) || zuul.is_used() {
+            let pool = zuul.pool_name(DEFAULT, cx);
+            drafts.undeclared = Some(self.settings(DEFAULT, &pool, zuul, cx)?);
         }
         Ok(())
     }
 
-    fn settings(&self, name: &str, pool: &str, cx: &mut Reader<'_>) -> Result<Settings, SettingsError> {
+    fn settings(
+        &self,
+        name: &str,
+        pool: &str,
+        zuul: &zuul::Dialect,
+        cx: &mut Reader<'_>,
+    ) -> Result<Settings, SettingsError> {
         let command = Properties::of(&self.commands, name);
         let mut settings = Settings::new().circuit_breaker(breaker(&command, cx)?);
 
-        let timeout = command.read(TIMEOUT, &MILLIS, Nanos::from_secs(1), cx)?;
+        let gateway = zuul.command_defaults(name, cx);
+        let default_timeout = gateway.as_ref().map_or(Nanos::from_secs(1), |gateway| gateway.timeout);
+        let timeout = command.read(TIMEOUT, &MILLIS, default_timeout, cx)?;
         let timeout = command.flag(TIMEOUT_ENABLED, true, cx)?.then_some(timeout);
         if timeout.is_some() {
             let limiter = TimeLimiter::new().cancel_running_future(command.flag(INTERRUPT, true, cx)?);
             settings.time_limiter = Some(TimeLimiter { timeout_duration: timeout, ..limiter });
         }
 
-        const STRATEGIES: Allowed = Allowed::OneOf(&["THREAD", "SEMAPHORE"]);
-        let strategy = command.read(STRATEGY, &STRATEGIES, "THREAD".to_owned(), cx)?;
+        let mut strategy = command.read(STRATEGY, &STRATEGIES, "THREAD".to_owned(), cx)?;
+        let mut semaphores = command.read(SEMAPHORES, &COUNT, 10, cx)?;
+        if let Some(gateway) = gateway {
+            let gateway_strategy = if gateway.semaphores.is_some() { "SEMAPHORE" } else { "THREAD" };
+            if command.yields_to_zuul(STRATEGY, !same_word(&strategy, gateway_strategy), cx) {
+                strategy = gateway_strategy.to_owned();
+            }
+            if let Some(limit) = gateway.semaphores
+                && command.yields_to_zuul(SEMAPHORES, limit != semaphores, cx)
+            {
+                semaphores = limit;
+            }
+        }
         settings.bulkhead = Some(if same_word(strategy.trim(), "THREAD") {
             thread_pool(&Properties::of(&self.pools, pool), timeout, cx)?
         } else if same_word(strategy.trim(), "SEMAPHORE") {
-            Bulkhead::new().max_concurrent_calls(command.read(SEMAPHORES, &COUNT, 10, cx)?)
+            Bulkhead::new().max_concurrent_calls(semaphores)
         } else {
             let error = SettingsError::not_allowed(&strategy.as_str().into(), &STRATEGIES);
             return Err(error.under(command.path(STRATEGY)));
@@ -208,6 +243,7 @@ fn breaker(command: &Properties<'_>, cx: &mut Reader<'_>) -> Result<CircuitBreak
         failure_rate_threshold: command.read(ERROR_PERCENTAGE, &Allowed::Positive(100.0), 50.0, cx)?,
         wait_duration_in_open_state: command.read(SLEEP, &MILLIS, Nanos::from_secs(5), cx)?,
         permitted_number_of_calls_in_half_open_state: 1,
+        slow_call_duration_threshold: super::NEVER_SLOW,
         initial_state,
         ..CircuitBreaker::new()
     })
@@ -260,6 +296,20 @@ impl<'a> Properties<'a> {
     ) -> Result<T, SettingsError> {
         let Some(block) = self.holder(key) else { return Ok(default) };
         Ok(block.read(key, expected, cx)?.unwrap_or(default))
+    }
+
+    /// Whether Zuul's value for a property applies. It ranks below a command's own, and above `default`.
+    fn yields_to_zuul(&self, key: &str, values_differ: bool, cx: &mut Reader<'_>) -> bool {
+        let Some(holder) = self.holder(key) else { return true };
+        if self.default.is_none_or(|default| default.path != holder.path) {
+            return false;
+        }
+        if values_differ {
+            let message = "is ignored, as it is in Zuul, where zuul.ribbonIsolationStrategy and \
+                           zuul.semaphore.maxSemaphores (100) take its place";
+            cx.notice(self.path(key), message);
+        }
+        true
     }
 
     fn flag(&self, key: &str, default: bool, cx: &mut Reader<'_>) -> Result<bool, SettingsError> {

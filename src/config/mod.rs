@@ -14,31 +14,51 @@
 mod block;
 mod conflicts;
 mod differences;
-#[cfg(feature = "file")]
-mod file;
+mod drafts;
+mod environment;
+mod files;
+mod gateway;
 mod hystrix;
 mod inherit;
+#[cfg(feature = "text")]
+mod load;
+mod maven;
+mod modules;
 mod names;
 mod own;
 mod placeholders;
 mod profiles;
+mod reader;
 mod spring;
+mod spring_cloud;
 #[cfg(feature = "text")]
 mod text;
+mod unfinished;
+mod variables;
 mod walk;
+#[cfg(feature = "file")]
+mod watch;
+mod zuul;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
-use conflicts::Conflict;
-#[cfg(feature = "file")]
-pub use file::LoadError;
+use drafts::Drafts;
+pub use environment::Environment;
+pub use files::{FILES_KEY, missing_files};
 use indexmap::IndexMap;
-use placeholders::Placeholders;
+#[cfg(feature = "text")]
+pub use load::LoadError;
+pub use maven::quote_maven_tokens;
+use reader::Reader;
 #[cfg(feature = "text")]
 pub use text::{Format, parse_tree};
+pub use unfinished::quiet_time;
+#[cfg(feature = "file")]
+pub use watch::WatchedFile;
 
-use crate::base::text::{OneLine, nearest, same_word};
+use crate::base::text::OneLine;
+use crate::base::time::Nanos;
 use crate::base::value::Value;
 use crate::settings::{Settings, SettingsError, ValidSettings};
 
@@ -47,26 +67,13 @@ pub(crate) type Index = BTreeMap<Box<str>, usize>;
 
 /// The most policies that a config may name.
 pub const MAX_POLICIES: usize = 10_000;
+/// The slow-call threshold of a breaker that, like Hystrix's, has no rule for slow calls.
+pub const NEVER_SLOW: Nanos = Nanos::from_secs(365 * 86_400);
 /// The name whose settings go to the names that a config does not declare.
 const DEFAULT: &str = "default";
 
-/// What a config is read with: variables for its placeholders, and the active profiles.
-#[derive(Clone, Debug, Default)]
-pub struct Environment {
-    variables: BTreeMap<String, String>,
-    profiles: Vec<String>,
-}
-
-impl Environment {
-    /// Without `profiles`, those of `SPRING_PROFILES_ACTIVE` or `spring.profiles.active` are active.
-    /// Each may be a list with commas.
-    pub fn new(variables: impl IntoIterator<Item = (String, String)>, profiles: Vec<String>) -> Self {
-        Self { variables: variables.into_iter().collect(), profiles }
-    }
-}
-
 /// Something in a config that is unknown, cannot be honoured, acts differently here, or defeats another setting.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {
     /// The dotted path of the key, as it is written.
     pub path: String,
@@ -95,43 +102,17 @@ impl fmt::Display for Notice {
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     policies: IndexMap<String, ValidSettings>,
+    /// Names that no policy is declared for, but that a Spring config of the same name serves.
+    implied: IndexMap<String, ValidSettings>,
     undeclared: Option<ValidSettings>,
     notices: Vec<Notice>,
+    other_sources: Vec<String>,
 }
 
 impl Config {
     /// Reads a document, or a list of documents of which the later ones win.
     pub fn read(tree: &Value, environment: &Environment) -> Result<Self, SettingsError> {
-        let mut notices = Vec::new();
-        let documents = profiles::active_documents(tree, environment, &mut notices)?;
-        let placeholders = Placeholders::new(&documents, environment);
-        let mut cx = Reader { placeholders, notices, inherited_bytes: 0 };
-
-        let mut own = own::Dialect::default();
-        let mut spring = spring::Dialect::default();
-        let mut hystrix = hystrix::Dialect::default();
-        walk::leaves(&documents, &mut |leaf| {
-            let (root, below) = leaf.segments.split_first().unwrap_or((&"", &[]));
-            if same_word(root, own::ROOT) {
-                own.read(leaf.checked()?, below)
-            } else if same_word(root, spring::ROOT) {
-                spring.read(leaf.checked()?, below, &mut cx)
-            } else if same_word(root, hystrix::ROOT) {
-                hystrix.read(leaf.checked()?, below, &mut cx)
-            } else {
-                own.read_unrelated(root, below);
-                Ok(())
-            }
-        })?;
-
-        let mut drafts = Drafts::default();
-        hystrix.build(&mut drafts, &mut cx)?;
-        spring.build(&mut drafts, &mut cx)?;
-        own.build(&mut drafts, &mut cx)?;
-        if drafts.declared.is_empty() && drafts.undeclared.is_none() && !own.is_written_empty() {
-            return Err(nothing_found(&cx.notices, documents.len() < tree.items().len()));
-        }
-        drafts.finish(cx.notices)
+        reader::read(tree, environment)
     }
 
     /// A config of typed settings. As in a file, `default` serves the names that are not declared.
@@ -158,7 +139,7 @@ impl Config {
 
     /// Like [`get`](Self::get), without the cost of building an error.
     pub fn find(&self, name: &str) -> Option<&ValidSettings> {
-        self.policies.get(name).or(self.undeclared.as_ref())
+        self.policies.get(name).or_else(|| self.implied.get(name)).or(self.undeclared.as_ref())
     }
 
     /// Whether the config names this policy.
@@ -181,6 +162,11 @@ impl Config {
         &self.notices
     }
 
+    /// The files and environment variables that were applied over the main file, in order.
+    pub fn other_sources(&self) -> &[String] {
+        &self.other_sources
+    }
+
     /// The config as `{ policies, undeclared, notices }`, with effective settings.
     pub fn to_value(&self) -> Value {
         Value::map([
@@ -188,94 +174,5 @@ impl Config {
             ("undeclared", self.undeclared().map_or(Value::Map(Vec::new()), |settings| settings.to_value())),
             ("notices", Value::List(self.notices.iter().map(Notice::to_value).collect())),
         ])
-    }
-}
-
-/// The error for a config without policies. Such a file is most often still being written.
-fn nothing_found(notices: &[Notice], has_inactive_documents: bool) -> SettingsError {
-    let profiles = if has_inactive_documents { " for the active profiles" } else { "" };
-    let clue = notices.first().map(|notice| format!(" ({notice})")).unwrap_or_default();
-    SettingsError::new(format!(
-        "found no policy under \"policies\", \"resilience4j\" or \"hystrix\"{profiles}{clue}"
-    ))
-}
-
-/// The policies that the dialects have built so far, before validation.
-#[derive(Default)]
-struct Drafts {
-    declared: IndexMap<String, Settings>,
-    undeclared: Option<Settings>,
-    /// The path of the Spring or Hystrix block behind each policy's part. The empty name is the undeclared one.
-    origins: HashMap<(String, &'static str), String>,
-}
-
-impl Drafts {
-    /// Sets a policy of tripline's own dialect.
-    fn declare(&mut self, name: &str, settings: Settings) -> Result<(), SettingsError> {
-        if name == DEFAULT {
-            self.undeclared = Some(settings.clone());
-        }
-        *names::get_or_add(&mut self.declared, name)? = settings;
-        Ok(())
-    }
-
-    fn note_origin(&mut self, name: &str, part: &'static str, path: &str) {
-        self.origins.insert((name.to_owned(), part), path.to_owned());
-    }
-
-    fn finish(self, mut notices: Vec<Notice>) -> Result<Config, SettingsError> {
-        let mut policies = IndexMap::new();
-        for (name, settings) in self.declared {
-            let settings = settings.validate().map_err(|error| error.under(&name))?;
-            policies.insert(name, settings);
-        }
-        let undeclared = self.undeclared.map(Settings::validate).transpose()?;
-
-        let mut note_conflicts = |name: &str, settings: &Settings| {
-            for Conflict { part, key, message } in conflicts::find(settings) {
-                let path = match self.origins.get(&(name.to_owned(), part)) {
-                    Some(block) => format!("{block}.{key}"),
-                    None => format!("policies.{}.{part}.{key}", if name.is_empty() { DEFAULT } else { name }),
-                };
-                notices.push(Notice::new(&path, &message));
-            }
-        };
-        for (name, settings) in &policies {
-            note_conflicts(name, settings);
-        }
-        if let Some(settings) = &undeclared
-            && policies.get(DEFAULT) != Some(settings)
-        {
-            note_conflicts("", settings);
-        }
-        Ok(Config { policies, undeclared, notices })
-    }
-}
-
-/// The state that the dialects share while a config is read.
-struct Reader<'a> {
-    placeholders: Placeholders<'a>,
-    notices: Vec<Notice>,
-    inherited_bytes: usize,
-}
-
-impl Reader<'_> {
-    fn notice(&mut self, path: &str, message: &str) {
-        self.notices.push(Notice::new(path, message));
-    }
-
-    /// Gives a notice for an unknown key, with the likeliest of the `known` ones.
-    fn unknown(&mut self, path: &str, word: &str, known: &[&str]) {
-        // Finding a suggestion is slow, and nobody reads this many notices.
-        const MAX_SUGGESTIONS: usize = 200;
-        if word.contains(':') {
-            self.notice(path, "unknown key, ignored; a space must follow the colon");
-        } else if self.notices.len() < MAX_SUGGESTIONS
-            && let Some(name) = nearest(word, known.iter().copied())
-        {
-            self.notice(path, &format!("unknown key, ignored; did you mean \"{name}\"?"));
-        } else {
-            self.notice(path, "unknown key, ignored");
-        }
     }
 }

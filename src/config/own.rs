@@ -107,7 +107,7 @@ impl Inheritance for Extends<'_> {
     fn parent(&self, name: &str, block: &Block, cx: &mut Reader<'_>) -> Result<Parent<'_>, SettingsError> {
         let from_other_dialects = |name: &str| match &self.drafts.undeclared {
             Some(undeclared) if name == DEFAULT => Some(undeclared),
-            _ => self.drafts.declared.get(name),
+            _ => self.drafts.declared.get(name).or(self.drafts.implied.get(name)),
         };
         let Some(parent) = block.parent(cx)? else {
             return Ok(Parent::Root(from_other_dialects(name).unwrap_or(&self.empty)));

@@ -130,13 +130,9 @@ impl<'a> Placeholders<'a> {
 
     fn look_up(&mut self, name: &str, depth: usize) -> Result<Option<String>, SettingsError> {
         self.spend(LOOKUP_COST)?;
-        // Spring finds `a.b-c` in the variables `A_BC` and `A_B_C` too.
-        let upper = name.to_ascii_uppercase().replace('.', "_");
-        let spellings = [name, &upper.replace('-', ""), &upper.replace('-', "_")];
-        let variables = &self.environment.variables;
-        if let Some(value) = spellings.into_iter().find_map(|spelling| variables.get(spelling)) {
+        if let Some(value) = self.environment.variable(name) {
             self.spend(value.len())?;
-            return Ok(Some(value.clone()));
+            return Ok(Some(value.to_owned()));
         }
 
         let key = relaxed(walk::split(name));

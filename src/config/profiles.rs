@@ -1,11 +1,13 @@
-//! Which of a file's documents apply, given the active Spring profiles.
+//! Spring's profiles: which are active, and the conditions that a document puts on them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
 
 use super::placeholders::Placeholders;
 use super::walk::{self, Leaf, after};
 use super::{DEFAULT, Environment, Notice};
-use crate::base::text::{OneLine, same_word, split_while};
+use crate::base::text::{OneLine, is_maven_token, same_word, split_while};
 use crate::base::value::{MAX_DEPTH, Value};
 use crate::settings::SettingsError;
 
@@ -18,107 +20,160 @@ fn is_key(leaf: &Leaf<'_>, dotted: &str) -> bool {
     }
 }
 
-fn is_condition(leaf: &Leaf<'_>) -> bool {
-    is_key(leaf, "spring.config.activate.on-profile") || is_key(leaf, "spring.profiles")
-}
-
-fn words(value: &Value) -> Vec<String> {
-    let mut words = Vec::new();
+/// The items of a list, of a text with commas, or of a list of such texts.
+pub(super) fn comma_list(value: &Value) -> Vec<String> {
+    let mut items = Vec::new();
     for text in value.items().iter().filter_map(Value::to_text) {
-        words.extend(text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned));
+        items.extend(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned));
     }
-    words
+    items
 }
 
-pub(super) fn active_documents<'a>(
-    tree: &'a Value,
-    environment: &Environment,
-    notices: &mut Vec<Notice>,
-) -> Result<Vec<&'a Value>, SettingsError> {
-    let documents: Vec<_> = tree.items().iter().collect();
-    // `None` for a document that applies whatever the profiles are.
-    let mut applies = vec![None; documents.len()];
-    let mut conditions = Vec::new();
-    let mut for_platforms = Vec::new();
-    walk::leaves(&documents, &mut |leaf| {
-        if !leaf.segments.first().is_some_and(|root| same_word(root, "spring")) {
-            return Ok(());
-        }
-        let mut notice = |message| notices.push(Notice::new(&leaf.path, message));
-        if is_condition(leaf) && !leaf.is_empty() {
-            applies[leaf.document] = Some(false);
-            conditions.push((leaf.document, OneLine(&leaf.path).to_string(), leaf.value));
-        } else if is_key(leaf, "spring.config.activate.on-cloud-platform") {
-            notice("the platform is not detected, so this document is left out; use a profile");
-            applies[leaf.document] = Some(false);
-            for_platforms.push(leaf.document);
-        } else if after(&leaf.segments, "spring.config.activate").is_some() {
-            notice("is unknown or has no value, so it does not keep this document from applying");
+/// What a document says about when it applies, and what it imports. Each value comes with its key's path.
+pub(super) struct Directives<'a> {
+    pub tree: &'a Value,
+    pub imports: Vec<(String, &'a Value)>,
+    pub notices: Vec<Notice>,
+    conditions: Vec<(String, &'a Value)>,
+    needs_platform: bool,
+}
+
+impl<'a> Directives<'a> {
+    pub fn of(tree: &'a Value) -> Result<Self, SettingsError> {
+        let mut found = Self {
+            tree,
+            imports: Vec::new(),
+            notices: Vec::new(),
+            conditions: Vec::new(),
+            needs_platform: false,
+        };
+        walk::leaves(&[tree], &mut |leaf| {
+            if leaf.segments.first().is_some_and(|root| same_word(root, "spring")) {
+                found.read(leaf);
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn read(&mut self, leaf: &Leaf<'a>) {
+        let is_condition =
+            is_key(leaf, "spring.config.activate.on-profile") || is_key(leaf, "spring.profiles");
+        if is_condition && !leaf.is_empty() {
+            self.conditions.push((OneLine(&leaf.path).to_string(), leaf.value));
         } else if is_key(leaf, "spring.config.import") {
-            notice("imports are not followed; only this file is read");
+            self.imports.push((OneLine(&leaf.path).to_string(), leaf.value));
+        } else if is_key(leaf, "spring.config.activate.on-cloud-platform") {
+            let message = "the platform is not detected, so this document is left out; use a profile";
+            self.notices.push(Notice::new(&leaf.path, message));
+            self.needs_platform = true;
+        } else if after(&leaf.segments, "spring.config.activate").is_some() {
+            let message = "is unknown or has no value, so it does not keep this document from applying";
+            self.notices.push(Notice::new(&leaf.path, message));
         }
-        Ok(())
-    })?;
+    }
 
-    let applying = |applies: &[Option<bool>]| -> Vec<&'a Value> {
-        documents.iter().zip(applies).filter(|(_, on)| **on != Some(false)).map(|(it, _)| *it).collect()
-    };
-    let plain = applying(&applies);
-    if conditions.is_empty() {
-        return Ok(plain);
+    pub fn is_unconditional(&self) -> bool {
+        self.conditions.is_empty() && !self.needs_platform
     }
-    let mut placeholders = Placeholders::new(&plain, environment);
-    let active = active_profiles(&plain, environment, &mut placeholders)?;
-    for (document, path, value) in &conditions {
-        for expression in words(&placeholders.resolve_all(value).map_err(|error| error.under(path))?) {
-            let holds = Expression { rest: &expression, active: &active }.whole().ok_or_else(|| {
-                let problem =
-                    format!("got \"{}\", but it must be profiles joined by !, & or |", OneLine(&expression));
-                SettingsError::at(path, &problem)
-            })?;
-            applies[*document] = applies[*document].max(Some(holds));
+
+    /// Whether the document applies: it has no condition, or one of its profile expressions holds.
+    pub fn applies(
+        &self,
+        active: &IndexSet<String>,
+        placeholders: &mut Placeholders<'_>,
+    ) -> Result<bool, SettingsError> {
+        let mut any_holds = self.conditions.is_empty();
+        for (path, value) in &self.conditions {
+            for text in comma_list(&placeholders.resolve_all(value).map_err(|error| error.under(path))?) {
+                any_holds |= Expression { rest: &text, active }.whole().ok_or_else(|| {
+                    let problem =
+                        format!("got \"{}\", but it must be profiles joined by !, & or |", OneLine(&text));
+                    SettingsError::at(path, &problem)
+                })?;
+            }
         }
+        Ok(any_holds && !self.needs_platform)
     }
-    for document in for_platforms {
-        applies[document] = Some(false);
-    }
-    Ok(applying(&applies))
 }
 
-fn active_profiles(
-    plain: &[&Value],
+/// A list of profiles that a later document replaces.
+#[derive(Default)]
+struct ProfileList {
+    names: Vec<String>,
+    document: usize,
+}
+
+impl ProfileList {
+    fn add(&mut self, names: Vec<String>, document: usize) {
+        if document != self.document {
+            *self = Self { names: Vec::new(), document };
+        }
+        self.names.extend(names);
+    }
+}
+
+/// The active profiles. The file of a later one takes precedence.
+pub(super) fn active(
+    documents: &[&Value],
     environment: &Environment,
     placeholders: &mut Placeholders<'_>,
-) -> Result<HashSet<String>, SettingsError> {
-    let mut given = words(&Value::Text(environment.profiles.join(",")));
-    if given.is_empty() {
-        given = words(&placeholders.resolve(&"${SPRING_PROFILES_ACTIVE:}".into())?);
-    }
-    // A later document replaces an earlier one's list.
-    let mut lists = [("active", 0, Vec::new()), ("default", 0, Vec::new()), ("include", 0, Vec::new())];
+    notices: &mut Vec<Notice>,
+) -> Result<IndexSet<String>, SettingsError> {
+    let mut written = ProfileList::default();
+    let mut defaults = ProfileList::default();
+    let mut included = Vec::new();
     let mut groups = HashMap::<&str, Vec<String>>::new();
-    walk::leaves(plain, &mut |leaf| {
+    let mut unreplaced = None;
+    walk::leaves(documents, &mut |leaf| {
         let Some([kind, rest @ ..]) = after(&leaf.segments, "spring.profiles") else { return Ok(()) };
-        let names = words(&placeholders.resolve(leaf.value).map_err(|error| error.under(&leaf.path))?);
-        if let (&"group", [group, ..]) = (kind, rest) {
-            groups.entry(group).or_default().extend(names);
-        } else if let Some((_, document, list)) = lists.iter_mut().find(|(name, ..)| name == kind) {
-            if std::mem::replace(document, leaf.document) != leaf.document {
-                list.clear();
-            }
-            list.extend(names);
+        let mut names =
+            comma_list(&placeholders.resolve(leaf.value).map_err(|error| error.under(&leaf.path))?);
+        if names.iter().any(|name| is_maven_token(name)) {
+            names.retain(|name| !is_maven_token(name));
+            unreplaced = Some(leaf.path.clone());
+        }
+        match (*kind, rest) {
+            ("active", _) => written.add(names, leaf.document),
+            ("default", _) => defaults.add(names, leaf.document),
+            ("include", _) => included.extend(names),
+            ("group", [group, ..]) => groups.entry(group).or_default().extend(names),
+            _ => {}
         }
         Ok(())
     })?;
 
-    let [(.., written), (.., default), (.., mut pending)] = lists;
-    pending.extend(if given.is_empty() { written } else { given });
-    if pending.is_empty() {
-        pending = if default.is_empty() { vec![DEFAULT.to_owned()] } else { default };
+    let variable = |key| environment.variable(key).map(|text| comma_list(&text.into())).unwrap_or_default();
+    let first_written = |lists: [Vec<String>; 3]| lists.into_iter().find(|list| !list.is_empty());
+    let given = comma_list(&Value::Text(environment.profiles.join(",")));
+    let from_variable = variable("spring.profiles.active");
+    if let Some(path) = unreplaced
+        && given.is_empty()
+        && from_variable.is_empty()
+    {
+        let message = "holds a token that Maven's build would replace, so it activates no profile; name the \
+                       profile in SPRING_PROFILES_ACTIVE";
+        notices.push(Notice::new(&path, message));
     }
-    let mut active = HashSet::new();
+    let mut pending = variable("spring.profiles.include");
+    pending.extend(included);
+    pending.extend(first_written([given, from_variable, written.names]).unwrap_or_default());
+    if pending.is_empty() {
+        let lists = [variable("spring.profiles.default"), defaults.names, vec![DEFAULT.to_owned()]];
+        pending = first_written(lists).unwrap_or_default();
+    }
+
+    // A group's members follow it at once.
+    pending.reverse();
+    let mut active = IndexSet::new();
     while let Some(profile) = pending.pop() {
-        pending.extend(groups.remove(profile.as_str()).unwrap_or_default());
+        let mut members = groups.remove(profile.as_str()).unwrap_or_default();
+        if let Some(text) = environment.variable(&format!("spring.profiles.group.{profile}"))
+            && !active.contains(&profile)
+        {
+            members = comma_list(&text.into());
+        }
+        pending.extend(members.into_iter().rev());
         active.insert(profile);
     }
     Ok(active)
@@ -127,7 +182,7 @@ fn active_profiles(
 /// A profile expression, such as `prod & !(eu | us)`. Its methods give `None` if it is malformed.
 struct Expression<'a> {
     rest: &'a str,
-    active: &'a HashSet<String>,
+    active: &'a IndexSet<String>,
 }
 
 impl Expression<'_> {

@@ -2,93 +2,16 @@
 
 use super::block::{Block, Blocks, PARENT, Target, UnknownKey, block_of};
 use super::inherit::{Inheritance, Parent, inherit};
+use super::modules::Module;
 use super::walk::Leaf;
 use super::{DEFAULT, Drafts, Reader, differences, names};
 use crate::base::text::{listed, same_word};
-use crate::settings::{
-    Allowed, Bulkhead, CircuitBreaker, Key, RateLimiter, Retry, Settings, SettingsError, TimeLimiter,
-    WindowType,
-};
+use crate::settings::{Allowed, Bulkhead, Key, Settings, SettingsError, WindowType};
 
 pub(super) const ROOT: &str = "resilience4j";
+/// `backends` and `limiters` are older names for `instances`.
+pub(super) const GROUPS: [&str; 4] = ["configs", "instances", "backends", "limiters"];
 const POOL_CAP: &str = "bulkhead.maxConcurrentCalls";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Module {
-    Breaker,
-    Retry,
-    TimeLimiter,
-    Bulkhead,
-    RateLimiter,
-    ThreadPool,
-}
-
-impl Module {
-    /// In the order in which they are built. A thread pool comes last, since a plain bulkhead takes precedence.
-    const ALL: [Self; 6] =
-        [Self::Breaker, Self::Retry, Self::TimeLimiter, Self::Bulkhead, Self::RateLimiter, Self::ThreadPool];
-
-    fn name(self) -> &'static str {
-        if self == Self::ThreadPool { "thread-pool-bulkhead" } else { self.part().name }
-    }
-
-    fn part(self) -> Key {
-        let (name, keys) = match self {
-            Self::Breaker => ("circuitBreaker", CircuitBreaker::KEYS),
-            Self::Retry => ("retry", Retry::KEYS),
-            Self::TimeLimiter => ("timeLimiter", TimeLimiter::KEYS),
-            Self::Bulkhead | Self::ThreadPool => ("bulkhead", Bulkhead::KEYS),
-            Self::RateLimiter => ("rateLimiter", RateLimiter::KEYS),
-        };
-        Key { name, allowed: Allowed::Part(keys) }
-    }
-
-    /// The names that Resilience4j has removed, each with the key that took its place.
-    fn old_names(self) -> &'static [(&'static str, &'static str)] {
-        match self {
-            Self::Breaker => &[
-                ("ringBufferSizeInClosedState", "slidingWindowSize"),
-                ("ringBufferSizeInHalfOpenState", "permittedNumberOfCallsInHalfOpenState"),
-                ("waitInterval", "waitDurationInOpenState"),
-            ],
-            Self::Retry => &[("maxRetryAttempts", "maxAttempts")],
-            Self::Bulkhead => {
-                &[("maxConcurrentCall", "maxConcurrentCalls"), ("maxWaitTime", "maxWaitDuration")]
-            }
-            Self::RateLimiter => &[
-                ("limitRefreshPeriodInMillis", "limitRefreshPeriod"),
-                ("timeoutInMillis", "timeoutDuration"),
-            ],
-            Self::TimeLimiter | Self::ThreadPool => &[],
-        }
-    }
-
-    fn defaults(self) -> Settings {
-        let settings = Settings::new();
-        match self {
-            Self::Breaker => settings.circuit_breaker(CircuitBreaker::new()),
-            Self::Retry => settings.retry(Retry::new()),
-            Self::TimeLimiter => settings.time_limiter(TimeLimiter::new()),
-            Self::Bulkhead => settings.bulkhead(Bulkhead::new()),
-            Self::RateLimiter => settings.rate_limiter(RateLimiter::new()),
-            // A size of 0 is not valid for a pool, so it marks a pool whose size is not written.
-            Self::ThreadPool => {
-                settings.bulkhead(Bulkhead::new().max_concurrent_calls(0).queue_capacity(100))
-            }
-        }
-    }
-
-    /// Moves this module's part, and says whether it replaced one.
-    fn transfer(self, from: Settings, to: &mut Settings) -> bool {
-        match self {
-            Self::Breaker => std::mem::replace(&mut to.circuit_breaker, from.circuit_breaker).is_some(),
-            Self::Retry => std::mem::replace(&mut to.retry, from.retry).is_some(),
-            Self::TimeLimiter => std::mem::replace(&mut to.time_limiter, from.time_limiter).is_some(),
-            Self::Bulkhead | Self::ThreadPool => std::mem::replace(&mut to.bulkhead, from.bulkhead).is_some(),
-            Self::RateLimiter => std::mem::replace(&mut to.rate_limiter, from.rate_limiter).is_some(),
-        }
-    }
-}
 
 #[derive(Default)]
 struct ModuleBlocks {
@@ -106,7 +29,6 @@ impl Dialect {
         below: &[&str],
         cx: &mut Reader<'_>,
     ) -> Result<(), SettingsError> {
-        const GROUPS: [&str; 4] = ["configs", "instances", "backends", "limiters"];
         let word = |at: usize| below.get(at).copied().unwrap_or_default();
         let module = Module::ALL.into_iter().find(|module| same_word(module.name(), word(0)));
         let group = GROUPS.iter().position(|group| same_word(group, word(1)));
@@ -127,37 +49,50 @@ impl Dialect {
     }
 
     pub fn build(&self, drafts: &mut Drafts, cx: &mut Reader<'_>) -> Result<(), SettingsError> {
+        let mut named_configs = Vec::new();
         for module in Module::ALL {
-            self.build_module(module, drafts, cx)?;
+            named_configs.extend(self.build_module(module, drafts, cx)?);
         }
-        for (module, ModuleBlocks { configs, instances }) in Module::ALL.into_iter().zip(&self.0) {
-            let Some(default) = configs.get(DEFAULT) else { continue };
-            let lacks_it = |(name, settings): &(&String, &Settings)| {
-                !instances.contains_key(*name)
-                    && (module.part().name != "bulkhead" || settings.bulkhead.is_none())
-            };
-            let names = listed(drafts.declared.iter().filter(lacks_it).map(|(name, _)| name.as_str()));
-            if !names.is_empty() {
-                let message = format!("does not apply to the names that only other modules declare: {names}");
-                cx.notice(&default.path, &message);
+        // These come last, because a name that they add starts from every module's default.
+        for NamedConfig { module, name, block, settings, is_inherited } in named_configs {
+            if is_inherited && !drafts.declared.contains_key(name) {
+                let start = drafts.undeclared.clone().unwrap_or_default();
+                module.transfer(settings, drafts.implied.entry(name.to_owned()).or_insert(start));
+            } else {
+                module.transfer(settings, drafts.get_or_declare(Some(name))?);
+                drafts.note_origin(name, module.part().name, &block.path);
             }
         }
         Ok(())
     }
 
+    /// Gives a notice for each `configs.default` that some declared names do not get.
+    pub fn note_unused_defaults(&self, drafts: &Drafts, cx: &mut Reader<'_>) {
+        for (module, blocks) in Module::ALL.into_iter().zip(&self.0) {
+            let Some(default) = blocks.configs.get(DEFAULT) else { continue };
+            let without_it = drafts.declared.iter().filter(|(_, settings)| !module.is_on(settings));
+            let names = listed(without_it.map(|(name, _)| name.as_str()));
+            if !names.is_empty() {
+                let message = format!("does not apply to the names that only other modules declare: {names}");
+                cx.notice(&default.path, &message);
+            }
+        }
+    }
+
+    /// Adds a module's instances and its default to the policies. Returns its configs that have no instance.
     fn build_module(
         &self,
         module: Module,
         drafts: &mut Drafts,
         cx: &mut Reader<'_>,
-    ) -> Result<(), SettingsError> {
+    ) -> Result<Vec<NamedConfig<'_>>, SettingsError> {
         let ModuleBlocks { configs, instances } = &self.0[module as usize];
         let rules = ModuleRules { module, configs, root: root_settings(module, configs, cx)? };
         let built = inherit(configs, &rules, cx)?;
         let plain = &self.0[Module::Bulkhead as usize];
-        let mut is_used = vec![false; built.len()];
+        let mut is_inherited = vec![false; built.len()];
 
-        for (name, block) in instances.iter() {
+        for (name, block) in instances {
             // A breaker without `baseConfig` inherits from the config of its own name.
             let uses_own_name = module == Module::Breaker && block.get(PARENT).is_none();
             let same_name = if uses_own_name { configs.get_index_of(name) } else { None };
@@ -176,26 +111,61 @@ impl Dialect {
                 base = &without_parent;
             }
             if let Some(at) = parent {
-                is_used[at] = true;
+                is_inherited[at] = true;
             }
             let settings = rules.apply(block, base, cx)?;
-            rules.place(block, settings, Some(name), plain.instances.get(name).is_some(), drafts, cx)?;
+            if let Some(settings) = rules.complete(block, settings, plain.instances.contains_key(name), cx)? {
+                rules.place(block, settings, Some(name), drafts, cx)?;
+            }
         }
 
-        for (_, block) in configs.iter() {
+        for block in configs.values() {
             if let Some(at) = block.parent(cx)?.and_then(|parent| configs.get_index_of(&parent)) {
-                is_used[at] = true;
+                is_inherited[at] = true;
             }
         }
-        for (((name, block), settings), is_used) in configs.iter().zip(built).zip(is_used) {
+        let mut named_configs = Vec::new();
+        for (((name, block), settings), is_inherited) in configs.iter().zip(built).zip(is_inherited) {
+            let has_plain_bulkhead = plain.configs.contains_key(name);
             if name == DEFAULT {
-                rules.place(block, settings, None, plain.configs.get(name).is_some(), drafts, cx)?;
-            } else if !is_used {
-                cx.notice(&block.path, "no instance inherits from this config, so it has no effect");
+                if let Some(settings) = rules.complete(block, settings, has_plain_bulkhead, cx)? {
+                    rules.place(block, settings, None, drafts, cx)?;
+                }
+            } else if instances.contains_key(name) {
+                if !is_inherited {
+                    cx.notice(&block.path, "no instance inherits from this config, so it has no effect");
+                }
+            } else {
+                let notice_count = cx.notices.len();
+                let has_plain_bulkhead = has_plain_bulkhead || plain.instances.contains_key(name);
+                let completed = rules.complete(block, settings, has_plain_bulkhead, cx);
+                // A base config is most often only that, and need not be a whole policy by itself.
+                let completed = if is_inherited {
+                    cx.notices.truncate(notice_count);
+                    completed.unwrap_or_default()
+                } else {
+                    cx.notice(
+                        &block.path,
+                        "no instance inherits from this config, so it serves only its own name",
+                    );
+                    cx.or_notice(completed).flatten()
+                };
+                if let Some(settings) = completed {
+                    named_configs.push(NamedConfig { module, name, block, settings, is_inherited });
+                }
             }
         }
-        Ok(())
+        Ok(named_configs)
     }
+}
+
+/// A config that no instance is named after. Resilience4j gives it to a call that is made under its name.
+struct NamedConfig<'a> {
+    module: Module,
+    name: &'a str,
+    block: &'a Block,
+    settings: Settings,
+    is_inherited: bool,
 }
 
 fn note_misplaced_value(leaf: &Leaf<'_>, cx: &mut Reader<'_>) {
@@ -299,22 +269,20 @@ impl ModuleRules<'_> {
         self.configs.get_index_of(&name).map(Some).ok_or_else(|| block.no_such_parent(&name, self.configs))
     }
 
-    /// Adds the part that a block describes to the policy called `name`, or else to the undeclared one.
-    fn place(
+    /// Checks a block's final settings, and sizes a thread pool. Gives `None` for a pool that is ignored.
+    fn complete(
         &self,
         block: &Block,
         mut settings: Settings,
-        name: Option<&str>,
         has_plain_bulkhead: bool,
-        drafts: &mut Drafts,
         cx: &mut Reader<'_>,
-    ) -> Result<(), SettingsError> {
+    ) -> Result<Option<Settings>, SettingsError> {
         if self.module == Module::ThreadPool
             && let Some(pool) = &mut settings.bulkhead
         {
             if has_plain_bulkhead {
                 cx.notice(&block.path, "is ignored, because this name also has a plain bulkhead");
-                return Ok(());
+                return Ok(None);
             }
             let mut source = "its size";
             if pool.max_concurrent_calls == 0 {
@@ -328,6 +296,18 @@ impl ModuleRules<'_> {
             cx.notice(&block.path, &message);
         }
         block.check(&settings)?;
+        Ok(Some(settings))
+    }
+
+    /// Adds a block's part to the policy called `name`, or else to the undeclared one.
+    fn place(
+        &self,
+        block: &Block,
+        settings: Settings,
+        name: Option<&str>,
+        drafts: &mut Drafts,
+        cx: &mut Reader<'_>,
+    ) -> Result<(), SettingsError> {
         drafts.note_origin(name.unwrap_or_default(), self.module.part().name, &block.path);
         let policy = match name {
             Some(name) => {

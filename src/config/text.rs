@@ -5,7 +5,7 @@ use std::path::Path;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::walk::NOT_UTF_8;
-use super::{Config, Environment};
+use super::{Config, Environment, quote_maven_tokens};
 use crate::base::value::{MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE, Value};
 use crate::settings::SettingsError;
 
@@ -47,7 +47,12 @@ pub fn parse_tree(bytes: &[u8], format: Format) -> Result<Value, SettingsError> 
         return Err(SettingsError::new("the file is past the limit of 4 MiB"));
     }
     let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
-    let documents = if format == Format::Properties { properties(&text) } else { yaml(&text) };
+    let documents = match format {
+        Format::Properties => properties(&text),
+        Format::Yaml | Format::Json => {
+            yaml(&text).or_else(|error| yaml(&quote_maven_tokens(&text).ok_or(error)?))
+        }
+    };
     documents.map(Value::List)
 }
 
@@ -92,6 +97,8 @@ fn reworded(message: &str) -> String {
         TOO_LARGE.to_owned()
     } else if message.contains("`\\u{0}'") {
         format!("{NOT_UTF_8} ({message})")
+    } else if message.contains("`@'") {
+        format!("{message}; a value that starts with @, such as Maven's @token@, needs quotes")
     } else if message.contains("unsupported tag") {
         format!("{message}; a value that starts with ! needs quotes")
     } else if message.contains("expected string scalar") {

@@ -5,7 +5,7 @@ use crate::base::value::{MAX_DEPTH, TOO_DEEP, Value};
 use crate::settings::SettingsError;
 
 /// Each key stores its path, so a very long one would multiply a file's size in memory.
-const MAX_PATH_BYTES: usize = 1_024;
+pub(super) const MAX_PATH_BYTES: usize = 1_024;
 /// Text that is copied from a web page often has these.
 const NO_BREAK_SPACE: char = '\u{A0}';
 const HAS_NO_BREAK_SPACE: &str = "this line has a no-break space (U+00A0); replace it with a plain one";
@@ -76,6 +76,11 @@ pub(super) fn after<'s, 'a>(mut segments: &'s [&'a str], dotted: &str) -> Option
         segments = segments.split_first().filter(|(first, _)| same_word(first, word))?.1;
     }
     Some(segments)
+}
+
+/// Whether `segments` are exactly the words of `dotted`.
+pub(super) fn is_path(segments: &[&str], dotted: &str) -> bool {
+    after(segments, dotted).is_some_and(<[_]>::is_empty)
 }
 
 type Visit<'v, 'a> = &'v mut dyn FnMut(&Leaf<'a>) -> Result<(), SettingsError>;

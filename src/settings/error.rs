@@ -1,7 +1,7 @@
 //! What is wrong with a setting, and where.
 
 use super::schema::{Allowed, Key};
-use crate::base::text::{OneLine, listed, nearest};
+use crate::base::text::{OneLine, is_maven_token, listed, nearest};
 use crate::base::value::Value;
 
 /// A setting that cannot be used.
@@ -41,6 +41,14 @@ impl SettingsError {
         self
     }
 
+    /// Names the file or variable that the key comes from, unless it is the config's main file.
+    pub(crate) fn written_in(mut self, source: Option<&str>) -> Self {
+        if let Some(source) = source {
+            self.problem += &format!(" (in {})", OneLine(source));
+        }
+        self
+    }
+
     /// The message to print after a file's name. It omits the `settings:` prefix of an error with no path.
     pub fn without_subject(&self) -> String {
         if self.path().is_empty() { self.problem().to_owned() } else { self.to_string() }
@@ -50,6 +58,9 @@ impl SettingsError {
         let help = match (value, allowed) {
             (Value::Text(text), _) if matches!(text.trim().as_bytes(), [b'"' | b'\'', .., b'"' | b'\'']) => {
                 "; remove the quotes, which are part of the value here"
+            }
+            (Value::Text(text), _) if is_maven_token(text) => {
+                "; Maven replaces this token when it builds, so load the copy in target/classes"
             }
             (Value::Number(_), Allowed::Text | Allowed::HeaderValue) => "; put the number in quotes",
             (Value::Text(_), Allowed::Names) => ", each without spaces, quotes or brackets",

@@ -55,27 +55,6 @@ const CLASSES: [(Meaning, &str); 8] = [
     (Meaning::Http, "RestClientException WebClientException FeignException"),
 ];
 
-/// The classes that Spring's and Feign's exceptions nest, one for each status.
-const STATUSES: [(u16, &str); 17] = [
-    (400, "BadRequest"),
-    (401, "Unauthorized"),
-    (403, "Forbidden"),
-    (404, "NotFound"),
-    (405, "MethodNotAllowed"),
-    (406, "NotAcceptable"),
-    (409, "Conflict"),
-    (410, "Gone"),
-    (415, "UnsupportedMediaType"),
-    (422, "UnprocessableEntity"),
-    (422, "UnprocessableContent"),
-    (429, "TooManyRequests"),
-    (500, "InternalServerError"),
-    (501, "NotImplemented"),
-    (502, "BadGateway"),
-    (503, "ServiceUnavailable"),
-    (504, "GatewayTimeout"),
-];
-
 fn simple_name(class: &str) -> &str {
     class.rsplit(['.', '$']).next().unwrap_or(class)
 }
@@ -86,8 +65,8 @@ fn meaning_of(class: &str) -> Option<Meaning> {
     }
     let name = simple_name(class);
     let by_class = CLASSES.iter().find(|(_, names)| names.split(' ').any(|known| known == name));
-    let by_status = || STATUSES.iter().find(|(_, known)| *known == name);
-    by_class.map(|(meaning, _)| *meaning).or_else(|| Some(Meaning::Status(Status::Exactly(by_status()?.0))))
+    // Spring's and Feign's exceptions nest a class for each status.
+    by_class.map(|(meaning, _)| *meaning).or_else(|| Status::named(name).map(Meaning::Status))
 }
 
 impl Meaning {
