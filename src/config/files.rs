@@ -38,7 +38,7 @@ pub(super) struct Selection<'a> {
     pub documents: Vec<Document<'a>>,
     pub has_inactive_documents: bool,
     pub notices: Vec<Notice>,
-    missing: IndexSet<String>,
+    pub missing: IndexSet<String>,
     visited: HashSet<&'a str>,
 }
 

@@ -15,8 +15,11 @@ use crate::base::value::Value;
 use crate::settings::SettingsError;
 
 pub(super) fn read(tree: &Value, environment: &Environment) -> Result<Config, SettingsError> {
-    let files::Selection { mut documents, mut notices, has_inactive_documents, .. } =
+    let files::Selection { mut documents, mut notices, has_inactive_documents, missing, .. } =
         files::select(tree, environment)?;
+    if let Some(name) = missing.first() {
+        return Err(SettingsError::new(format!("the file {} has not been read", OneLine(name))));
+    }
     let overrides = variables::overrides(&documents, environment, &mut notices)?;
     documents.extend(overrides.iter().map(|(name, tree)| Document { tree, source: Some(name) }));
 

@@ -5,6 +5,7 @@
 //! borrowed, so a listener or a getter can always call back in.
 
 mod call;
+mod config;
 mod constants;
 mod convert;
 mod engine;

@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 
 use js_sys::Function;
-use tripline::config::{Config, Environment, Notice};
+use tripline::config::Notice;
 use tripline::registry::{self, DEFAULT_MAX_KEYS};
-use tripline::{Policy, SettingsError, ValidSettings, Value};
+use tripline::{Policy, ValidSettings, Value};
 use wasm_bindgen::prelude::*;
 
-use crate::convert::{from_js, nanos, thrown, to_js};
+use crate::config::read_config;
+use crate::convert::{nanos, thrown, to_js};
 use crate::engine::{insert, with_policy};
 
 thread_local! {
@@ -40,16 +41,6 @@ impl registry::Member for Member {
 #[wasm_bindgen(js_name = nextEvicted)]
 pub fn next_evicted() -> i32 {
     EVICTED.with_borrow_mut(Vec::pop).map_or(-1, |id| id as i32)
-}
-
-fn read_config(tree: JsValue, variables: JsValue, profiles: &str) -> Result<Config, SettingsError> {
-    let entries = if let Value::Map(entries) = from_js(variables)? { entries } else { Vec::new() };
-    let pairs = entries.into_iter().filter_map(|(name, value)| match value {
-        Value::Null => None,
-        Value::Text(text) => Some((name, text)),
-        other => Some((name, other.to_string())),
-    });
-    Config::read(&from_js(tree)?, &Environment::new(pairs, vec![profiles.to_owned()]))
 }
 
 /// The policies of a registry. Its cell is never borrowed while a user's code runs.

@@ -261,6 +261,18 @@ test("watching survives bad files, a deletion and an editor's rename", async (t)
   assert.equal(await next(), "reloaded; attempts 6");
 });
 
+test("watching waits for the rest of a file that stops at a line's end, and follows a profile's file", async (t) => {
+  const lines = (attempts) => [`policies.api.retry.maxAttempts: ${attempts}\n`, "policies.other: {}\n"];
+  const { at, next } = await watched(t, (at) => writeFileSync(at("config.yml"), lines(5).join("")));
+  const report = next();
+  writeFileSync(at("config.yml"), lines(6)[0]);
+  assert.equal(await Promise.race([report, new Promise((done) => setTimeout(done, 1_000, "none"))]), "none");
+  writeFileSync(at("config.yml"), lines(7).join(""));
+  assert.equal(await report, "reloaded; attempts 7");
+  writeFileSync(at("config-default.yml"), lines(8)[0]);
+  assert.equal(await next(), "reloaded; attempts 8");
+});
+
 test("watching tells when a broken file has been put back as it was", async (t) => {
   const { at, next } = await watched(t, (at) => writeFileSync(at("config.yml"), yaml(5)));
   rmSync(at("config.yml"));

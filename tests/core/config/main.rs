@@ -3,12 +3,15 @@
 mod builders;
 mod edges;
 mod exceptions;
+mod files;
 mod hystrix;
 mod limits;
 mod notices;
 mod own;
 mod registry;
 mod spring;
+mod spring_cloud;
+mod variables;
 
 use serde_json::{Value as Json, json};
 use tripline::SettingsError;

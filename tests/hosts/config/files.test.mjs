@@ -73,6 +73,18 @@ test("profiles and the environment", async () => {
   }
 });
 
+test("a profile's file, an import, a variable and a Maven token", async () => {
+  const key = "resilience4j.retry.instances.a";
+  saved("waits.yml", `${key}.waitDuration: 2s`);
+  saved("service-prod.properties", `${key}.maxAttempts=5`);
+  const path = saved("service.yml", `v: @project.version@\nspring.config.import: waits.yml\n${key}: {}\n`);
+  const env = { SPRING_PROFILES_INCLUDE: "prod", RESILIENCE4J_RETRY_INSTANCES_A_JITTER: "full" };
+  const { retry } = (await read(path, { env })).policies.a;
+  assert.deepEqual([retry.maxAttempts, retry.waitDuration, retry.jitter], [5, 2_000, "full"]);
+  saved("service-default.yml", "a: [");
+  await refused(path, /service\.yml: .*line \d.*\(in service-default\.yml\)/);
+});
+
 test("Hystrix properties", async () => {
   const { policies, undeclared, notices } = await read(`${FIXTURES}/streaming.properties`);
   assert.deepEqual(policies.payments.circuitBreaker, undeclared.circuitBreaker);
@@ -188,6 +200,8 @@ test("a broken file gets a message that names the cause", async () => {
   await refused(saved("empty.yml", ""), /empty\.yml: found no policy/);
   await refused(saved("tabs.yml", "policies:\n\ta: {}\n"), /tab.*line 2/);
   await refused(saved("twice.yml", "policies:\n  a: {}\n  a: {}\n"), /duplicate.*line 3/);
+  await refused(saved("maven.yml", "tags: [@a@]"), /Maven/);
+  await refused(saved("map.yml", "kind: ConfigMap\ndata: { app.yml: 'policies.a: {}' }"), /ConfigMap/);
   await refused(saved("cut.json", '{ "policies": { "a": {'), /line \d/);
   await refused(saved("quoted.properties", 'policies.a.retry.maxAttempts="3"'), /remove the quotes/);
   for (const text of [

@@ -1,13 +1,11 @@
 // tripline/node: a registry that is read from a file, and follows it.
 
-import { stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { inspect } from "node:util";
-import { Registry, type RegistryOptions, SettingsError } from "tripline";
-import { parse, readText } from "../config-file.js";
+import { internals, Registry, type RegistryOptions, SettingsError } from "tripline";
+import { type Files, inFile, readTree, versionOf } from "../config-files.js";
 
-/** A file must look the same at two polls in a row, so that one that is being written is left alone. */
 const POLL_MS = 200;
 
 export interface LoadOptions extends RegistryOptions {
@@ -24,59 +22,51 @@ export interface FileRegistry extends Registry {
   close(): void;
 }
 
-/** Reads a YAML, JSON or `.properties` file. `env` is `process.env` unless it is given. */
+/**
+ * Reads a YAML, JSON or `.properties` file. As in Spring, its imports, the active profiles' files beside it and
+ * the environment are applied over it. `env` is `process.env` unless it is given.
+ */
 export async function loadRegistry(file: string | URL, options: LoadOptions = {}): Promise<FileRegistry> {
   if (!(file instanceof URL) && (typeof file !== "string" || file === "")) {
     throw new TypeError(`the config file must be a path or a URL, but got ${inspect(file)}`);
   }
   const path = file instanceof URL ? fileURLToPath(file) : resolve(file);
-  const version = await versionOf(path);
+  const withEnv = { ...options, env: options.env ?? process.env };
   try {
-    return new Loaded(path, version, await readText(path), options);
+    const files: Files = new Map();
+    return new Loaded(path, await readTree(path, withEnv, files), files, withEnv);
   } catch (error) {
     throw inFile(path, error);
   }
 }
 
-function inFile(path: string, error: unknown): Error {
-  if (error instanceof SettingsError)
-    return new SettingsError(`${path}: ${error.message.replace(/^settings: /, "")}`, error.path);
-  // An error in opening the file names it, and one in reading it, such as a folder's, does not.
-  const failure = error as NodeJS.ErrnoException;
-  if (failure.syscall === "read") failure.message += ` '${path}'`;
-  return failure;
-}
-
-/** Polling `stat` follows renames and swapped symlinks, and works on mounts that send no events. */
-function versionOf(path: string): Promise<string> {
-  return stat(path, { bigint: true }).then(
-    ({ dev, ino, size, mtimeNs, ctimeNs }) => [dev, ino, size, mtimeNs, ctimeNs].join(),
-    () => "missing",
+function haveSameTexts(files: Files, others: Files): boolean {
+  return (
+    files.size === others.size && [...files].every(([path, { text }]) => others.get(path)?.text === text)
   );
-}
-
-/** The start of a file can be a valid config, in which 50 has become 5. */
-function isCutShort(text: string, whole: string): boolean {
-  const isMidLine = /\S$/.test(text) && /^\S/.test(whole.slice(text.length));
-  return isMidLine && whole.startsWith(text) && whole.includes("\n", text.length);
 }
 
 class Loaded extends Registry implements FileRegistry {
   readonly #path: string;
   readonly #options: LoadOptions;
-  #text: string;
-  /** What was last reported, until the file is good again. */
-  #trouble: string | undefined;
-  #readVersion: string;
-  #seenVersion: string;
+  /** The files of the config that is in force. */
+  #loaded: Files;
+  /** The version of each file at the last poll. */
+  readonly #seen = new Map<string, string>();
+  #unchangedMs = 0;
+  /** How long the files must stay unchanged before they are read; infinite if they have been read. */
+  #wantedQuietMs = Infinity;
+  /** The error that was last reported, until the files change. */
+  #reported: string | undefined;
+  #hasFailed = false;
   #isWatching: boolean;
 
-  constructor(path: string, version: string, text: string, options: LoadOptions) {
-    super(parse(text, path), { ...options, env: options.env ?? process.env });
+  constructor(path: string, tree: unknown, files: Files, options: LoadOptions) {
+    super(tree, options);
     this.#path = path;
     this.#options = options;
-    this.#text = text;
-    this.#readVersion = this.#seenVersion = version;
+    this.#loaded = files;
+    this.#startToWatch(files);
     this.#isWatching = Boolean(options.watch);
     this.#pollLater();
   }
@@ -101,29 +91,68 @@ class Loaded extends Registry implements FileRegistry {
     setTimeout(poll, POLL_MS).unref();
   }
 
-  async #poll(): Promise<void> {
-    const version = await versionOf(this.#path);
-    const hasSettled = version === this.#seenVersion;
-    this.#seenVersion = version;
-    if (!this.#isWatching || !hasSettled || version === this.#readVersion) return;
-
-    this.#readVersion = version;
-    const text = await readText(this.#path).catch((error) => {
-      // A lack of file descriptors or a mount's hiccup passes without the file changing.
-      if (!(error instanceof SettingsError)) this.#readVersion = "";
-      throw error;
-    });
-    if ((await versionOf(this.#path)) !== version || !this.#isWatching) return;
-    if (text === this.#text && this.#trouble === undefined) return;
-    if (isCutShort(text, this.#text)) {
-      throw new SettingsError(
-        "the file stops in the middle of a line; if it is whole, end it with a line break",
-        "",
-      );
+  #startToWatch(files: Files): void {
+    for (const [path, { version }] of files) {
+      if (!this.#seen.has(path)) this.#seen.set(path, version.contents);
     }
-    this.reload(parse(text, this.#path));
-    this.#text = text;
-    this.#trouble = undefined;
+  }
+
+  /** Compares each file with the last poll, and starts the wait again if one has changed. */
+  async #hasChanged(): Promise<boolean> {
+    let hasChanged = false;
+    for (const [path, seen] of this.#seen) {
+      const { contents } = await versionOf(path);
+      hasChanged ||= contents !== seen;
+      this.#seen.set(path, contents);
+    }
+    if (hasChanged) {
+      this.#unchangedMs = 0;
+      this.#wantedQuietMs = POLL_MS;
+      this.#reported = undefined;
+    }
+    return hasChanged;
+  }
+
+  #quietTimeFor(files: Files): number {
+    let longest = 0;
+    for (const [path, { version, text }] of files) {
+      const old = this.#loaded.get(path);
+      if (old === undefined) continue;
+      const wasReplaced = version.identity !== "" && version.identity !== old.version.identity;
+      longest = Math.max(longest, internals.configRules.quietTime(old.text, text, wasReplaced));
+    }
+    return longest;
+  }
+
+  async #poll(): Promise<void> {
+    if ((await this.#hasChanged()) || !this.#isWatching) return;
+    this.#unchangedMs += POLL_MS;
+    if (this.#unchangedMs < this.#wantedQuietMs) return;
+
+    this.#wantedQuietMs = Infinity;
+    const files: Files = new Map();
+    const [read] = await Promise.allSettled([readTree(this.#path, this.#options, files)]);
+    this.#startToWatch(files);
+    if ((await this.#hasChanged()) || !this.#isWatching) return;
+    if (read.status === "rejected" && !(read.reason instanceof SettingsError)) {
+      // A lack of file descriptors can pass without the file changing, so a failed read is tried again.
+      this.#wantedQuietMs = 0;
+      throw read.reason;
+    }
+    const quietMs = this.#quietTimeFor(files);
+    if (read.status === "rejected") throw read.reason;
+    if (quietMs > this.#unchangedMs) {
+      // An invalid config is reported at once. Only one that would be put in force has to wait.
+      new Registry(read.value, { env: this.#options.env, profiles: this.#options.profiles }).dispose();
+      this.#wantedQuietMs = quietMs;
+      return;
+    }
+
+    const isNews = this.#hasFailed || !haveSameTexts(files, this.#loaded);
+    if (isNews) this.reload(read.value);
+    this.#loaded = files;
+    this.#hasFailed = false;
+    if (!isNews) return;
     this.#options.logger?.info(`reloaded ${this.#path}`);
     try {
       await this.#options.onReload?.(this);
@@ -133,9 +162,9 @@ class Loaded extends Registry implements FileRegistry {
   }
 
   #report(error: Error): unknown {
-    const trouble = `${this.#seenVersion} ${error.message}`;
-    if (trouble === this.#trouble) return;
-    this.#trouble = trouble;
+    this.#hasFailed = true;
+    if (error.message === this.#reported) return;
+    this.#reported = error.message;
     const { onError, logger = console } = this.#options;
     return onError ? onError(error) : logger.error(`the config was not reloaded: ${error.message}`);
   }

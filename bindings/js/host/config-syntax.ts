@@ -5,8 +5,10 @@ import { extname } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { FAILSAFE_SCHEMA, loadAll, Type, type YAMLException } from "js-yaml";
 import { Properties } from "properties-file/parser";
-import { SettingsError } from "tripline";
+import { internals, SettingsError } from "tripline";
 import { MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE } from "./limits.js";
+
+const NEEDS_QUOTES = "a value that starts with @, such as Maven's @token@, needs quotes";
 
 function standardType(
   name: string,
@@ -51,7 +53,8 @@ export function parse(text: string, path: string): unknown[] {
   } catch (error) {
     const { message, reason = message, mark } = error as YAMLException;
     const place = mark ? ` at line ${mark.line + 1}, column ${mark.column + 1}` : "";
-    throw new SettingsError(reworded(reason) + place, "");
+    const help = mark?.buffer[mark.position] === "@" ? `; ${NEEDS_QUOTES}` : "";
+    throw new SettingsError(reworded(reason) + place + help, "");
   }
 }
 
@@ -68,7 +71,13 @@ function reworded(reason: string): string {
 function yaml(text: string): unknown[] {
   // The engine holds the tree to the limits. These only stop the parser early, where it counts the same things.
   const options = { schema: SCHEMA, maxDepth: 2 * MAX_DEPTH, maxTotalMergeKeys: MAX_BYTES / 8 };
-  return loadAll(text, null, options);
+  try {
+    return loadAll(text, null, options);
+  } catch (error) {
+    const quoted = internals.configRules.quoteMavenTokens(text);
+    if (quoted === undefined) throw error;
+    return loadAll(quoted, null, options);
+  }
 }
 
 /** Passes for a `Map`, but a key may repeat, so that the engine sees it. */
