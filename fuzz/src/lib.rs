@@ -54,6 +54,7 @@ pub fn value(input: &mut Input<'_>, allowed: Allowed) -> Result<Value> {
         Allowed::Flag => Value::Bool(input.arbitrary()?),
         Allowed::Whole(min, max) => Value::Number(number(input)?.clamp(min.into(), max.into()) as f64),
         Allowed::Positive(max) => Value::Number((number(input)? as f64 / 1_024.0).min(max)),
+        Allowed::Percentage => Value::Number(f64::from(input.arbitrary::<u8>()? % 101)),
         Allowed::Fraction => Value::Number(f64::from(input.arbitrary::<u8>()?) / 256.0),
         Allowed::Duration(_) => Value::Number(number(input)? as f64 / 64.0),
         Allowed::OneOf(words) => (*input.choose(words)?).into(),

@@ -41,6 +41,12 @@ pub enum Counter {
     Retries,
     /// Hedges that were started.
     Hedges,
+    /// In shadow mode, calls that would have been refused.
+    ShadowRejections,
+    /// In shadow mode, calls that would have timed out.
+    ShadowTimeouts,
+    /// In shadow mode, calls that would have been sent again.
+    ShadowRetries,
     /// Fallbacks that gave a value.
     SuccessfulFallbacks,
     /// Fallbacks that failed too.
@@ -137,7 +143,8 @@ impl Counters {
         let counter = match code {
             ErrorCode::CircuitBreakerOpen => Counter::RefusedByBreaker,
             ErrorCode::BulkheadFull => Counter::RefusedByBulkhead,
-            _ => Counter::RefusedByRateLimiter,
+            ErrorCode::RateLimited => Counter::RefusedByRateLimiter,
+            _ => return,
         };
         self.add(counter, calls);
     }

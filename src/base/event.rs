@@ -56,6 +56,31 @@ pub enum Event {
         /// Its number.
         attempt: u32,
     },
+    /// In shadow mode, the policy would have stepped in.
+    Shadow {
+        /// What it would have done.
+        action: ShadowAction,
+        /// The refusal, or the failure that it would have retried.
+        code: ErrorCode,
+    },
+    /// Something that an operator should know of.
+    Warning(Warning),
+}
+
+/// Something that an operator should know of, as a phrase for the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Warning(pub &'static str);
+
+words! {
+    /// What a policy in shadow mode would have done.
+    ShadowAction {
+        /// Refused the call.
+        Reject = "reject",
+        /// Timed it out.
+        Timeout = "timeout",
+        /// Sent it again.
+        Retry = "retry",
+    }
 }
 
 words! {
@@ -77,12 +102,17 @@ words! {
         Fallback = "fallback",
         /// See [`Event::Hedge`].
         Hedge = "hedge",
+        /// See [`Event::Shadow`].
+        Shadow = "shadow",
+        /// See [`Event::Warning`].
+        Warning = "warning",
     }
 }
 
 impl Topic {
     /// The topics that have a [`LogLine`].
-    pub const LOGGED: &'static [Self] = &[Self::StateChange, Self::Retry, Self::Timeout, Self::Failure];
+    pub const LOGGED: &'static [Self] =
+        &[Self::StateChange, Self::Retry, Self::Timeout, Self::Failure, Self::Warning];
 }
 
 words! {
@@ -119,6 +149,8 @@ impl Event {
             Self::Failure { .. } => Topic::Failure,
             Self::Fallback(_) => Topic::Fallback,
             Self::Hedge { .. } => Topic::Hedge,
+            Self::Shadow { .. } => Topic::Shadow,
+            Self::Warning(_) => Topic::Warning,
         }
     }
 
@@ -127,13 +159,14 @@ impl Event {
     pub fn level(&self) -> Option<Level> {
         match self {
             Self::StateChange { to: State::Closed, .. } => Some(Level::Info),
-            Self::StateChange { .. } | Self::Retry { .. } => Some(Level::Warn),
+            Self::StateChange { .. } | Self::Retry { .. } | Self::Warning(_) => Some(Level::Warn),
             Self::Timeout { .. } => Some(Level::Error),
             // Retrying gave up. A timeout that ends a call by itself has had its line.
-            Self::Failure { failure, .. } => {
-                (!matches!(failure.reason, Reason::NotRetryable | Reason::DeadlinePassed))
-                    .then_some(Level::Error)
-            }
+            Self::Failure { failure, .. } => (!matches!(
+                failure.reason,
+                Reason::NotRetryable | Reason::DeadlinePassed | Reason::BodyFailed
+            ))
+            .then_some(Level::Error),
             _ => None,
         }
     }
@@ -155,13 +188,16 @@ impl Event {
             Self::Failure { failure, .. } => (failure.to_string(), cause),
             Self::Fallback(code) => (format!("a fallback runs after {code}"), cause),
             Self::Hedge { attempt } => (format!("attempt {attempt} starts as a hedge"), ""),
+            Self::Shadow { action, code } => (format!("shadow mode held back a {action} ({code})"), ""),
+            Self::Warning(Warning(text)) => (text.to_owned(), ""),
         };
         let line = format!("{}: {what}", OneLine(policy));
         if cause.is_empty() { line } else { format!("{line} ({})", OneLine(cause)) }
     }
 }
 
-/// Events that wait for the host. Those that nobody asked for are never stored.
+/// Events that wait for the host. Those that nobody asked for are never stored, except for warnings, which
+/// can arise before the host has had a chance to ask.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Events {
     wanted: u16,
@@ -169,8 +205,8 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub fn subscribe(&mut self, topics: &mut dyn Iterator<Item = Topic>) {
-        self.wanted = topics.fold(0, |wanted, topic| wanted | 1 << topic as u16);
+    pub fn subscribe(&mut self, topics: impl IntoIterator<Item = Topic>) {
+        self.wanted = topics.into_iter().fold(0, |wanted, topic| wanted | 1 << topic as u16);
     }
 
     #[inline]
@@ -180,7 +216,7 @@ impl Events {
 
     #[inline]
     pub fn push(&mut self, event: Event) {
-        if self.wants(event.topic()) {
+        if self.wants(event.topic()) || event.topic() == Topic::Warning {
             self.pending.push_back(event);
         }
     }

@@ -19,7 +19,7 @@ words! {
         RateLimited = "RATE_LIMITED",
         /// The last attempt timed out, or the deadline passed.
         Timeout = "TIMEOUT",
-        /// The failure was retryable, and retrying gave up.
+        /// The failure was retryable and retrying gave up, or the policy is draining.
         ServiceUnavailable = "SERVICE_UNAVAILABLE",
     }
 }
@@ -55,6 +55,8 @@ pub enum Reason {
     BudgetSpent,
     /// A nested policy ended the last attempt, and its error knows nothing of those before.
     Nested,
+    /// The body broke or stalled after the response had begun.
+    BodyFailed,
 }
 
 impl Reason {
@@ -68,6 +70,7 @@ impl Reason {
             Self::DeadlinePassed => "the deadline passed",
             Self::BudgetSpent => "the retry budget is spent",
             Self::Nested => "a nested policy ended the call",
+            Self::BodyFailed => "the response's body did not arrive",
         })
     }
 }
@@ -97,6 +100,8 @@ pub struct Failure {
     pub may_have_executed: bool,
     /// Whether, without a fallback, the caller gets the last attempt's own response or error instead.
     pub keeps_result: bool,
+    /// The status that `chaos` injected in place of the last attempt.
+    pub injected_status: Option<u16>,
 }
 
 impl Failure {
@@ -107,7 +112,15 @@ impl Failure {
         retry_after: Option<Nanos>,
         may_have_executed: bool,
     ) -> Self {
-        Self { code, reason: Reason::Refused, attempts, retry_after, may_have_executed, keeps_result: false }
+        Self {
+            code,
+            reason: Reason::Refused,
+            attempts,
+            retry_after,
+            may_have_executed,
+            keeps_result: false,
+            injected_status: None,
+        }
     }
 
     /// Whether the call used retries that a caller further out should not multiply. A proxy or a server then
@@ -131,12 +144,16 @@ impl fmt::Display for Failure {
             ErrorCode::BulkheadFull => "the bulkhead is full",
             ErrorCode::RateLimited => "the rate limit is reached",
             ErrorCode::Timeout => "timed out",
+            ErrorCode::ServiceUnavailable if self.attempts == 0 => "the policy is draining",
             ErrorCode::ServiceUnavailable => "gave up",
         })?;
         match self.attempts {
             0 => {}
             1 => f.write_str(" after 1 attempt")?,
             attempts => write!(f, " after {attempts} attempts")?,
+        }
+        if let Some(status) = self.injected_status {
+            write!(f, " (chaos injected a {status})")?;
         }
         self.reason.explanation().map_or(Ok(()), |why| write!(f, ": {why}"))
     }

@@ -140,6 +140,7 @@ impl<'a> Outcome<'a> {
     pub const fn nested(failure: Failure) -> Self {
         let kind = match failure.code {
             ErrorCode::CircuitBreakerOpen | ErrorCode::BulkheadFull | ErrorCode::RateLimited => Kind::Refused,
+            ErrorCode::ServiceUnavailable if failure.attempts == 0 => Kind::Refused,
             // A policy that only limits time has not given up on anything.
             ErrorCode::Timeout if failure.attempts <= 1 => Kind::Timeout,
             ErrorCode::Timeout | ErrorCode::ServiceUnavailable => Kind::GaveUp,
@@ -165,6 +166,7 @@ impl<'a> Outcome<'a> {
             retry_after: self.hints.retry_after,
             may_have_executed: self.may_have_executed(),
             keeps_result: true,
+            injected_status: None,
         }
     }
 

@@ -8,8 +8,9 @@ const PER_MILLI: u64 = 1_000_000;
 const PER_SECOND: u64 = 1_000_000_000;
 
 /// Whole nanoseconds: a span, or a reading of the host's monotonic clock. Arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Nanos(pub u64);
 
 impl Nanos {

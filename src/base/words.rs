@@ -14,8 +14,7 @@ macro_rules! words {
         $($(#[doc = $doc:literal])+ $variant:ident = $word:literal,)+
     }) => {
         $(#[doc = $about])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         pub enum $name {
             $(#[doc = $first_doc])+
             #[default]

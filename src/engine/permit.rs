@@ -1,192 +1,193 @@
 //! The three questions: may this call start, how did it go, and how long until the next attempt?
 
-use crate::base::counters::Counter;
-use crate::base::event::Event;
-use crate::base::failure::{ErrorCode, Reason, Refusal};
+use crate::base::event::{Event, ShadowAction};
+use crate::base::failure::{ErrorCode, Failure, Refusal};
 use crate::base::outcome::{Kind, Outcome, Verdict};
+use crate::base::priority::Priority;
 use crate::base::time::Nanos;
-use crate::engine::classify::Judgement;
+use crate::engine::attempt::StartedAttempt;
+use crate::engine::call::CallOptions;
+use crate::engine::history::History;
 use crate::engine::policy::Policy;
-use crate::parts::breaker::{Breaker, Mark, Ticket};
+use crate::http::Resend;
+use crate::parts::Admission;
+use crate::parts::part::{Objection, Patience};
 
 /// What [`Policy::acquire`] is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ask {
     /// How many of the rate limiter's permits the call uses.
     pub permits: u32,
+    /// How much of the cost limiter's limit the call is expected to use.
+    pub cost: u32,
+    /// How much the call matters when there is not room for all.
+    pub priority: Priority,
     /// Whether the rate limiter may book a later turn, within its `timeoutDuration`.
     pub reserve: bool,
+    /// Whether the call may be sent again. `None` stands for a function about which nothing is known.
+    pub resend: Option<Resend>,
+    /// The retry that this is, from [`Decision::retry`]. It keeps the permits, cost and priority of its call.
+    pub retry_of: Option<NextAttempt>,
 }
 
 impl Default for Ask {
     fn default() -> Self {
-        Self { permits: 1, reserve: false }
+        Self { permits: 1, cost: 1, priority: Priority::Normal, reserve: false, resend: None, retry_of: None }
     }
 }
 
-/// What an admitted attempt holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Held {
-    pub ticket: Ticket,
-    pub has_slot: bool,
-    pub started: Nanos,
+impl Ask {
+    /// The same as options of a call, which is what the fast path takes.
+    #[inline]
+    pub fn options(&self) -> CallOptions {
+        let Self { permits, cost, priority, resend, .. } = *self;
+        CallOptions { permits, cost, priority, resend, ..CallOptions::default() }
+    }
 }
 
-/// Leave to make one attempt. It is settled once, by [`Policy::record`].
-#[derive(Debug, PartialEq, Eq)]
+/// Permission to start one attempt. Report the attempt's outcome with [`Policy::record`].
+#[derive(Debug)]
 #[must_use = "a permit holds its slots until it is recorded"]
-pub struct Permit(Held);
+pub struct Permit {
+    /// `None` in shadow mode, for a call that would have been refused.
+    pub(crate) attempt: Option<StartedAttempt>,
+    pub(crate) history: History,
+}
 
 impl Permit {
     /// When the attempt may start: later than it was asked for only if a turn was reserved.
     pub fn starts_at(&self) -> Nanos {
-        self.0.started
+        self.attempt.map_or(self.history.started, |attempt| attempt.started)
     }
 
-    /// The permit as plain numbers, for a host that keeps it outside Rust and sees to it being settled once.
-    pub fn into_raw(self) -> (u32, u32, bool, Nanos) {
-        let Held { ticket, has_slot, started } = self.0;
-        (ticket.generation, ticket.round, has_slot, started)
+    /// The number of the attempt in its call, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.history.attempts
     }
+}
 
-    /// The reverse of [`into_raw`](Self::into_raw).
-    pub fn from_raw((generation, round, has_slot, started): (u32, u32, bool, Nanos)) -> Self {
-        Self(Held { ticket: Ticket { generation, round }, has_slot, started })
+/// What [`Policy::record`] made of an outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What the attempt says about the upstream's health.
+    pub verdict: Verdict,
+    /// The retry to make, or `None` if the call is over.
+    pub retry: Option<NextAttempt>,
+}
+
+/// A retry that the policy allows. Wait for [`delay`](Self::delay), then ask for it with [`Ask::retry_of`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NextAttempt {
+    delay: Nanos,
+    history: History,
+}
+
+impl NextAttempt {
+    /// The wait before it: the backoff, or the server's wait if that is longer.
+    pub fn delay(&self) -> Nanos {
+        self.delay
     }
 }
 
 impl Policy {
     /// May a call start? It never waits or queues.
     pub fn acquire(&mut self, ask: Ask, now: Nanos) -> Result<Permit, Refusal> {
-        self.tick(now);
-        let patience = if ask.reserve { Nanos::NEVER } else { Nanos::ZERO };
-        let held =
-            self.admit_at_once(ask.permits, patience).inspect_err(|refusal| self.note_refusal(*refusal))?;
-        Ok(Permit(held))
+        let now = self.tick(now);
+        let mut history = match ask.retry_of {
+            Some(retry) => {
+                retry.history.announce_retry(self);
+                retry.history
+            }
+            None => {
+                self.count_calls(1);
+                History::new(self.settings(), &ask.options(), now)
+            }
+        };
+        let attempt = match self
+            .admit_at_once(&history, if ask.reserve { Patience::Reserve } else { Patience::None })
+        {
+            Ok(admission) => Some(self.start_attempt(admission).0),
+            Err(refusal) if self.settings().is_shadow() => {
+                self.report_shadow(ShadowAction::Reject, refusal.code);
+                None
+            }
+            Err(refusal) => {
+                history.count_failed(self, history.refused(refusal), now - history.started);
+                return Err(refusal);
+            }
+        };
+        history.attempts += 1;
+        Ok(Permit { attempt, history })
     }
 
-    /// Here is how the permitted call went.
-    pub fn record(&mut self, Permit(held): Permit, outcome: &Outcome<'_>, now: Nanos) -> Verdict {
-        let duration = self.tick(now) - held.started;
-        let Judgement { verdict, .. } = self.settle(held, outcome);
-        if outcome.kind != Kind::Cancelled {
-            self.counters.durations.observe(duration);
+    /// Here is how the permitted attempt went. The decision says whether to retry, and when. It weighs the
+    /// server's wait, the backoff, the deadline, the retry budget and the breaker.
+    pub fn record(&mut self, permit: Permit, outcome: &Outcome<'_>, now: Nanos) -> Decision {
+        let now = self.tick(now);
+        let Permit { attempt, mut history } = permit;
+        let Some(mut attempt) = attempt else {
+            return Decision { verdict: self.settings().judge(outcome).verdict, retry: None };
+        };
+        let judgement = self.settle(&mut attempt, outcome);
+        self.release_admission(&mut attempt.admission);
+
+        // The wait for a reserved turn is the caller's own.
+        let duration = now - if history.attempts == 1 { attempt.started } else { history.started };
+        let mut decision = Decision { verdict: judgement.verdict, retry: None };
+        if outcome.kind == Kind::Cancelled {
+            return decision;
         }
-        match verdict {
-            Verdict::Success => self.events.push(Event::Success { attempts: 1, duration }),
-            Verdict::Failure => {
-                self.events.push(Event::Failure { failure: outcome.sole_failure(), duration })
-            }
-            Verdict::Ignored => {}
+        if !judgement.unserved {
+            history.count_served(self, outcome.kind, judgement.verdict, duration);
+            return decision;
         }
-        verdict
+
+        history.note(outcome, &judgement, self);
+        if self.settings().is_shadow() {
+            history.shadow_retry(self, outcome, judgement.retryable);
+        } else if let Ok(delay) = history.plan_retry(self, outcome, judgement.retryable) {
+            decision.retry = Some(NextAttempt { delay, history });
+        }
+        // Only the caller knows whether a retry follows, so each failed attempt is reported as it ends.
+        let failure = Failure { attempts: history.attempts, ..outcome.sole_failure() };
+        self.counters.durations.observe(duration);
+        if judgement.verdict == Verdict::Failure {
+            self.events.push(Event::Failure { failure, duration });
+        }
+        decision
     }
 
     /// How long to wait after failed attempt number `attempt`, from 1; `None` to give up.
     ///
     /// `retry_after` is the server's wait, and `previous` the last delay, which decorrelated jitter builds on.
-    /// It is the schedule alone: the retry budget and deadlines belong to a [`Call`](crate::Call).
+    /// This is the schedule alone, for a caller that takes no permits. [`record`](Self::record) decides more.
     pub fn next_delay(
         &mut self,
         attempt: u32,
         retry_after: Option<Nanos>,
         previous: Option<Nanos>,
     ) -> Option<Nanos> {
-        self.schedule(attempt, retry_after, previous).ok()
+        self.schedule(attempt, retry_after, previous, Nanos::NEVER).ok()
     }
 
-    pub(crate) fn schedule(
+    /// Asks every part for an attempt that cannot wait. A refusal gives back what the earlier parts granted.
+    pub(crate) fn admit_at_once(
         &mut self,
-        attempt: u32,
-        retry_after: Option<Nanos>,
-        previous: Option<Nanos>,
-    ) -> Result<Nanos, Reason> {
-        let retry = self.settings.retry.as_ref().ok_or(Reason::NotRetryable)?;
-        let server_wait = retry_after.unwrap_or_default();
-        if attempt >= retry.max_attempts {
-            Err(Reason::AttemptsUsed)
-        } else if server_wait > retry.max_retry_after {
-            Err(Reason::ServerWaitTooLong)
-        } else {
-            Ok(retry.backoff().draw(attempt, previous, &mut self.rng).max(server_wait))
-        }
-    }
-
-    /// Asks every part in turn, without queueing. A refusal gives back what the earlier parts granted.
-    pub(crate) fn admit_at_once(&mut self, permits: u32, patience: Nanos) -> Result<Held, Refusal> {
-        let ticket = self.ask_breaker()?;
-        let rest = self.ask_pacing().and_then(|()| {
-            let wait = self.ask_limiter(permits, patience)?;
-            Ok(Held { ticket, has_slot: self.ask_bulkhead()?, started: self.now + wait })
-        });
-        rest.inspect_err(|_| self.parts.breaker.release(ticket))
-    }
-
-    #[inline]
-    pub(crate) fn ask_breaker(&mut self) -> Result<Ticket, Refusal> {
-        let answer = self.with_breaker(Breaker::admit).unwrap_or_else(|| Ok(self.parts.breaker.ticket()));
-        answer.map_err(|retry_after| Refusal { code: ErrorCode::CircuitBreakerOpen, retry_after })
-    }
-
-    #[inline]
-    pub(crate) fn ask_pacing(&mut self) -> Result<(), Refusal> {
-        self.parts.pacing.admit(self.now).map_err(|until| Refusal::paused_for(until - self.now))
-    }
-
-    /// Gives the wait for the booked turn, which is at most `patience`.
-    #[inline]
-    pub(crate) fn ask_limiter(&mut self, permits: u32, patience: Nanos) -> Result<Nanos, Refusal> {
-        let Some(settings) = &self.settings.rate_limiter else { return Ok(Nanos::ZERO) };
-        let answer =
-            self.parts.limiter.reserve(settings, permits, patience.min(settings.timeout_duration), self.now);
-        answer.map_err(|retry_after| Refusal { code: ErrorCode::RateLimited, retry_after })
-    }
-
-    /// Gives whether a slot was taken; without a bulkhead none is needed.
-    #[inline]
-    pub(crate) fn ask_bulkhead(&mut self) -> Result<bool, Refusal> {
-        let Some(settings) = &self.settings.bulkhead else { return Ok(false) };
-        self.parts.slots.give_back(self.lingerers.expire(self.now));
-        if self.parts.slots.try_take(settings) { Ok(true) } else { Err(Refusal::BULKHEAD_FULL) }
-    }
-
-    pub(crate) fn note_refusal(&mut self, refusal: Refusal) {
-        self.counters.count_refusal(refusal.code, 1);
-        self.events.push(Event::Rejected(refusal));
-    }
-
-    /// Gives back what an attempt held, and tells every part how it went.
-    #[inline]
-    pub(crate) fn settle(&mut self, held: Held, outcome: &Outcome<'_>) -> Judgement {
-        let judgement = self.settings.judge(outcome);
-        let duration = self.now - held.started;
-        self.counters.count_attempt(judgement.verdict, duration);
-        if outcome.kind == Kind::Deadline && judgement.verdict == Verdict::Failure {
-            self.counters.add(Counter::TimedOutAttempts, 1);
-        }
-        self.with_breaker(|breaker, cx| {
-            let slow = duration > cx.settings.slow_call_duration_threshold;
-            if judgement.verdict != Verdict::Ignored {
-                breaker.record(held.ticket, Mark { failed: judgement.verdict == Verdict::Failure, slow }, cx);
-            } else if slow && outcome.kind == Kind::Cancelled {
-                // A caller who ran out of patience with a slow upstream is evidence too.
-                breaker.record_abandoned(held.ticket, cx);
-            } else {
-                breaker.release(held.ticket);
+        history: &History,
+        patience: Patience,
+    ) -> Result<Admission, Refusal> {
+        let mut admission = Admission::default();
+        let request = history.request(patience);
+        let Err(objection) = self.with_parts(|parts, cx| parts.admit(&mut admission, &request, cx)) else {
+            return Ok(admission);
+        };
+        self.release_admission(&mut admission);
+        Err(match objection {
+            Objection::Refuse(refusal) => refusal,
+            Objection::WaitUntil(time) | Objection::PauseUntil(time) | Objection::QueueUntil(time) => {
+                Refusal { code: ErrorCode::RateLimited, retry_after: Some(time - self.now()) }
             }
-        });
-        if self.settings.watches_load() {
-            self.observe_load(outcome, judgement.verdict, duration);
-        }
-        self.parts.slots.give_back(held.has_slot.into());
-        judgement
-    }
-}
-
-impl Refusal {
-    pub(crate) const BULKHEAD_FULL: Self = Self { code: ErrorCode::BulkheadFull, retry_after: None };
-
-    pub(crate) const fn paused_for(wait: Nanos) -> Self {
-        Self { code: ErrorCode::RateLimited, retry_after: Some(wait) }
+        })
     }
 }

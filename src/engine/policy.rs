@@ -1,77 +1,47 @@
 //! A policy: its settings, its changing state, and what an operator can do to it.
 
 use crate::base::counters::{Counter, Counters};
-use crate::base::event::{Event, Events, Topic};
-use crate::base::failure::ErrorCode;
+use crate::base::event::{Event, Events, ShadowAction, Topic};
+use crate::base::failure::{ErrorCode, Refusal};
 use crate::base::rng::Rng;
+use crate::base::snapshot::Snapshot;
 use crate::base::state::State;
 use crate::base::time::Nanos;
-use crate::parts::breaker::{Breaker, Context, TransitionError};
-use crate::parts::budget::RetryBudget;
-use crate::parts::bulkhead::{Lingerers, Lingering, Slot, Slots};
-use crate::parts::hedge::Latencies;
-use crate::parts::pause::Pacing;
+use crate::engine::stall::Stall;
+use crate::parts::Parts;
+use crate::parts::breaker::{Breaker, BreakerContext, TransitionError};
+use crate::parts::bulkhead::TimedOutSlot;
+use crate::parts::latency::RecentLatency;
+use crate::parts::part::Context;
+use crate::parts::pause::ServerPause;
 use crate::parts::rate_limiter::Limiter;
-use crate::settings::{Budget, ValidSettings};
-
-/// The changing state that decisions rest on: plain data, one value per part, which workers can share.
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Parts {
-    pub breaker: Breaker,
-    pub limiter: Limiter,
-    pub slots: Slots,
-    pub budget: RetryBudget,
-    pub pacing: Pacing,
-}
+use crate::settings::{RateLimiter, Retry, ValidSettings};
 
 /// The protection of one upstream. It does no I/O and reads no clock: every input carries `now`.
 ///
-/// Drive it with a [`Call`](crate::Call), which waits, retries and times out, or ask it the three
-/// questions yourself:
-///
-/// ```
-/// use tripline::settings::{Preset, Settings};
-/// use tripline::{Ask, Nanos, Outcome, Policy};
-///
-/// let mut policy = Policy::new(Settings::from(Preset::Aggressive).validate()?, 7, Nanos::ZERO);
-///
-/// let permit = policy.acquire(Ask::default(), Nanos::ZERO)?;
-/// policy.record(permit, &Outcome::response(503), Nanos::from_millis(40));
-/// assert_eq!(policy.next_delay(1, None, None), Some(Nanos::from_millis(500)));
-/// assert_eq!(policy.next_delay(2, None, None), None);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
+/// Ask it [the three questions](crate), or drive it with a [`Call`](crate::host::Call), which also waits,
+/// queues, times out and hedges.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    pub(crate) settings: ValidSettings,
-    pub(crate) parts: Parts,
-    pub(crate) lingerers: Lingerers,
-    pub(crate) latencies: Latencies,
+    settings: ValidSettings,
+    parts: Parts,
     pub(crate) counters: Counters,
     pub(crate) events: Events,
-    pub(crate) rng: Rng,
+    pub(crate) stall: Stall,
+    rng: Rng,
     /// The latest time seen, so that time never runs backwards in here.
-    pub(crate) now: Nanos,
+    now: Nanos,
 }
 
 impl Policy {
     /// A policy that starts at `now`. All its randomness follows from `seed`.
     pub fn new(settings: ValidSettings, seed: u64, now: Nanos) -> Self {
-        let parts = Parts {
-            breaker: Breaker::new(now),
-            limiter: Limiter::new(now),
-            slots: Slots::default(),
-            budget: RetryBudget::default(),
-            pacing: Pacing::default(),
-        };
         let mut policy = Self {
             settings,
-            parts,
-            lingerers: Lingerers::default(),
-            latencies: Latencies::default(),
+            parts: Parts::new(now),
             counters: Counters::default(),
             events: Events::default(),
+            stall: Stall::default(),
             rng: Rng::new(seed),
             now,
         };
@@ -95,22 +65,8 @@ impl Policy {
     /// in flight settle rightly. A changed `initialState` is applied.
     pub fn reconfigure(&mut self, settings: ValidSettings, now: Nanos) {
         self.catch_up(now);
-        // Without a budget the counts are neither complete nor aged.
-        if self.budget().is_none() {
-            self.parts.budget = RetryBudget::default();
-        }
         self.settings = settings;
         self.apply_settings();
-    }
-
-    /// Fits the state to the settings. It changes nothing if they already fit.
-    pub(crate) fn apply_settings(&mut self) {
-        if self.with_breaker(Breaker::configure).is_none() {
-            self.parts.breaker.switch_off();
-        }
-        if self.settings.retry.as_ref().is_none_or(|retry| !retry.paces_policy()) {
-            self.parts.pacing = Pacing::default();
-        }
     }
 
     /// Replaces the seed, for a host that cannot draw one when the policy is made.
@@ -120,8 +76,16 @@ impl Policy {
 
     /// The breaker's state; `Closed` if there is no breaker. Reading it uses up nothing.
     pub fn state(&mut self, now: Nanos) -> State {
+        self.snapshot(now).state
+    }
+
+    /// The readings at `now`. Taking them uses up nothing.
+    pub fn snapshot(&mut self, now: Nanos) -> Snapshot {
         self.catch_up(now);
-        if self.settings.circuit_breaker.is_some() { self.parts.breaker.state() } else { State::Closed }
+        let not_permitted_calls = self.counters[Counter::RefusedByBreaker];
+        let mut snapshot = Snapshot { not_permitted_calls, ..Snapshot::EMPTY };
+        self.parts.describe(&mut snapshot, &self.settings);
+        snapshot
     }
 
     /// Moves the breaker by hand. Entering a state, even the current one, starts it afresh.
@@ -136,19 +100,31 @@ impl Policy {
         self.with_breaker(|breaker, cx| breaker.transition_to(State::Closed, cx));
     }
 
+    /// Refuses new calls and starts no retry from now on, for a process that shuts down. A call that waits for
+    /// its retry ends when it is next polled.
+    pub fn drain(&mut self) {
+        self.parts.drain.begin();
+    }
+
+    /// Whether [`drain`](Self::drain) has been called.
+    pub fn is_draining(&self) -> bool {
+        self.parts.drain.has_begun()
+    }
+
     /// The totals so far.
     pub fn counters(&self) -> &Counters {
         &self.counters
     }
 
-    /// The totals since they were last taken, for a host whose metrics are kept elsewhere.
-    pub fn take_counters(&mut self) -> Counters {
-        std::mem::take(&mut self.counters)
+    /// Chooses the events that [`poll_event`](Self::poll_event) gives. At first there are only warnings.
+    pub fn subscribe(&mut self, topics: impl IntoIterator<Item = Topic>) {
+        self.events.subscribe(topics);
     }
 
-    /// Chooses the events that [`poll_event`](Self::poll_event) gives. At first there are none.
-    pub fn subscribe(&mut self, topics: impl IntoIterator<Item = Topic>) {
-        self.events.subscribe(&mut topics.into_iter());
+    /// Whether the events of `topic` are subscribed to.
+    #[inline]
+    pub fn is_subscribed(&self, topic: Topic) -> bool {
+        self.events.wants(topic)
     }
 
     /// The next event. Take them all after every input, and run listeners once the policy is not borrowed.
@@ -173,31 +149,59 @@ impl Policy {
         self.counters.add(if succeeded { Counter::SuccessfulFallbacks } else { Counter::FailedFallbacks }, 1);
     }
 
-    /// Takes a free slot for the first waiter. [`Queue::serve`](crate::Queue::serve) calls it.
-    pub fn offer_slot(&mut self, now: Nanos) -> Option<Slot> {
-        self.tick(now);
-        self.free_expired_slots();
-        let slots = &mut self.parts.slots;
-        // Without a bulkhead, after a reload, nothing holds the waiters back.
-        if slots.queued == 0
-            || self.settings.bulkhead.as_ref().is_some_and(|bulkhead| slots.free(bulkhead) == 0)
-        {
-            return None;
-        }
-        slots.dequeue();
-        slots.in_use = slots.in_use.saturating_add(1);
-        Some(Slot(()))
+    /// Notes that a timer which was `due` fired only `now`, before the host polls the calls that it wakes.
+    ///
+    /// If it is over 20 ms late, this process has stalled. Attempts then get a moment to have their answers read
+    /// before they time out, and the stall does not count as the upstream's time.
+    pub fn note_timer(&mut self, due: Nanos, now: Nanos) {
+        self.stall.note(due, now);
     }
 
     /// Notes that the work of an attempt that timed out has really ended.
-    pub fn release(&mut self, lingering: Lingering) {
-        self.parts.slots.give_back(self.lingerers.remove(lingering).into());
-        self.free_expired_slots();
+    pub fn release(&mut self, slot: TimedOutSlot) {
+        self.parts.shared.bulkhead.release_timed_out(slot, self.now);
+    }
+
+    /// Runs `act` on the parts, at the latest time that the policy was told.
+    #[inline(always)]
+    pub(crate) fn with_parts<T>(&mut self, act: impl FnOnce(&mut Parts, &mut Context<'_>) -> T) -> T {
+        let latency = self.recent_latency();
+        let Self { settings, parts, events, rng, now, .. } = self;
+        act(parts, &mut Context { settings, rng, events, latency, now: *now })
+    }
+
+    /// Runs `act` on the breaker, if there is one.
+    pub(crate) fn with_breaker<T>(
+        &mut self,
+        act: impl FnOnce(&mut Breaker, &mut BreakerContext<'_>) -> T,
+    ) -> Option<T> {
+        self.with_parts(|parts, cx| Some(act(&mut parts.shared.breaker, &mut cx.for_breaker()?)))
+    }
+
+    /// Runs `act` on the rate limiter, if there is one.
+    pub(crate) fn with_rate_limiter<T>(
+        &mut self,
+        act: impl FnOnce(&mut Limiter, &RateLimiter) -> T,
+    ) -> Option<T> {
+        Some(act(&mut self.parts.shared.limiter, self.settings.rate_limiter.as_ref()?))
+    }
+
+    /// Runs `act` on the server's pause, if one can hold back every caller.
+    pub(crate) fn with_server_pause<T>(
+        &mut self,
+        act: impl FnOnce(&mut ServerPause, &Retry) -> T,
+    ) -> Option<T> {
+        Some(act(&mut self.parts.shared.pause, self.settings.pausing_retry()?))
     }
 
     #[inline]
-    pub(crate) fn free_expired_slots(&mut self) {
-        self.parts.slots.give_back(self.lingerers.expire(self.now));
+    pub(crate) fn recent_latency(&self) -> RecentLatency {
+        self.parts.latency.recent()
+    }
+
+    /// Fits the state to the settings. It changes nothing if they already fit.
+    pub(crate) fn apply_settings(&mut self) {
+        self.with_parts(Parts::reconfigure);
     }
 
     #[inline]
@@ -206,35 +210,42 @@ impl Policy {
         self.now
     }
 
-    /// Brings every part up to `now`, for a reader. Calls do so only for the parts that they touch.
+    /// Brings every part up to `now`, for a reader. A call does so only for the parts that it touches.
     pub(crate) fn catch_up(&mut self, now: Nanos) -> Nanos {
         let now = self.tick(now);
-        self.with_breaker(Breaker::catch_up);
-        if let Some(settings) = &self.settings.rate_limiter {
-            self.parts.limiter.catch_up(settings, now);
-        }
-        self.free_expired_slots();
+        self.with_parts(Parts::catch_up);
         now
     }
 
     #[inline]
-    pub(crate) fn with_breaker<T>(
-        &mut self,
-        act: impl FnOnce(&mut Breaker, &mut Context<'_>) -> T,
-    ) -> Option<T> {
-        let settings = self.settings.circuit_breaker.as_ref()?;
-        let mut cx = Context { settings, rng: &mut self.rng, events: &mut self.events, now: self.now };
-        Some(act(&mut self.parts.breaker, &mut cx))
+    pub(crate) fn count_calls(&mut self, calls: u32) {
+        self.with_parts(|parts, cx| parts.count_calls(calls, cx));
     }
 
-    #[inline]
-    pub(crate) fn budget(&self) -> Option<&Budget> {
-        self.settings.retry.as_ref()?.budget.as_ref()
+    pub(crate) fn note_refusal(&mut self, refusal: Refusal) {
+        self.counters.count_refusal(refusal.code, 1);
+        self.events.push(Event::Rejected(refusal));
     }
 
-    /// Whether the budget, if there is one, allows another retry or hedge.
-    pub(crate) fn budget_has_room(&mut self) -> bool {
-        let budget = self.settings.retry.as_ref().and_then(|retry| retry.budget.as_ref());
-        budget.is_none_or(|budget| self.parts.budget.has_room(budget, self.now))
+    pub(crate) fn report_shadow(&mut self, action: ShadowAction, code: ErrorCode) {
+        let counter = match action {
+            ShadowAction::Reject => Counter::ShadowRejections,
+            ShadowAction::Timeout => Counter::ShadowTimeouts,
+            ShadowAction::Retry => Counter::ShadowRetries,
+        };
+        self.counters.add(counter, 1);
+        self.events.push(Event::Shadow { action, code });
+    }
+}
+
+#[cfg(feature = "proxy")]
+impl Policy {
+    /// The state that the workers of a proxy share.
+    pub(crate) fn shared_parts(&self) -> &crate::parts::SharedParts {
+        &self.parts.shared
+    }
+
+    pub(crate) fn shared_parts_mut(&mut self) -> &mut crate::parts::SharedParts {
+        &mut self.parts.shared
     }
 }

@@ -8,6 +8,8 @@ use super::share::Claim;
 use super::wire::{Field, Fields};
 use crate::base::time::Nanos;
 use crate::engine::policy::Policy;
+use crate::parts::pause::ServerPause;
+use crate::settings::Retry;
 
 /// The pace at which callers are let back in after a pause that a peer was told of.
 const ROUND_TRIP: Nanos = Nanos::from_millis(50);
@@ -79,9 +81,12 @@ struct Pause {
 
 impl Pause {
     fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>, line: &mut Fields) {
-        let Some(retry) = policy.settings.retry.as_ref().filter(|retry| retry.paces_policy()) else { return };
-        let (pacing, now) = (&mut policy.parts.pacing, scene.now);
-        if let Some(until) = pacing.holds_until(now).filter(|until| *until > self.until) {
+        policy.with_server_pause(|pause, retry| self.sync_pause(pause, retry, scene, line));
+    }
+
+    fn sync_pause(&mut self, pause: &mut ServerPause, retry: &Retry, scene: &Scene<'_>, line: &mut Fields) {
+        let now = scene.now;
+        if let Some(until) = pause.holds_until(now).filter(|until| *until > self.until) {
             (self.until, self.own_until) = (until, until);
         }
         let heard_until = scene.fleet.read_at + Nanos::from_millis(scene.heard[Field::Pause]);
@@ -89,8 +94,8 @@ impl Pause {
         let is_another =
             self.until == Nanos::ZERO || heard_until > self.until + scene.options.interval.times(3);
         if heard_until > now && is_another && scene.is_news {
-            pacing.pause(retry, heard_until - now, false, ROUND_TRIP, now);
-            self.until = pacing.holds_until(now).unwrap_or(now);
+            pause.pause(retry, heard_until - now, false, ROUND_TRIP, now);
+            self.until = pause.holds_until(now).unwrap_or(now);
         }
         line[Field::Pause] = (self.own_until - now).ceil_millis();
     }

@@ -8,7 +8,7 @@ use crate::base::counters::Counter;
 use crate::base::state::State;
 use crate::base::time::Nanos;
 use crate::engine::policy::Policy;
-use crate::parts::breaker::{Breaker, Context, Opener};
+use crate::parts::breaker::{Breaker, BreakerContext, Opener};
 
 /// One sick instance opens nobody else, however small the fleet or the quorum.
 const MIN_VOTES: u64 = 2;
@@ -37,7 +37,7 @@ pub(super) struct Quorum {
 
 impl Quorum {
     pub fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>, line: &mut Fields) {
-        let counters = &policy.counters;
+        let counters = policy.counters();
         self.evidence.weigh(
             counters[Counter::SuccessfulAttempts],
             counters[Counter::FailedAttempts],
@@ -60,13 +60,13 @@ impl Quorum {
         });
     }
 
-    fn follow(&mut self, breaker: &mut Breaker, cx: &mut Context<'_>, scene: &Scene<'_>) {
+    fn follow(&mut self, breaker: &mut Breaker, cx: &mut BreakerContext<'_>, scene: &Scene<'_>) {
         if is_met(scene.heard, scene.fleet, scene.options) {
             let since = *self.outage_since.get_or_insert(cx.now);
             if breaker.state() == State::Closed && !self.evidence.is_good_since(since - RECENT) {
                 breaker.open_with_peers(cx);
             }
-            let generation = Some(breaker.ticket().generation);
+            let generation = Some(breaker.epoch().generation);
             if std::mem::replace(&mut self.staggered, generation) != generation {
                 breaker.stagger_probes(scene.chance, cx.now);
             }

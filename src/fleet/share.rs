@@ -6,7 +6,8 @@
 use super::link::Scene;
 use super::wire::{Field, Fields};
 use crate::engine::policy::Policy;
-use crate::settings::LimitScope;
+use crate::parts::rate_limiter::Limiter;
+use crate::settings::{LimitScope, RateLimiter};
 
 /// The most that follows demand. The rest is split evenly, so that an idle instance has something to start on.
 const MOST_BY_DEMAND: f64 = 0.98;
@@ -30,9 +31,20 @@ pub(super) struct Claim {
 
 impl Claim {
     pub fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>, line: &mut Fields) {
-        let settings = policy.settings.rate_limiter.as_ref();
-        let Some(settings) = settings.filter(|settings| settings.scope == LimitScope::Fleet) else { return };
-        let limiter = &mut policy.parts.limiter;
+        policy.with_rate_limiter(|limiter, settings| {
+            if settings.scope == LimitScope::Fleet {
+                self.sync_limiter(limiter, settings, scene, line);
+            }
+        });
+    }
+
+    fn sync_limiter(
+        &mut self,
+        limiter: &mut Limiter,
+        settings: &RateLimiter,
+        scene: &Scene<'_>,
+        line: &mut Fields,
+    ) {
         if let Some(share) = self.next_share(scene, limiter.allowance().is_some()) {
             limiter.set_share(settings, share, scene.now);
         }

@@ -6,7 +6,7 @@ use super::retry_after::{field, parse_millis, parse_retry_after};
 use crate::base::failure::ErrorCode;
 use crate::base::outcome::Hints;
 use crate::base::time::Nanos;
-use crate::settings::{Retry, Settings};
+use crate::settings::Settings;
 
 const GRPC_PUSHBACK: &str = "grpc-retry-pushback-ms";
 
@@ -25,7 +25,7 @@ impl Hints {
         if status >= 400 {
             hints.read_retry_advice(&mut header);
         }
-        let paces = settings.retry.as_ref().is_some_and(Retry::paces_policy);
+        let paces = settings.pausing_retry().is_some();
         let lacks_wait = status == 429 && hints.retry_after.is_none();
         if paces || lacks_wait {
             let reset = read_reset(&mut header, wall_millis);

@@ -64,7 +64,8 @@ fn activity(counters: &Counters) -> u64 {
 impl Policy {
     fn rank(&mut self, is_abandoned: bool, now: Nanos) -> Rank {
         let readings = self.snapshot(now);
-        let breaker = self.settings.circuit_breaker.as_ref();
+        let settings = self.settings().clone();
+        let breaker = settings.circuit_breaker.as_ref();
         let (state, initial) =
             (readings.state, breaker.map_or(State::Closed, |breaker| breaker.initial_state));
         let is_forced = |state| matches!(state, State::ForcedOpen | State::Disabled | State::MetricsOnly);
@@ -73,12 +74,12 @@ impl Policy {
             return Rank::Forced;
         }
 
-        let refuses_until = breaker.and_then(|breaker| self.parts.breaker.refuses_until(breaker));
+        let refuses_until = self.with_breaker(|breaker, cx| breaker.refuses_until(cx.settings)).flatten();
         let is_tripped = matches!(state, State::Open | State::HalfOpen)
             && (!is_abandoned || refuses_until.is_some_and(|until| until >= now));
         let is_limited = readings.available_permissions.is_some_and(|permits| permits <= 0)
-            || self.parts.pacing.holds_until(now).is_some();
-        let full_permits = self.settings.rate_limiter.as_ref().map(|limiter| limiter.limit_for_period.into());
+            || self.with_server_pause(|pause, _| pause.holds_until(now)).flatten().is_some();
+        let full_permits = settings.rate_limiter.as_ref().map(|limiter| limiter.limit_for_period.into());
         if is_tripped || is_limited || readings.concurrent_calls > 0 || readings.queued_calls > 0 {
             Rank::Guarding
         } else if readings.available_permissions != full_permits

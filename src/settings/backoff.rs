@@ -70,6 +70,11 @@ impl Backoff {
         Nanos::from_millis(rng.between(low, high).min(self.cap))
     }
 
+    /// Whether the waits vary.
+    pub(crate) fn is_random(&self) -> bool {
+        self.jitter.map_or(self.factor.is_some(), |jitter| jitter != Jitter::None)
+    }
+
     fn range(&self, n: u32, previous: u64) -> (u64, u64) {
         let grown = self.grown(n);
         let capped = grown.min(self.cap);

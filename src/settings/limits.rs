@@ -2,17 +2,20 @@
 
 use super::schema::Allowed::{self, Duration, Flag, OneOf, Part, Whole};
 use super::schema::{Rules, part};
-use super::{MAX_COUNT, SettingsError};
+use super::{MAX_COUNT, MILLISECOND, SettingsError};
 use crate::base::time::Nanos;
 use crate::base::words::words;
 
 part! {
     /// Limits how long an attempt, and a whole call, may take.
     TimeLimiter {
-        /// The limit of one attempt: 1s, or none if only `totalDuration` is written.
+        /// The limit of one attempt: 1s, or none if `totalDuration` or `idleTimeout` is written.
         "timeoutDuration" timeout_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
         /// A deadline over all attempts and waits.
         "totalDuration" total_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
+        /// The longest wait for the next bytes of a body: 30s, or the attempt's limit if that is longer. Only if
+        /// it is written does it apply to event streams, NDJSON, gRPC streams and upgrades.
+        "idleTimeout" idle_timeout: Option<Nanos> = None, Duration(MILLISECOND), duration;
         /// Whether the work of an attempt that timed out is told to stop.
         "cancelRunningFuture" cancel_running_future: bool = true, Flag, bool;
     }
@@ -20,7 +23,7 @@ part! {
 
 impl TimeLimiter {
     pub(super) fn fill_in(&mut self) {
-        if self.total_duration.is_none() {
+        if self.total_duration.is_none() && self.idle_timeout.is_none() {
             self.timeout_duration.get_or_insert(Nanos::from_secs(1));
         }
     }
@@ -29,7 +32,7 @@ impl TimeLimiter {
 impl Rules for TimeLimiter {}
 
 part! {
-    /// Limits how many calls run at once. Others wait, first come first served, or are refused.
+    /// Limits how many calls run at once. Others wait, by priority and then in order of arrival, or are refused.
     Bulkhead {
         /// The most calls at once. With `adaptive`, the limit at the start.
         "maxConcurrentCalls" max_concurrent_calls: u32 = 25, Whole(0, MAX_COUNT), u32;

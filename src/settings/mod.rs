@@ -14,7 +14,9 @@
 
 mod backoff;
 mod breaker;
+mod chaos;
 mod duration;
+mod effective;
 mod error;
 mod exceptions;
 mod fallback;
@@ -31,6 +33,7 @@ use std::sync::Arc;
 
 pub use backoff::Backoff;
 pub use breaker::{CircuitBreaker, WindowType};
+pub use chaos::Chaos;
 pub use duration::parse_duration;
 pub use error::SettingsError;
 pub use exceptions::Exception;
@@ -47,11 +50,22 @@ pub use statuses::Status;
 use crate::base::text::{listed, same_word};
 use crate::base::time::Nanos;
 use crate::base::value::Value;
+use crate::base::words::words;
 
 pub(crate) const MAX_ATTEMPTS: u32 = 1_000;
 const MAX_COUNT: u32 = i32::MAX as u32;
 const MAX_MULTIPLIER: f64 = 1_000_000.0;
 const MILLISECOND: Nanos = Nanos::from_millis(1);
+
+words! {
+    /// Whether a policy acts on its decisions.
+    Mode {
+        /// It does.
+        Enforce = "enforce",
+        /// Every call runs once and untouched, and the policy reports what it would have done.
+        Shadow = "shadow",
+    }
+}
 
 part! {
     /// The settings of one policy, as written.
@@ -68,10 +82,14 @@ part! {
         "rateLimiter" rate_limiter: Option<RateLimiter> = None, Part(RateLimiter::KEYS), RateLimiter;
         /// Starts a second attempt beside a slow first one.
         "hedge" hedge: Option<Hedge> = None, Part(Hedge::KEYS), Hedge;
+        /// Injects errors and delays.
+        "chaos" chaos: Option<Chaos> = None, Part(Chaos::KEYS), Chaos;
         /// The response that a proxy or server gives when a call fails.
         "fallback" fallback: Option<Fallback> = None, Part(Fallback::KEYS), Fallback;
         /// How the Envoy filter applies the policy to requests.
         "proxy" proxy: Option<Proxy> = None, Part(Proxy::KEYS), Proxy;
+        /// With `shadow`, every call runs once and untouched, and the policy reports what it would have done.
+        "mode" mode: Option<Mode> = None, OneOf(Mode::WORDS), Mode;
     }
 }
 

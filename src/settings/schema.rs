@@ -28,6 +28,8 @@ pub enum Allowed {
     Positive(f64),
     /// A number from zero to below one.
     Fraction,
+    /// A number from 0 to 100.
+    Percentage,
     /// A duration of at least this.
     Duration(Nanos),
     /// One of these words.
@@ -65,6 +67,7 @@ impl Allowed {
             (Self::Whole(min, max), Value::Number(n)) => (f64::from(min)..=f64::from(max)).contains(n),
             (Self::Positive(max), Value::Number(n)) => *n > 0.0 && *n <= max,
             (Self::Fraction, Value::Number(n)) => (0.0..1.0).contains(n),
+            (Self::Percentage, Value::Number(n)) => (0.0..=100.0).contains(n),
             (Self::Duration(min), Value::Number(millis)) => *millis >= min.as_millis_f64(),
             (Self::OneOf(words), Value::Text(word)) => words.contains(&word.as_str()),
             (Self::HeaderValue, Value::Text(text)) => text.bytes().all(|byte| matches!(byte, b' '..=b'~')),
@@ -86,6 +89,7 @@ impl fmt::Display for Allowed {
             Self::Whole(min, max) => write!(f, "a whole number from {min} to {max}"),
             Self::Positive(max) => write!(f, "a number above 0 and at most {max}"),
             Self::Fraction => f.write_str("a number from 0 to below 1"),
+            Self::Percentage => f.write_str("a percentage from 0 to 100"),
             Self::Duration(min) => write!(
                 f,
                 "a duration of at least {min}, such as \"500ms\", \"1.5s\", \"1m30s\", \"PT10S\" or a number of milliseconds"

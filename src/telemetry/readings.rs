@@ -91,10 +91,10 @@ impl Readings {
         if self.state.is_none_or(|worst| severity(snapshot.state) > severity(worst)) {
             self.state = Some(snapshot.state);
         }
-        if let Some(settings) = policy.settings.rate_limiter.as_ref().filter(|_| permits < 0.0) {
-            let mut trial = policy.parts.limiter.clone();
-            self.is_rate_limited |=
-                trial.reserve(settings, 1, settings.timeout_duration, policy.now).is_err();
+        if permits < 0.0 {
+            let is_refusing =
+                policy.with_rate_limiter(|limiter, settings| limiter.is_refusing(settings, now));
+            self.is_rate_limited |= is_refusing == Some(true);
         }
         self.add_counters(policy.counters());
     }

@@ -95,6 +95,7 @@ fn values(key: &Key) -> anyhow::Result<Value> {
         Allowed::Flag => json!({ "type": "boolean" }),
         Allowed::Whole(min, max) => json!({ "type": "integer", "minimum": min, "maximum": max }),
         Allowed::Positive(max) => json!({ "type": "number", "exclusiveMinimum": 0, "maximum": max }),
+        Allowed::Percentage => json!({ "type": "number", "minimum": 0, "maximum": 100 }),
         Allowed::Fraction => json!({ "type": "number", "minimum": 0, "exclusiveMaximum": 1 }),
         Allowed::Duration(min) => {
             json!({ "type": ["string", "number"], "pattern": DURATION, "minimum": min.as_millis_f64() })

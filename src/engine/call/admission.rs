@@ -1,200 +1,170 @@
-//! An attempt's way in: the breaker, a server's pause, the rate limiter, then the bulkhead.
+//! An attempt's way in: through every part, with the waits that they ask for.
 
-use super::{Attempt, Call, Phase, Running, Step, Upload};
+use super::{Attempt, Call, Ending, Phase, Running, Step};
 use crate::base::counters::Counter;
-use crate::base::event::Event;
-use crate::base::failure::Refusal;
-use crate::base::state::State;
+use crate::base::event::{Event, ShadowAction};
+use crate::base::failure::{ErrorCode, Failure, Reason, Refusal};
+use crate::base::outcome::{Kind, Outcome};
+use crate::base::priority::Priority;
 use crate::base::time::Nanos;
-use crate::engine::permit::Held;
+use crate::engine::attempt::StartedAttempt;
 use crate::engine::policy::Policy;
 use crate::http::Resend;
-use crate::parts::breaker::{Breaker, Ticket};
-use crate::parts::bulkhead::{MAX_LINGER, Slot};
-use crate::settings::Settings;
+use crate::parts::bulkhead::Slot;
+use crate::parts::part::{AdmissionRequest, Objection, Patience, Repeat};
 
 impl Call {
+    /// Asks the parts for the next attempt, unless the call is still asleep.
     #[inline]
-    pub(super) fn begin_attempt(&mut self, policy: &mut Policy) -> Step {
-        if self.is_past_deadline(policy) {
+    pub(super) fn admit(&mut self, policy: &mut Policy) -> Step {
+        let now = policy.now();
+        let is_queued = self.queued_as().is_some();
+        let is_called_off = policy.is_draining() && self.history.attempts > 0;
+        if now < self.wake_at && !is_called_off {
+            return if is_queued { Step::Queue } else { Step::Sleep };
+        }
+        if self.history.is_past_deadline(now) {
             return self.miss_deadline(policy);
         }
-        let ticket = match policy.ask_breaker() {
-            Ok(ticket) => ticket,
-            Err(refusal) => return self.refuse(policy, refusal),
-        };
-        if let Err(pause) = policy.ask_pacing() {
-            return self.sit_out(policy, ticket, pause);
-        }
-        // A turn at the deadline itself would leave no time to use it.
-        match policy.ask_limiter(self.permits, self.deadline - policy.now - Nanos(1)) {
-            Ok(Nanos::ZERO) => self.enter_bulkhead(policy, ticket),
-            Ok(wait) => self.sleep(Phase::Throttled(ticket), policy.now + wait),
-            Err(refusal) => self.turn_back(policy, ticket, refusal),
-        }
-    }
-
-    /// Waits for the end of a server's pause. Pauses can follow each other, so `maxRetryAfter` bounds the sum.
-    fn sit_out(&mut self, policy: &mut Policy, ticket: Ticket, pause: Refusal) -> Step {
-        let until = policy.now + pause.retry_after.unwrap_or_default();
-        let patience = policy.settings.retry.as_ref().map_or(Nanos::ZERO, |retry| retry.max_retry_after);
-        let held_since = *self.held_since.get_or_insert(policy.now);
-        // Whoever has sat out the pause is not turned away during the moments of the slow start after it.
-        let is_too_long =
-            policy.parts.pacing.holds_until(policy.now).is_some() && until - held_since > patience;
-        if until >= self.deadline || is_too_long {
-            return self.turn_back(policy, ticket, pause);
-        }
-        policy.parts.breaker.release(ticket);
-        // The longer a crowd has waited the larger it is, and the further apart its members ask again.
-        let room = (until - held_since).min(self.deadline - until);
-        self.sleep(Phase::Sleeping, until + policy.parts.pacing.spread(Nanos(room.0 / 2), &mut policy.rng))
-    }
-
-    pub(super) fn take_turn(&mut self, policy: &mut Policy, ticket: Ticket) -> Step {
-        match self.ask_again(policy, ticket) {
-            Ok(ticket) => self.enter_bulkhead(policy, ticket),
-            Err(end) => end,
-        }
-    }
-
-    /// Time has passed since `ticket` was given: the breaker may have changed its mind, or a pause begun.
-    fn ask_again(&mut self, policy: &mut Policy, ticket: Ticket) -> Result<Ticket, Step> {
-        policy.with_breaker(Breaker::catch_up);
-        if self.is_past_deadline(policy) {
-            policy.parts.breaker.release(ticket);
-            return Err(self.miss_deadline(policy));
-        }
-        let ticket = if ticket == policy.parts.breaker.ticket() {
-            ticket
-        } else {
-            policy.ask_breaker().map_err(|refusal| self.refuse(policy, refusal))?
-        };
-        match policy.parts.pacing.holds_until(policy.now) {
-            Some(until) => Err(self.sit_out(policy, ticket, Refusal::paused_for(until - policy.now))),
-            None => Ok(ticket),
-        }
-    }
-
-    #[inline]
-    fn enter_bulkhead(&mut self, policy: &mut Policy, ticket: Ticket) -> Step {
-        match policy.ask_bulkhead() {
-            Ok(has_slot) => self.launch(policy, ticket, has_slot),
-            Err(refusal) => self.enqueue(policy, ticket, refusal),
-        }
-    }
-
-    fn enqueue(&mut self, policy: &mut Policy, ticket: Ticket, refusal: Refusal) -> Step {
-        match policy.settings.bulkhead.as_ref().and_then(|settings| policy.parts.slots.try_enqueue(settings))
-        {
-            Some(patience) => self.keep_queueing(policy, ticket, policy.now + patience),
-            None => self.turn_back(policy, ticket, refusal),
-        }
-    }
-
-    pub(super) fn keep_queueing(&mut self, policy: &mut Policy, ticket: Ticket, gives_up_at: Nanos) -> Step {
-        let (now, last_moment) = (policy.now, gives_up_at.min(self.deadline));
-        if now >= last_moment {
-            policy.parts.slots.dequeue();
-            policy.parts.breaker.release(ticket);
-            let is_deadline = self.deadline <= gives_up_at;
-            return if is_deadline {
-                self.miss_deadline(policy)
-            } else {
-                self.refuse(policy, Refusal::BULKHEAD_FULL)
-            };
-        }
-        // No timer frees a lingering slot, so a waiter looks for itself. One that starts to linger after
-        // this moment cannot expire before the next look.
-        policy.free_expired_slots();
-        self.wake_at = last_moment.min(policy.lingerers.next_expiry()).min(now + MAX_LINGER);
-        self.phase = Phase::Queued { ticket, gives_up_at };
-        Step::Queue
-    }
-
-    /// Gives a queued call the slot that [`Queue::serve`](crate::Queue::serve) found for it.
-    ///
-    /// From that moment this, or [`decline`](Self::decline), must be the call's next input.
-    pub fn accept(&mut self, policy: &mut Policy, slot: Slot, now: Nanos) -> Step {
-        let now = policy.tick(now);
-        let Some(ticket) = self.queued_with() else {
-            self.decline(policy, slot);
-            return self.poll(policy, now);
-        };
-        match self.ask_again(policy, ticket) {
-            Ok(ticket) => self.launch(policy, ticket, true),
-            Err(end) => {
-                self.decline(policy, slot);
-                end
+        let request = AdmissionRequest { is_queued, ..self.history.request(Patience::Any) };
+        match policy.with_parts(|parts, cx| parts.admit(&mut self.admission, &request, cx)) {
+            Ok(()) => self.launch(policy),
+            Err(Objection::Refuse(refusal)) => self.refuse(policy, refusal),
+            Err(_) if self.is_shadow => self.launch(policy),
+            Err(Objection::WaitUntil(time)) => self.sleep_until(time),
+            Err(Objection::PauseUntil(time)) => {
+                policy.release_admission(&mut self.admission);
+                self.sleep_until(time)
+            }
+            Err(Objection::QueueUntil(time)) => {
+                self.wake_at = time;
+                Step::Queue
             }
         }
     }
 
-    /// Gives back a slot that reached a call as its caller left. [`cancel`](Self::cancel) the call next.
-    pub fn decline(&mut self, policy: &mut Policy, _slot: Slot) {
-        policy.parts.slots.give_back(1);
-        if let Phase::Queued { ticket, .. } = self.phase {
-            self.phase = Phase::Throttled(ticket);
+    fn refuse(&mut self, policy: &mut Policy, refusal: Refusal) -> Step {
+        if self.is_shadow {
+            return self.run_unobserved(policy, ShadowAction::Reject, refusal.code);
         }
+        self.fail(policy, self.history.refused(refusal))
     }
 
-    fn turn_back(&mut self, policy: &mut Policy, ticket: Ticket, refusal: Refusal) -> Step {
-        policy.parts.breaker.release(ticket);
-        self.refuse(policy, refusal)
+    /// The deadline passed while no attempt was running, which is no fault of the upstream's.
+    fn miss_deadline(&mut self, policy: &mut Policy) -> Step {
+        if self.is_shadow {
+            return self.run_unobserved(policy, ShadowAction::Timeout, ErrorCode::Timeout);
+        }
+        self.note_deadline(policy);
+        self.fail(policy, self.history.failure(ErrorCode::Timeout, Reason::DeadlinePassed, None))
     }
 
-    // Left to itself the compiler makes calls of this and `start`, on the path of every attempt.
-    #[inline(always)]
-    fn launch(&mut self, policy: &mut Policy, ticket: Ticket, has_slot: bool) -> Step {
-        let held = Held { ticket, has_slot, started: policy.now };
-        Step::Start(self.start(policy.settings.attempt_timeout(), held, policy.hedge_delay()))
+    /// In shadow mode, runs a call that the policy would not have started. The parts learn nothing from it, so
+    /// that they go on as they would have.
+    fn run_unobserved(&mut self, policy: &mut Policy, action: ShadowAction, code: ErrorCode) -> Step {
+        policy.release_admission(&mut self.admission);
+        policy.report_shadow(action, code);
+        self.history.attempts = 1;
+        self.stop_observing();
+        Step::Start(Attempt { number: 1, expires_at: Nanos::NEVER })
     }
 
-    #[inline(always)]
-    pub(crate) fn start(&mut self, timeout: Nanos, held: Held, hedge_delay: Option<Nanos>) -> Attempt {
-        let expires_at = self.deadline.min(held.started + timeout);
-        let hedge_at = match hedge_delay {
-            Some(delay) if !self.hedged && self.resend == Resend::AndHedge => held.started + delay,
-            _ => Nanos::NEVER,
+    #[inline]
+    fn launch(&mut self, policy: &mut Policy) -> Step {
+        let (mut attempt, plan) = policy.start_attempt(std::mem::take(&mut self.admission));
+        attempt.started = policy.now();
+        let timeout = policy.settings().attempt_timeout();
+        if self.is_shadow {
+            let Attempt { number, .. } = self.run(attempt, timeout, Nanos::NEVER);
+            return Step::Start(Attempt { number, expires_at: Nanos::NEVER });
+        }
+        let started = self.run(attempt, timeout, plan.hedge_delay);
+        if plan.injected_delay == Nanos::ZERO && plan.injected_status.is_none() {
+            return Step::Start(started);
+        }
+        self.inject(policy, attempt.started + plan.injected_delay, plan.injected_status)
+    }
+
+    #[inline]
+    pub(super) fn run(&mut self, attempt: StartedAttempt, timeout: Nanos, hedge_delay: Nanos) -> Attempt {
+        let history = &mut self.history;
+        history.attempts += 1;
+        let number = history.attempts;
+        let expires_at = history.deadline.min(attempt.started + timeout);
+        let may_hedge =
+            history.hedges == 0 && history.resend == Resend::AndHedge && number < history.max_attempts;
+        let hedge_at = if may_hedge { attempt.started + hedge_delay } else { Nanos::NEVER };
+
+        let free = usize::from(self.running[0].is_some());
+        self.running[free] = Some(Running { number, attempt, expires_at, was_put_off: false });
+        self.phase = Phase::Running { hedge_at };
+        self.wake_at = expires_at.min(hedge_at);
+        Attempt { number, expires_at }
+    }
+
+    /// Lets an injected delay pass, and then starts the attempt's work or fails it with `status`.
+    #[cold]
+    pub(super) fn inject(&mut self, policy: &mut Policy, until: Nanos, status: Option<u16>) -> Step {
+        let Some(mut running) = self.take_running(|_| true) else { return self.wait() };
+        let Running { number, expires_at, .. } = running;
+        let now = policy.now();
+        let outcome = match status {
+            _ if now >= expires_at => Outcome::of(Kind::Deadline),
+            Some(status) if now >= until => Outcome { status: Some(status), ..Outcome::error("ChaosError") },
+            None if now >= until => {
+                self.running[0] = Some(running);
+                self.phase = Phase::Running { hedge_at: Nanos::NEVER };
+                self.wake_at = expires_at;
+                return Step::Start(Attempt { number, expires_at });
+            }
+            _ => {
+                self.running[0] = Some(running);
+                self.phase = Phase::Injecting { until, status };
+                return self.sleep_until(until.min(expires_at));
+            }
         };
-        self.attempts += 1;
-        let running = Some(Running { number: self.attempts, held, expires_at, upload: Upload::default() });
-        match &mut self.running {
-            [free @ None, _] | [_, free] => *free = running,
-        }
-        (self.phase, self.wake_at) = (Phase::Running { hedge_at }, expires_at.min(hedge_at));
-        self.held_since = None;
-        Attempt { number: self.attempts, expires_at }
+        let step = self.conclude(policy, &mut running, &outcome);
+        policy.release_admission(&mut running.attempt.admission);
+
+        // The host has no result to hand over, so whatever ends the call here is an error of the policy's.
+        let failure = match step {
+            Step::End(Ending::Failed(failure)) if failure.code != ErrorCode::Unknown => failure,
+            Step::End(_) => self.history.failure(ErrorCode::ServiceUnavailable, Reason::NotRetryable, None),
+            other => return other,
+        };
+        Step::End(Ending::Failed(Failure { keeps_result: false, injected_status: outcome.status, ..failure }))
     }
 
-    /// A hedge is a luxury: it never waits, never probes, and its refusal is nobody's failure.
+    /// Starts a hedge, if every part admits it at once. Its refusal is nobody's failure.
     pub(super) fn hedge(&mut self, policy: &mut Policy) -> Option<Step> {
-        // An open breaker whose wait is over would take the hedge as its first probe.
-        let would_probe = matches!(policy.state(policy.now), State::Open | State::HalfOpen);
-        if would_probe || self.resend != Resend::AndHedge || !policy.may_hedge() {
+        if self.history.resend != Resend::AndHedge || self.history.is_past_deadline(policy.now()) {
             return None;
         }
-        let held = policy.admit_at_once(self.permits, Nanos::ZERO).ok()?;
-        self.hedged = true;
-        let attempt = self.start(policy.settings.attempt_timeout(), held, None);
-        policy.count_hedge();
+        policy.with_parts(|parts, cx| parts.allow_repeat(Repeat::Hedge, cx)).ok()?;
+        let admission = policy.admit_at_once(&self.history, Patience::None).ok()?;
+        policy.with_parts(|parts, cx| parts.count_repeat(Repeat::Hedge, cx));
+        self.history.hedges += 1;
+        let (attempt, _) = policy.start_attempt(admission);
+        let hedge = self.run(attempt, policy.settings().attempt_timeout(), Nanos::NEVER);
         policy.counters.add(Counter::Hedges, 1);
-        policy.events.push(Event::Hedge { attempt: attempt.number });
+        policy.events.push(Event::Hedge { attempt: hedge.number });
         // The first attempt may expire before its hedge.
         let _ = self.wait();
-        Some(Step::Start(attempt))
+        Some(Step::Start(hedge))
     }
 
+    /// The call's priority, while it waits for a bulkhead slot.
     #[inline]
-    pub(super) fn is_past_deadline(&self, policy: &Policy) -> bool {
-        policy.now >= self.deadline && self.deadline != Nanos::NEVER
+    pub(crate) fn queued_as(&self) -> Option<Priority> {
+        match self.admission.bulkhead {
+            Slot::Queued { priority, .. } => Some(priority),
+            _ => None,
+        }
     }
-}
 
-impl Settings {
-    /// [`Nanos::NEVER`] if an attempt has no limit of its own.
-    #[inline]
-    pub(crate) fn attempt_timeout(&self) -> Nanos {
-        self.time_limiter.as_ref().and_then(|limiter| limiter.timeout_duration).unwrap_or(Nanos::NEVER)
+    /// Gives a queued call what ended its wait: a slot, or the loss of its place. It acts at its next input.
+    pub(crate) fn leave_queue(&mut self, slot: Slot) {
+        self.admission.bulkhead = slot;
+        self.wake_at = Nanos::ZERO;
     }
 }

@@ -1,32 +1,34 @@
 //! The attempt loop, as a state machine.
 
 mod admission;
+mod body;
 mod ending;
 mod step;
-mod upload;
 
+use body::Reading;
+pub use body::{Body, BodyWait};
 pub use step::{Attempt, CallOptions, Ending, Step};
-pub use upload::Upload;
 
-use crate::base::event::Event;
+use crate::base::event::{Event, ShadowAction};
+use crate::base::failure::ErrorCode;
 use crate::base::outcome::{Kind, Outcome};
 use crate::base::time::Nanos;
-use crate::engine::permit::Held;
+use crate::engine::attempt::{StartedAttempt, Upload};
+use crate::engine::driver::Place;
+use crate::engine::history::History;
 use crate::engine::policy::Policy;
-use crate::http::{Request, Resend};
-use crate::parts::breaker::Ticket;
+use crate::http::Resend;
+use crate::parts::Admission;
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    /// In a backoff or a server's pause, or not yet begun. It holds nothing.
-    Sleeping,
-    /// Past the breaker, and waiting for its turn from the rate limiter.
-    Throttled(Ticket),
-    /// Past the rate limiter too, and waiting for a bulkhead slot.
-    Queued {
-        ticket: Ticket,
-        gives_up_at: Nanos,
+    /// Before an attempt: in a backoff, or waiting for a part to admit it.
+    Admitting,
+    /// An attempt has started, but `chaos` holds its work back until then, or replaces it by that status.
+    Injecting {
+        until: Nanos,
+        status: Option<u16>,
     },
     Running {
         hedge_at: Nanos,
@@ -35,27 +37,33 @@ enum Phase {
     TimedOut {
         retryable: bool,
     },
+    /// The caller has its answer, and is reading the body.
+    Reading(Reading),
+    /// In shadow mode, the work goes on although the policy would have refused it or timed it out.
+    Unobserved,
     Over,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Running {
-    pub number: u32,
-    pub held: Held,
-    pub expires_at: Nanos,
-    pub upload: Upload,
+struct Running {
+    number: u32,
+    attempt: StartedAttempt,
+    expires_at: Nanos,
+    /// A stall of this process puts a timeout off only once, so that a busy process still times out.
+    was_put_off: bool,
 }
 
 /// One call through a [`Policy`], from its first attempt to its [`Ending`].
 ///
 /// Each input gives a [`Step`]. The host does what the step says, and owes the call three things: the
 /// outcome of each attempt that it starts, a [`poll`](Self::poll) at [`wake_at`](Self::wake_at), and a
-/// [`cancel`](Self::cancel) if it leaves before the end. After every input it also takes the policy's
-/// events and serves its [`Queue`](crate::Queue).
+/// [`cancel`](Self::cancel) if it leaves before the end. After every input it also takes the policy's events.
+/// If the policy can have a queue, the host gives its inputs through a [`Driver`](crate::host::Driver).
 ///
 /// ```
+/// use tripline::host::{Call, CallOptions, Ending, Step};
 /// use tripline::settings::{Retry, Settings};
-/// use tripline::{Call, CallOptions, Ending, Nanos, Outcome, Policy, Step};
+/// use tripline::{Nanos, Outcome, Policy};
 ///
 /// let mut now = Nanos::ZERO;
 /// let mut policy = Policy::new(Settings::new().retry(Retry::new()).validate()?, 7, now);
@@ -81,22 +89,15 @@ pub(crate) struct Running {
 #[derive(Clone, Debug)]
 pub struct Call {
     phase: Phase,
+    history: History,
+    /// What the parts have granted to the attempt that has not started yet.
+    admission: Admission,
     /// An attempt and its hedge.
     running: [Option<Running>; 2],
     wake_at: Nanos,
-    started: Nanos,
-    deadline: Nanos,
-    /// The end of the longest wait that a server has asked of this call.
-    not_before: Nanos,
-    last_delay: Option<Nanos>,
-    /// When a pause that holds back every caller first stopped this attempt.
-    held_since: Option<Nanos>,
-    attempts: u32,
-    permits: u32,
-    resend: Resend,
-    showed_unsafe_method: bool,
-    hedged: bool,
-    may_have_executed: bool,
+    pub(super) place: Option<Place>,
+    /// Whether the call runs untouched. It is fixed as the call begins, so that a reload splits no call in two.
+    is_shadow: bool,
 }
 
 impl Call {
@@ -104,32 +105,39 @@ impl Call {
     #[inline]
     pub fn new(policy: &mut Policy, options: CallOptions, now: Nanos) -> Self {
         let now = policy.tick(now);
-        if policy.budget().is_some() {
-            policy.parts.budget.catch_up(now);
-            policy.parts.budget.count_calls(1);
-        }
-        Self::uncounted(&policy.settings, options, now)
+        policy.count_calls(1);
+        Self::uncounted(policy.settings(), &options, now)
+    }
+
+    /// As [`new`](Self::new), for a caller that tells the retry budget of its calls in batches.
+    #[inline]
+    pub(crate) fn uncounted(settings: &Settings, options: &CallOptions, now: Nanos) -> Self {
+        Self::with_history(History::new(settings, options, now), settings.is_shadow())
     }
 
     #[inline]
-    pub(crate) fn uncounted(settings: &Settings, options: CallOptions, now: Nanos) -> Self {
-        let total = options.total_duration.or_else(|| settings.time_limiter.as_ref()?.total_duration);
+    fn with_history(history: History, is_shadow: bool) -> Self {
         Self {
-            phase: Phase::Sleeping,
+            phase: Phase::Admitting,
+            history,
+            admission: Admission::default(),
             running: [None, None],
-            wake_at: now,
-            started: now,
-            deadline: total.map_or(Nanos::NEVER, |total| now + total),
-            not_before: Nanos::ZERO,
-            last_delay: None,
-            held_since: None,
-            attempts: 0,
-            permits: options.permits,
-            resend: options.resend.unwrap_or_else(|| settings.resend(&Request::FUNCTION)),
-            showed_unsafe_method: false,
-            hedged: false,
-            may_have_executed: false,
+            wake_at: history.started,
+            place: None,
+            is_shadow,
         }
+    }
+
+    /// A call whose first attempt began on the fast path.
+    pub(super) fn of_fast_path(
+        history: History,
+        attempt: StartedAttempt,
+        timeout: Nanos,
+        hedge_delay: Nanos,
+    ) -> Self {
+        let mut call = Self::with_history(history, false);
+        call.run(attempt, timeout, hedge_delay);
+        call
     }
 
     /// When to [`poll`](Self::poll) next; [`Nanos::NEVER`] if only an outcome can move the call.
@@ -138,14 +146,9 @@ impl Call {
         self.wake_at
     }
 
-    /// When the whole call's time is up; [`Nanos::NEVER`] if it has no deadline.
-    pub fn deadline(&self) -> Nanos {
-        self.deadline
-    }
-
     /// The attempts started so far.
     pub fn attempts(&self) -> u32 {
-        self.attempts
+        self.history.attempts
     }
 
     /// Whether the call has ended, and so holds nothing.
@@ -154,74 +157,67 @@ impl Call {
         matches!(self.phase, Phase::Over)
     }
 
-    /// Changes whether the call may be sent again, as when its body turns out too large to keep.
-    pub fn set_resend(&mut self, resend: Resend) {
-        self.resend = resend;
+    /// Lowers how freely the call may be sent again, as when its body turns out too large to keep.
+    pub fn limit_resend(&mut self, resend: Resend) {
+        self.history.resend = self.history.resend.min(resend);
     }
 
-    /// Takes `span` off the call's duration: time that was no wait for the upstream, as in a stream that is
-    /// already answered. Only [`finish`](Self::finish) or [`cancel`](Self::cancel) may follow.
-    pub fn excuse(&mut self, span: Nanos) {
-        self.started += span;
-        self.running.iter_mut().flatten().for_each(|running| running.held.started += span);
+    /// Says how a running attempt's upload stands, just before the input that may end the attempt.
+    ///
+    /// A gateway streams a request's body from its client, and a few slow clients must not open the breaker for
+    /// all. So the wait is not slowness, and is left out of the durations. It does use up the time limits, but a
+    /// timeout that went mostly on it is no failure, unless the upstream then hung. Nor is any fault a failure
+    /// once the source has broken.
+    pub fn note_upload(&mut self, attempt: u32, upload: Upload) {
+        if let Some(running) = self.running.iter_mut().flatten().find(|running| running.number == attempt) {
+            running.attempt.upload = upload;
+        }
     }
 
     /// Tells the call the time. Polling early is harmless: it repeats the step to wait.
     #[inline]
     pub fn poll(&mut self, policy: &mut Policy, now: Nanos) -> Step {
-        let now = policy.tick(now);
+        policy.tick(now);
         match self.phase {
-            Phase::Sleeping | Phase::Throttled(_) | Phase::Queued { .. } if self.showed_unsafe_method => {
-                self.call_off_retry(policy)
-            }
-            Phase::Sleeping | Phase::Throttled(_) if now < self.wake_at => Step::Sleep,
-            Phase::Sleeping => self.begin_attempt(policy),
-            Phase::Throttled(ticket) => self.take_turn(policy, ticket),
-            Phase::Queued { ticket, gives_up_at } => self.keep_queueing(policy, ticket, gives_up_at),
+            Phase::Admitting => self.admit(policy),
+            Phase::Injecting { until, status } => self.inject(policy, until, status),
             Phase::Running { hedge_at } => self.watch_attempts(policy, hedge_at),
             Phase::TimedOut { retryable } => {
                 self.after_failure(policy, &Outcome::of(Kind::Deadline), retryable)
             }
+            Phase::Reading(reading) => self.watch_body(policy, reading),
+            Phase::Unobserved => Step::Wait,
             Phase::Over => Step::End(Ending::Cancelled),
         }
     }
 
-    /// Reports an attempt's outcome. One for an attempt that is no longer running is only [heeded](Self::heed).
+    /// Reports how an attempt ended; after [`Step::Answered`], how its body did.
+    ///
+    /// Report an attempt that timed out too, once its work has ended. If it succeeded while its retry is still to
+    /// come, it serves the call. If its error shows an unsafe method, the retry is called off.
     #[inline]
     pub fn finish(&mut self, policy: &mut Policy, attempt: u32, outcome: &Outcome<'_>, now: Nanos) -> Step {
-        let now = policy.tick(now);
-        self.heed(&policy.settings, outcome);
-        let Some(running) = self.take_running(|running| running.number == attempt) else {
-            return self.poll(policy, now);
+        policy.tick(now);
+        if let Phase::Reading(reading) = self.phase {
+            return self.finish_body(policy, reading, attempt, outcome);
+        }
+        let Some(mut running) = self.take_running(|running| running.number == attempt) else {
+            return self.finish_late(policy, attempt, outcome);
         };
-        if outcome.kind == Kind::Deadline {
-            policy.events.push(Event::Timeout { attempt, after: now - running.held.started });
-        }
-        let judgement = self.settle(policy, &running, outcome);
-        self.may_have_executed |= judgement.may_have_executed;
-        if !judgement.unserved && outcome.kind != Kind::Deadline {
-            return self.serve(policy, outcome, judgement.verdict);
-        }
-        if let Some(wait) = outcome.hints.retry_after {
-            self.not_before = self.not_before.max(now + wait);
-        }
-        if self.is_running() { self.wait() } else { self.after_failure(policy, outcome, judgement.retryable) }
-    }
-
-    /// Notes what an attempt's error shows of its request. Work that timed out shows that only as it ends, so
-    /// an unsafe method calls off a retry that is already waiting, at the next poll.
-    #[inline]
-    pub fn heed(&mut self, settings: &Settings, outcome: &Outcome<'_>) {
-        if outcome.method.is_some() || outcome.body_is_spent {
-            let resend = settings.resend_after(self.resend, outcome);
-            self.showed_unsafe_method |= resend < self.resend;
-            self.resend = resend;
-        }
+        let step = self.conclude(policy, &mut running, outcome);
+        policy.release_admission(&mut running.attempt.admission);
+        step
     }
 
     fn watch_attempts(&mut self, policy: &mut Policy, hedge_at: Nanos) -> Step {
-        let now = policy.now;
+        let now = policy.now();
         let is_due = |time: Nanos| time <= now && time != Nanos::NEVER;
+        for running in self.running.iter_mut().flatten() {
+            if is_due(running.expires_at) && !running.was_put_off {
+                running.expires_at = policy.stall.put_off(running.expires_at);
+                running.was_put_off = true;
+            }
+        }
         if let Some(expired) = self.take_running(|running| is_due(running.expires_at)) {
             return self.time_out(policy, expired);
         }
@@ -235,20 +231,31 @@ impl Call {
     }
 
     fn time_out(&mut self, policy: &mut Policy, running: Running) -> Step {
-        let Running { number, held, .. } = running;
-        policy.events.push(Event::Timeout { attempt: number, after: policy.now - held.started });
-        let without_slot = Running { held: Held { has_slot: false, ..held }, ..running };
-        let judgement = self.settle(policy, &without_slot, &Outcome::of(Kind::Deadline));
-        self.may_have_executed = true;
-        self.wake_at = policy.now;
+        let Running { number, mut attempt, .. } = running;
+        let outcome = Outcome::of(Kind::Deadline);
+        if self.is_shadow {
+            policy.report_shadow(ShadowAction::Timeout, ErrorCode::Timeout);
+        } else {
+            policy.events.push(Event::Timeout { attempt: number, after: policy.now() - attempt.started });
+        }
+        let judgement = policy.settle(&mut attempt, &outcome);
+        self.history.note(&outcome, &judgement, policy);
+        if self.is_shadow {
+            policy.release_admission(&mut attempt.admission);
+            self.history.shadow_retry(policy, &outcome, judgement.retryable);
+            self.stop_observing();
+            return Step::Wait;
+        }
+        let slot = policy.with_parts(|parts, cx| {
+            parts.shared.bulkhead.keep_for_timed_out_work(&mut attempt.admission.bulkhead, cx.now)
+        });
+        policy.release_admission(&mut attempt.admission);
+        self.wake_at = policy.now();
         if !self.is_running() {
             self.phase = Phase::TimedOut { retryable: judgement.retryable };
         }
-        Step::TimedOut {
-            attempt: number,
-            abort: policy.settings.time_limiter.as_ref().is_none_or(|limiter| limiter.cancel_running_future),
-            lingering: held.has_slot.then(|| policy.lingerers.add(policy.now)),
-        }
+        let abort = policy.settings().time_limiter.as_ref().is_none_or(|limits| limits.cancel_running_future);
+        Step::TimedOut { attempt: number, abort, slot }
     }
 
     fn wait(&mut self) -> Step {
@@ -258,9 +265,14 @@ impl Call {
         Step::Wait
     }
 
-    fn sleep(&mut self, phase: Phase, until: Nanos) -> Step {
-        (self.phase, self.wake_at) = (phase, until);
+    fn sleep_until(&mut self, time: Nanos) -> Step {
+        self.wake_at = time;
         Step::Sleep
+    }
+
+    fn stop_observing(&mut self) {
+        self.phase = Phase::Unobserved;
+        self.wake_at = Nanos::NEVER;
     }
 
     #[inline]
@@ -272,19 +284,5 @@ impl Call {
     fn take_running(&mut self, is_it: impl Fn(&Running) -> bool) -> Option<Running> {
         let [first, second] = &mut self.running;
         first.take_if(|running| is_it(running)).or_else(|| second.take_if(|running| is_it(running)))
-    }
-
-    /// The breaker's leave, while the call waits for a slot that it may use.
-    pub(crate) fn queued_with(&self) -> Option<Ticket> {
-        match self.phase {
-            Phase::Queued { ticket, .. } if !self.showed_unsafe_method => Some(ticket),
-            _ => None,
-        }
-    }
-
-    #[inline]
-    fn close(&mut self) {
-        (self.phase, self.wake_at) = (Phase::Over, Nanos::NEVER);
-        (self.running[0], self.running[1]) = (None, None);
     }
 }

@@ -1,9 +1,10 @@
 //! What a host passes to a [`Call`](super::Call), and what it is told to do.
 
 use crate::base::failure::Failure;
+use crate::base::priority::Priority;
 use crate::base::time::Nanos;
 use crate::http::Resend;
-use crate::parts::bulkhead::Lingering;
+use crate::parts::bulkhead::TimedOutSlot;
 
 /// What the caller says about one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,22 +12,47 @@ pub struct CallOptions {
     /// Whether it may be sent again: [`Settings::resend`](crate::Settings::resend) decides. `None` stands
     /// for a function about which nothing is known.
     pub resend: Option<Resend>,
-    /// A deadline in place of the policy's `totalDuration`.
+    /// The time that the call has in all, in place of the policy's `totalDuration`.
     pub total_duration: Option<Nanos>,
+    /// The caller's own deadline, on the host's monotonic clock. The earlier of it and the policy's counts.
+    pub deadline: Nanos,
     /// How many of the rate limiter's permits each attempt uses.
     pub permits: u32,
+    /// How much of the cost limiter's limit each attempt is expected to use.
+    pub cost: u32,
+    /// How much the call matters when there is not room for all.
+    pub priority: Priority,
+    /// A lower limit on attempts than the policy's, hedges included.
+    pub max_attempts: Option<u32>,
 }
 
 impl Default for CallOptions {
+    #[inline]
     fn default() -> Self {
-        Self { resend: None, total_duration: None, permits: 1 }
+        Self {
+            resend: None,
+            total_duration: None,
+            deadline: Nanos::NEVER,
+            permits: 1,
+            cost: 1,
+            priority: Priority::Normal,
+            max_attempts: None,
+        }
+    }
+}
+
+impl CallOptions {
+    /// When the time is up for a call that begins at `now`, under a policy that gives it `total`.
+    #[inline]
+    pub(crate) fn ends_at(&self, total: Nanos, now: Nanos) -> Nanos {
+        self.deadline.min(now + self.total_duration.unwrap_or(total))
     }
 }
 
 /// An attempt to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attempt {
-    /// Its number, from 1.
+    /// Its number, from 1. The host never sees the attempts in whose place `chaos` injects a fault.
     pub number: u32,
     /// When its timeout or the call's deadline ends it; [`Nanos::NEVER`] if neither does.
     pub expires_at: Nanos,
@@ -37,14 +63,14 @@ pub struct Attempt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Step {
-    /// Start this attempt, and report its outcome to [`finish`](super::Call::finish). One that is
-    /// already running goes on: this is its hedge.
+    /// Start this attempt, and report its outcome to [`finish`](super::Call::finish) or
+    /// [`answer`](super::Call::answer). One that is already running goes on: this is its hedge.
     Start(Attempt),
-    /// An attempt is running; keep waiting for it. Any result just reported is discarded.
+    /// An attempt is running, or its body is being read; keep waiting. Any result just reported is discarded.
     Wait,
     /// No attempt is running; sleep. Any result just reported is discarded.
     Sleep,
-    /// Join the [`Queue`](crate::Queue), or stay in it. On any other step, leave it.
+    /// As `Sleep`, and the [`Driver`](crate::host::Driver) may wake the call sooner, with a bulkhead slot.
     Queue,
     /// Stop waiting for this attempt, then poll again at once.
     TimedOut {
@@ -53,9 +79,15 @@ pub enum Step {
         /// Whether to tell its work to stop.
         abort: bool,
         /// The bulkhead slot that its work keeps until it has really ended.
-        lingering: Option<Lingering>,
+        slot: Option<TimedOutSlot>,
     },
+    /// For the caller, this is as `End`. But the response that was just [answered](super::Call::answer) has a
+    /// body, and the call goes on until that is finished. Cancel any other attempt that still runs.
+    Answered(Ending),
     /// The call is over and holds nothing. Cancel any attempt that still runs.
+    ///
+    /// After `Answered` it concerns only the body: `Failed` with a `TIMEOUT` is a stall, for which the reader
+    /// gets that error. No fallback runs then.
     End(Ending),
 }
 

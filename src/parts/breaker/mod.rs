@@ -1,14 +1,15 @@
 //! The circuit breaker. It decides as Resilience4j 2.4.0 does, except that a result counts only in the
 //! state that admitted its call, and that a silent probe cannot hold its slot for ever.
 
+mod part;
 mod peers;
 mod transitions;
 mod window;
 
 pub(crate) use peers::Opener;
 pub use transitions::TransitionError;
+use window::Mark;
 use window::Window;
-pub(crate) use window::{Mark, Tally};
 
 use crate::base::event::Events;
 use crate::base::rng::Rng;
@@ -21,8 +22,7 @@ const PROBE_PATIENCE: Nanos = Nanos::from_secs(60);
 /// The share of calls that is admitted as a ramp-up begins.
 const RAMP_FLOOR: f64 = 0.1;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 enum Phase {
     Closed {
         failures_in_a_row: u32,
@@ -43,23 +43,22 @@ enum Phase {
     MetricsOnly,
 }
 
-/// Says which state admitted a call.
+/// Names the stay in a state, and the round of probes, in which the breaker admitted a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Ticket {
+pub(crate) struct BreakerEpoch {
     pub generation: u32,
     pub round: u32,
 }
 
 /// What a breaker needs besides its own state.
-pub(crate) struct Context<'a> {
+pub(crate) struct BreakerContext<'a> {
     pub settings: &'a CircuitBreaker,
     pub rng: &'a mut Rng,
     pub events: &'a mut Events,
     pub now: Nanos,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Breaker {
     phase: Phase,
     window: Window,
@@ -78,11 +77,10 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     /// A breaker that is off until it is [`configure`](Self::configure)d.
-    pub fn new(origin: Nanos) -> Self {
-        let (phase, window) = (Phase::Disabled, Window::probes());
+    fn off(origin: Nanos) -> Self {
         Self {
-            phase,
-            window,
+            phase: Phase::Disabled,
+            window: Window::probes(),
             generation: 0,
             openings: 0,
             origin,
@@ -108,12 +106,8 @@ impl Breaker {
         self.window.is_within(calls, seconds)
     }
 
-    pub fn tally(&self) -> Tally {
-        self.window.total
-    }
-
     /// The percentages of failed and of slow calls.
-    pub fn rates(&self, settings: &CircuitBreaker) -> Option<(f32, f32)> {
+    fn rates(&self, settings: &CircuitBreaker) -> Option<(f32, f32)> {
         let total = self.window.total;
         self.window.has_minimum(settings).then(|| (total.rate(total.failed), total.rate(total.slow)))
     }
@@ -133,22 +127,22 @@ impl Breaker {
     }
 
     #[inline]
-    pub fn ticket(&self) -> Ticket {
+    pub fn epoch(&self) -> BreakerEpoch {
         let round = if let Phase::HalfOpen { round, .. } = self.phase { round } else { 0 };
-        Ticket { generation: self.generation, round }
+        BreakerEpoch { generation: self.generation, round }
     }
 
     /// Admits a call, or says how long to stay away if that is known.
     #[inline]
-    pub fn admit(&mut self, cx: &mut Context<'_>) -> Result<Ticket, Option<Nanos>> {
+    fn try_admit(&mut self, cx: &mut BreakerContext<'_>) -> Result<BreakerEpoch, Option<Nanos>> {
         if !matches!(self.phase, Phase::Closed { recovered_at: None, .. }) {
             self.admit_with_care(cx)?;
         }
-        Ok(self.ticket())
+        Ok(self.epoch())
     }
 
-    fn admit_with_care(&mut self, cx: &mut Context<'_>) -> Result<(), Option<Nanos>> {
-        self.catch_up(cx);
+    fn admit_with_care(&mut self, cx: &mut BreakerContext<'_>) -> Result<(), Option<Nanos>> {
+        self.follow_clock(cx);
         if let Some(opens_at) = self.refuses_until(cx.settings) {
             if cx.now < opens_at || opens_at == Nanos::NEVER {
                 return Err((opens_at != Nanos::NEVER).then(|| opens_at - cx.now));
@@ -158,13 +152,15 @@ impl Breaker {
         match &mut self.phase {
             Phase::HalfOpen { live, last_admitted, round, .. } => {
                 if *live > 0 && cx.now - *last_admitted >= PROBE_PATIENCE {
-                    (*live, *round) = (0, round.wrapping_add(1));
+                    *live = 0;
+                    *round = round.wrapping_add(1);
                 }
                 let taken = live.saturating_add(self.window.total.calls);
                 if taken >= cx.settings.permitted_number_of_calls_in_half_open_state {
                     return Err(None);
                 }
-                (*live, *last_admitted) = (*live + 1, cx.now);
+                *live += 1;
+                *last_admitted = cx.now;
             }
             Phase::Closed { recovered_at: Some(since), .. } => {
                 let progress = (cx.now - *since).0 as f64 / cx.settings.ramp_up_duration.0 as f64;
@@ -192,8 +188,8 @@ impl Breaker {
 
     /// Frees a probe's slot without a result.
     #[inline]
-    pub fn release(&mut self, ticket: Ticket) {
-        if ticket == self.ticket()
+    fn free_probe(&mut self, epoch: BreakerEpoch) {
+        if epoch == self.epoch()
             && let Phase::HalfOpen { live, .. } = &mut self.phase
         {
             *live = live.saturating_sub(1);
@@ -201,35 +197,35 @@ impl Breaker {
     }
 
     #[inline]
-    pub fn record(&mut self, ticket: Ticket, mark: Mark, cx: &mut Context<'_>) {
+    fn record_result(&mut self, epoch: BreakerEpoch, mark: Mark, cx: &mut BreakerContext<'_>) {
         let is_routine = mark == Mark::default() && self.window.total.is_clean() && !self.window.is_timed();
         if is_routine && matches!(self.phase, Phase::Closed { .. }) {
-            self.record_successes(ticket.generation, 1);
+            self.record_successes(epoch.generation, 1);
         } else {
-            self.record_and_judge(ticket, mark, cx);
+            self.record_and_judge(epoch, mark, cx);
         }
     }
 
     /// Takes a slow call whose caller left. It is no success, so a run of failures goes on.
-    pub fn record_abandoned(&mut self, ticket: Ticket, cx: &mut Context<'_>) {
-        if self.store(ticket, Mark { failed: false, slow: true }, cx) {
+    fn record_abandoned(&mut self, epoch: BreakerEpoch, cx: &mut BreakerContext<'_>) {
+        if self.store(epoch, Mark { failed: false, slow: true }, cx) {
             self.judge(cx);
         }
     }
 
     /// Puts a result in the window, unless it is late or the breaker records nothing.
-    fn store(&mut self, ticket: Ticket, mark: Mark, cx: &mut Context<'_>) -> bool {
-        self.catch_up(cx);
-        if ticket.generation != self.generation || matches!(self.phase, Phase::Disabled | Phase::ForcedOpen) {
+    fn store(&mut self, epoch: BreakerEpoch, mark: Mark, cx: &mut BreakerContext<'_>) -> bool {
+        self.follow_clock(cx);
+        if epoch.generation != self.generation || matches!(self.phase, Phase::Disabled | Phase::ForcedOpen) {
             return false;
         }
-        self.release(ticket);
+        self.free_probe(epoch);
         self.window.record(mark);
         true
     }
 
-    fn record_and_judge(&mut self, ticket: Ticket, mark: Mark, cx: &mut Context<'_>) {
-        if !self.store(ticket, mark, cx) {
+    fn record_and_judge(&mut self, epoch: BreakerEpoch, mark: Mark, cx: &mut BreakerContext<'_>) {
+        if !self.store(epoch, mark, cx) {
             return;
         }
         if let Phase::Closed { failures_in_a_row: run, .. } = &mut self.phase {
@@ -241,7 +237,7 @@ impl Breaker {
         self.judge(cx);
     }
 
-    fn judge(&mut self, cx: &mut Context<'_>) {
+    fn judge(&mut self, cx: &mut BreakerContext<'_>) {
         match (self.phase, self.is_over_threshold(cx.settings)) {
             (Phase::Closed { .. } | Phase::HalfOpen { .. }, Some(true)) => self.trip(cx),
             (Phase::HalfOpen { .. }, Some(false)) => self.recover(cx.now, cx),
@@ -250,7 +246,7 @@ impl Breaker {
     }
 
     /// Until when every call is admitted, and no number of fast successes can change that.
-    pub fn healthy_until(&self, settings: &CircuitBreaker, now: Nanos) -> Option<Nanos> {
+    fn healthy_until(&self, settings: &CircuitBreaker, now: Nanos) -> Option<Nanos> {
         let is_healthy = match self.phase {
             Phase::Closed { recovered_at, .. } => {
                 recovered_at.is_none_or(|since| now - since >= settings.ramp_up_duration)
@@ -264,23 +260,9 @@ impl Breaker {
         is_healthy.then_some(if self.window.is_timed() { next_second } else { Nanos::NEVER })
     }
 
-    /// Whether a healthy breaker stays so after this many results, however bad, in the same second.
-    pub fn withstands(&self, results: u32, settings: &CircuitBreaker) -> bool {
-        let Phase::Closed { failures_in_a_row, .. } = self.phase else { return true };
-        let total = self.window.total;
-        let stays_below =
-            |count: u32, threshold: f64| total.rate(count.saturating_add(results)) < threshold as f32;
-        self.window.has_minimum(settings)
-            && stays_below(total.failed, settings.failure_rate_threshold)
-            && stays_below(total.slow, settings.slow_call_rate_threshold)
-            && settings
-                .consecutive_failures
-                .is_none_or(|limit| failures_in_a_row.saturating_add(results) < limit)
-    }
-
     /// Takes fast successes that were admitted and ended while the breaker was healthy.
     #[inline]
-    pub fn record_successes(&mut self, generation: u32, count: u32) {
+    fn record_successes(&mut self, generation: u32, count: u32) {
         if generation != self.generation || count == 0 {
             return;
         }

@@ -1,14 +1,13 @@
 //! What a fleet needs to know of a breaker, and may do to it.
 
-use super::{Breaker, Context, Phase, State};
+use super::{Breaker, BreakerContext, Phase, State};
 use crate::base::time::Nanos;
 
 /// A vote outlasts the open wait by this much, to give the probes time. After that it is too old to open others.
 const VOTE_GRACE: Nanos = Nanos::from_secs(30);
 
 /// What opened a breaker that has not closed since.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Opener {
     /// Its own calls, which count as a vote `until` then.
     Evidence { until: Nanos },
@@ -27,13 +26,13 @@ impl Breaker {
     }
 
     /// Opens on the evidence of its own calls.
-    pub(super) fn trip(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn trip(&mut self, cx: &mut BreakerContext<'_>) {
         self.enter(State::Open, cx.now, cx);
         self.opener =
             self.refuses_until(cx.settings).map(|until| Opener::Evidence { until: until + VOTE_GRACE });
     }
 
-    pub(crate) fn open_with_peers(&mut self, cx: &mut Context<'_>) {
+    pub(crate) fn open_with_peers(&mut self, cx: &mut BreakerContext<'_>) {
         self.enter(State::Open, cx.now, cx);
         self.opener = Some(Opener::Peers);
     }

@@ -1,6 +1,6 @@
 //! How a breaker moves between states: by a verdict, by the clock, by hand or by new settings.
 
-use super::{Breaker, Context, Phase, State, Window};
+use super::{Breaker, BreakerContext, Phase, State, Window};
 use crate::base::event::Event;
 use crate::base::time::Nanos;
 
@@ -22,7 +22,7 @@ pub enum TransitionError {
 
 impl Breaker {
     /// Starts `to` afresh, as of the time `at`.
-    pub(crate) fn enter(&mut self, to: State, at: Nanos, cx: &mut Context<'_>) {
+    pub(crate) fn enter(&mut self, to: State, at: Nanos, cx: &mut BreakerContext<'_>) {
         let from = self.state();
         self.generation = self.generation.wrapping_add(1);
         self.openings = match to {
@@ -30,7 +30,9 @@ impl Breaker {
             State::HalfOpen => self.openings,
             State::Closed | State::Disabled | State::MetricsOnly => 0,
         };
-        self.opener = self.opener.filter(|_| matches!(to, State::Open | State::HalfOpen));
+        if !matches!(to, State::Open | State::HalfOpen) {
+            self.opener = None;
+        }
         match to {
             // An open breaker shows the window that tripped it.
             State::Open => {}
@@ -53,14 +55,14 @@ impl Breaker {
     }
 
     /// Closes after probing, which is the one way into a ramp-up.
-    pub(crate) fn recover(&mut self, at: Nanos, cx: &mut Context<'_>) {
+    pub(crate) fn recover(&mut self, at: Nanos, cx: &mut BreakerContext<'_>) {
         self.enter(State::Closed, at, cx);
         let recovered_at = (cx.settings.ramp_up_duration > Nanos::ZERO).then_some(at);
         self.phase = Phase::Closed { failures_in_a_row: 0, recovered_at };
     }
 
     /// Makes the timed transitions that fell due, each as of its own deadline, and slides the window.
-    pub(crate) fn catch_up(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn follow_clock(&mut self, cx: &mut BreakerContext<'_>) {
         let settings = cx.settings;
         let half_open_limit = settings.max_wait_duration_in_half_open_state;
         loop {
@@ -96,7 +98,7 @@ impl Breaker {
 
     /// With both timers on, an idle breaker cycles for ever. Once its wait stops changing, whole cycles are
     /// stepped over, so that a jump of years costs no more than one of seconds.
-    fn skip_idle_cycles(&mut self, at: Nanos, cx: &Context<'_>) -> Nanos {
+    fn skip_idle_cycles(&mut self, at: Nanos, cx: &BreakerContext<'_>) -> Nanos {
         let backoff = cx.settings.backoff();
         let wait = backoff.nominal(self.openings.saturating_add(1));
         if !cx.settings.automatic_transition_from_open_to_half_open_enabled
@@ -110,8 +112,12 @@ impl Breaker {
         at + cycle.times(cycles)
     }
 
-    pub(crate) fn transition_to(&mut self, to: State, cx: &mut Context<'_>) -> Result<(), TransitionError> {
-        self.catch_up(cx);
+    pub(crate) fn transition_to(
+        &mut self,
+        to: State,
+        cx: &mut BreakerContext<'_>,
+    ) -> Result<(), TransitionError> {
+        self.follow_clock(cx);
         let from = self.state();
         if matches!(
             (from, to),
@@ -125,7 +131,7 @@ impl Breaker {
     }
 
     /// Takes on new settings and keeps what it can. With the same settings it does nothing.
-    pub(crate) fn configure(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn configure(&mut self, cx: &mut BreakerContext<'_>) {
         let wanted = cx.settings.initial_state;
         if self.configured.is_none() {
             self.window = Window::new(cx.settings, self.second(cx.now));
@@ -143,10 +149,10 @@ impl Breaker {
         }
     }
 
-    /// The policy no longer has a breaker. Tickets that are still out belong to a past generation.
-    pub(crate) fn switch_off(&mut self) {
+    /// The policy no longer has a breaker. Attempts that still run belong to a past generation.
+    pub(super) fn switch_off(&mut self) {
         if self.configured.is_some() {
-            *self = Self { generation: self.generation.wrapping_add(1), ..Self::new(self.origin) };
+            *self = Self { generation: self.generation.wrapping_add(1), ..Self::off(self.origin) };
         }
     }
 }

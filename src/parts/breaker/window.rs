@@ -12,8 +12,7 @@ pub(crate) struct Mark {
 }
 
 /// Counts of calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Tally {
     pub calls: u32,
     pub failed: u32,
@@ -47,15 +46,13 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Window {
     pub total: Tally,
     history: History,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 enum History {
     Calls(Ring),
     /// Only seconds that saw a call have a bucket, so a jump of the clock costs nothing.
@@ -69,12 +66,11 @@ enum History {
 }
 
 /// Two bits a call. Bytes past the end read as fast successes, so a healthy window stores nothing.
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 struct Ring {
     size: u32,
     next: u32,
-    #[cfg_attr(feature = "proxy", serde(with = "serde_bytes"))]
+    #[serde(with = "serde_bytes")]
     bits: Vec<u8>,
 }
 

@@ -25,8 +25,7 @@ const PRECISION: f32 = 0.08;
 /// How many congested windows a measured baseline is trusted for.
 const TRUST: i8 = 100;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct AdaptiveLimit {
     limit: Option<u32>,
     /// The unloaded latency and the last window's, in milliseconds; zero before the first window.
@@ -38,8 +37,7 @@ pub(crate) struct AdaptiveLimit {
     window: Window,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 struct Window {
     /// Attempts that began under the previous limit, and say nothing about this one.
     to_skip: u32,

@@ -1,113 +1,291 @@
-//! The bulkhead: slots for running calls, and a count of those that wait for one.
+//! The bulkhead: slots for running calls, and a count of the calls that wait for one.
 
 mod adaptive;
+mod timed_out;
 
-use std::collections::VecDeque;
-
-use crate::base::time::Nanos;
-use crate::settings::Bulkhead;
 use adaptive::AdaptiveLimit;
+pub use timed_out::TimedOutSlot;
+use timed_out::{LONGEST_HOLD, TimedOutSlots};
 
-/// How long work that timed out may keep its slot.
-pub(crate) const MAX_LINGER: Nanos = Nanos::from_secs(60);
+use crate::base::failure::{ErrorCode, Refusal};
+use crate::base::outcome::{Kind, Verdict};
+use crate::base::priority::Priority;
+use crate::base::snapshot::Snapshot;
+use crate::base::time::Nanos;
+use crate::parts::part::{
+    AdmissionRequest, BatchedCounts, Context, FastGrant, Objection, Part, Patience, Report, Skip, SkipLimits,
+    saturated,
+};
+use crate::settings::{self, Settings};
 
-/// The counts outlive the settings, so that calls in flight settle rightly after a reload.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Slots {
+const FULL: Objection = Objection::Refuse(Refusal { code: ErrorCode::BulkheadFull, retry_after: None });
+/// Ten doublings of the time that a waiter needs outgrow any deadline that is worth queueing for.
+const MAX_LATE_STARTS: u32 = 10;
+
+/// How many calls hold a slot, and how many wait for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Occupancy {
     pub in_use: u32,
-    pub queued: u32,
-    pub adaptive: AdaptiveLimit,
+    /// By [`Priority::rank`].
+    pub queued: [u32; 3],
 }
 
-impl Slots {
+impl Occupancy {
     #[inline]
-    pub fn limit(&self, settings: &Bulkhead) -> u32 {
+    pub fn all_queued(&self) -> u32 {
+        self.queued_ahead_of(Priority::Low)
+    }
+
+    /// The waiters that are served before a newcomer of this priority.
+    #[inline]
+    fn queued_ahead_of(&self, priority: Priority) -> u32 {
+        self.queued[..=priority.rank()].iter().fold(0, |sum, count| sum.saturating_add(*count))
+    }
+}
+
+/// Where an attempt stands with the bulkhead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Slot {
+    #[default]
+    None,
+    Queued {
+        priority: Priority,
+        gives_up_at: Nanos,
+    },
+    /// A call of higher priority took the attempt's place in a full queue.
+    Displaced,
+    Held {
+        was_queued: bool,
+    },
+}
+
+/// The counts outlive the settings, so that calls in flight settle rightly after a reload.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Bulkhead {
+    occupancy: Occupancy,
+    adaptive: AdaptiveLimit,
+    /// Waiters that started with too little time left, less the successes since.
+    late_starts: u32,
+    /// Always empty in a proxy, whose reply cancels the work.
+    #[serde(skip)]
+    timed_out: TimedOutSlots,
+}
+
+impl Bulkhead {
+    #[inline]
+    fn limit(&self, settings: &settings::Bulkhead) -> u32 {
         match &settings.adaptive {
             Some(range) => self.adaptive.current(range, settings.max_concurrent_calls),
             None => settings.max_concurrent_calls,
         }
     }
 
+    /// The free slots that a call of this priority may take. Without a bulkhead, after a reload, there is no limit.
     #[inline]
-    pub fn free(&self, settings: &Bulkhead) -> u32 {
-        self.limit(settings).saturating_sub(self.in_use)
+    pub fn free_slots(&self, priority: Priority, settings: &Settings) -> u32 {
+        let Some(bulkhead) = &settings.bulkhead else { return u32::MAX };
+        let mut limit = priority.usable(self.limit(bulkhead));
+        // In shadow mode the calls that would have waited run at once.
+        if settings.is_shadow() {
+            limit = limit.saturating_add(bulkhead.places());
+        }
+        limit.saturating_sub(self.occupancy.in_use)
     }
 
-    /// A newcomer never overtakes a waiter.
-    #[inline]
-    pub fn try_take(&mut self, settings: &Bulkhead) -> bool {
-        let is_free = self.queued == 0 && self.free(settings) > 0;
-        self.in_use += u32::from(is_free);
-        is_free
+    #[cfg(feature = "proxy")]
+    pub fn occupancy(&self) -> Occupancy {
+        self.occupancy
     }
 
-    #[inline]
-    pub fn give_back(&mut self, count: u32) {
-        self.in_use = self.in_use.saturating_sub(count);
+    /// Corrects the counts, when a worker that held slots has died.
+    #[cfg(feature = "proxy")]
+    pub fn set_occupancy(&mut self, occupancy: Occupancy) {
+        self.occupancy = occupancy;
     }
 
-    /// Joins the queue if there is one with room, and says for how long.
-    pub fn try_enqueue(&mut self, settings: &Bulkhead) -> Option<Nanos> {
-        let patience = settings.max_wait_duration.unwrap_or(Nanos::NEVER);
-        if patience == Nanos::ZERO || self.queued >= settings.queue_capacity.unwrap_or(0) {
+    /// Takes a free slot for the first waiter of this priority, unless one of a higher priority waits.
+    pub fn serve(&mut self, priority: Priority, cx: &Context<'_>) -> Option<Slot> {
+        self.free_expired(cx.now);
+        let is_next = self.occupancy.queued_ahead_of(priority) == self.occupancy.queued[priority.rank()];
+        if !is_next || self.free_slots(priority, cx.settings) == 0 {
             return None;
         }
-        self.queued += 1;
-        Some(patience)
+        self.dequeue(priority);
+        self.occupancy.in_use = self.occupancy.in_use.saturating_add(1);
+        Some(Slot::Held { was_queued: true })
     }
 
-    pub fn dequeue(&mut self) {
-        self.queued = self.queued.saturating_sub(1);
-    }
-}
-
-/// A bulkhead slot on its way to the first waiter: from [`Policy::offer_slot`](crate::Policy::offer_slot)
-/// to [`Call::accept`](crate::Call::accept).
-#[derive(Debug)]
-#[must_use = "the slot stays taken until a call accepts it"]
-pub struct Slot(pub(crate) ());
-
-/// The slot of an attempt that timed out while its work goes on. Give it to
-/// [`Policy::release`](crate::Policy::release) when the work ends; after 60 seconds it frees itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lingering(pub u32);
-
-/// The lingering slots, oldest first.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Lingerers {
-    first_id: u32,
-    /// When each frees itself; `None` once it is released.
-    expiries: VecDeque<Option<Nanos>>,
-}
-
-impl Lingerers {
-    pub fn add(&mut self, now: Nanos) -> Lingering {
-        let id = self.first_id.wrapping_add(self.expiries.len() as u32);
-        self.expiries.push_back(Some(now + MAX_LINGER));
-        Lingering(id)
-    }
-
-    /// Whether the slot was still held.
-    pub fn remove(&mut self, Lingering(id): Lingering) -> bool {
-        self.expiries.get_mut(id.wrapping_sub(self.first_id) as usize).and_then(Option::take).is_some()
-    }
-
-    /// Gives the number of slots that freed themselves.
-    #[inline]
-    pub fn expire(&mut self, now: Nanos) -> u32 {
-        let mut freed = 0;
-        while let Some(&oldest) = self.expiries.front()
-            && oldest.is_none_or(|expiry| expiry <= now)
-        {
-            freed += u32::from(oldest.is_some());
-            self.expiries.pop_front();
-            self.first_id = self.first_id.wrapping_add(1);
+    /// Takes a waiter of this priority out of the queue, if it is of the lowest there and others overfill it.
+    pub fn displace(&mut self, priority: Priority, settings: &Settings) -> Option<Slot> {
+        let queued = self.occupancy.all_queued();
+        let is_lowest = self.occupancy.queued_ahead_of(priority) == queued;
+        let is_outranked = self.occupancy.queued[priority.rank()] < queued;
+        if !is_lowest || !is_outranked || queued <= settings.bulkhead.as_ref()?.places() {
+            return None;
         }
-        freed
+        self.dequeue(priority);
+        Some(Slot::Displaced)
     }
 
-    pub fn next_expiry(&self) -> Nanos {
-        self.expiries.iter().find_map(|expiry| *expiry).unwrap_or(Nanos::NEVER)
+    /// Leaves the slot, if the attempt has one, to its work, which has timed out but not ended.
+    pub fn keep_for_timed_out_work(&mut self, slot: &mut Slot, now: Nanos) -> Option<TimedOutSlot> {
+        matches!(std::mem::take(slot), Slot::Held { .. }).then(|| self.timed_out.add(now))
+    }
+
+    pub fn release_timed_out(&mut self, slot: TimedOutSlot, now: Nanos) {
+        let was_held = self.timed_out.remove(slot);
+        self.give_back(was_held.into());
+        self.free_expired(now);
+    }
+
+    #[inline]
+    fn free_expired(&mut self, now: Nanos) {
+        let expired = self.timed_out.expire(now);
+        self.give_back(expired);
+    }
+
+    #[inline]
+    fn give_back(&mut self, slots: u32) {
+        self.occupancy.in_use = self.occupancy.in_use.saturating_sub(slots);
+    }
+
+    fn dequeue(&mut self, priority: Priority) {
+        let queued = &mut self.occupancy.queued[priority.rank()];
+        *queued = queued.saturating_sub(1);
+    }
+
+    /// The last moment at which a waiter can start and still expect its answer. Starting later would waste a
+    /// slot, and in an overload every waiter starts at this moment.
+    fn last_start(&self, request: &AdmissionRequest, cx: &Context<'_>) -> Nanos {
+        if request.deadline == Nanos::NEVER {
+            return Nanos::NEVER;
+        }
+        let needed = cx.latency.time_to_allow(request.deadline - request.started);
+        request.deadline - needed.times(1 << self.late_starts.min(MAX_LATE_STARTS))
+    }
+
+    fn keep_waiting(&self, gives_up_at: Nanos, request: &AdmissionRequest, cx: &Context<'_>) -> Objection {
+        let last_moment = gives_up_at.min(self.last_start(request, cx));
+        if cx.now >= last_moment {
+            return FULL;
+        }
+        // No timer frees the slot of work that timed out, so a waiter looks for itself. Work that times out
+        // after this moment keeps its slot until after the next look.
+        Objection::QueueUntil(last_moment.min(self.timed_out.next_expiry()).min(cx.now + LONGEST_HOLD))
+    }
+}
+
+impl Part for Bulkhead {
+    type Grant = Slot;
+
+    fn new(_now: Nanos) -> Self {
+        Self::default()
+    }
+
+    fn fast_path(&mut self, limits: &mut SkipLimits, cx: &mut Context<'_>) -> Skip {
+        limits.until = limits.until.min(self.timed_out.next_expiry());
+        if self.occupancy.all_queued() > 0 {
+            return Skip::Ask;
+        }
+        let Some(settings) = &cx.settings.bulkhead else { return Skip::Admit };
+        let limit = self.limit(settings);
+        if self.occupancy.in_use >= limit && settings.places() == 0 {
+            return Skip::Refuse { code: ErrorCode::BulkheadFull, opens_at: Nanos::NEVER };
+        }
+        // Over a limit that was lowered, a slot that is returned must not be taken again.
+        if settings.adaptive.is_some() || self.occupancy.in_use > limit {
+            return Skip::Ask;
+        }
+        limits.slots = Some(limit - self.occupancy.in_use);
+        Skip::Admit
+    }
+
+    #[inline]
+    fn fast_grant(granted: FastGrant) -> Slot {
+        if granted.has_slot { Slot::Held { was_queued: false } } else { Slot::None }
+    }
+
+    fn absorb(&mut self, _epoch: u32, counts: &BatchedCounts, _cx: &mut Context<'_>) {
+        self.occupancy.in_use =
+            saturated(u64::from(self.occupancy.in_use).saturating_add_signed(counts.slots));
+        self.late_starts = self.late_starts.saturating_sub(saturated(counts.successes));
+    }
+
+    #[inline]
+    fn admit(
+        &mut self,
+        slot: &mut Slot,
+        request: &AdmissionRequest,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Objection> {
+        self.free_expired(cx.now);
+        match *slot {
+            Slot::None => {}
+            Slot::Queued { gives_up_at, .. } => return Err(self.keep_waiting(gives_up_at, request, cx)),
+            Slot::Displaced => return Err(FULL),
+            Slot::Held { was_queued: true } if cx.now > self.last_start(request, cx) => return Err(FULL),
+            Slot::Held { .. } => return Ok(()),
+        }
+        let Some(settings) = &cx.settings.bulkhead else { return Ok(()) };
+        let priority = request.priority;
+        let ahead = self.occupancy.queued_ahead_of(priority);
+        if ahead == 0 && self.free_slots(priority, cx.settings) > 0 {
+            self.occupancy.in_use += 1;
+            *slot = Slot::Held { was_queued: false };
+            return Ok(());
+        }
+        // Waiters of a lower priority do not count: one of them is displaced if the queue is full.
+        if request.patience != Patience::Any || ahead >= settings.places() || cx.settings.is_shadow() {
+            return Err(FULL);
+        }
+        let gives_up_at = cx.now + settings.max_wait_duration.unwrap_or(Nanos::NEVER);
+        self.occupancy.queued[priority.rank()] += 1;
+        *slot = Slot::Queued { priority, gives_up_at };
+        Err(self.keep_waiting(gives_up_at, request, cx))
+    }
+
+    #[inline]
+    fn answer(&mut self, _slot: &mut Slot, report: &Report<'_>, cx: &mut Context<'_>) {
+        if report.shows_latency
+            && let Some(settings) = &cx.settings.bulkhead
+            && let Some(range) = &settings.adaptive
+        {
+            self.adaptive.observe(range, self.limit(settings), self.occupancy.in_use, report.duration);
+        }
+    }
+
+    /// When the upstream slows down, no waiter succeeds and so none shows how much time is needed now. Each one
+    /// that runs out of time therefore doubles the time that the next must have left.
+    #[inline]
+    fn record(&mut self, slot: &mut Slot, report: &Report<'_>, _cx: &mut Context<'_>) {
+        let ran_out = report.is_cut_short && report.outcome.kind == Kind::Deadline;
+        if ran_out && *slot == (Slot::Held { was_queued: true }) {
+            self.late_starts = (self.late_starts + 1).min(MAX_LATE_STARTS);
+        } else if report.verdict == Verdict::Success {
+            self.late_starts = self.late_starts.saturating_sub(1);
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, slot: &mut Slot, _cx: &mut Context<'_>) {
+        match std::mem::take(slot) {
+            Slot::Held { .. } => self.give_back(1),
+            Slot::Queued { priority, .. } => self.dequeue(priority),
+            Slot::None | Slot::Displaced => {}
+        }
+    }
+
+    fn catch_up(&mut self, cx: &mut Context<'_>) {
+        self.free_expired(cx.now);
+    }
+
+    fn describe(&self, snapshot: &mut Snapshot, settings: &Settings) {
+        snapshot.concurrent_calls = self.occupancy.in_use;
+        snapshot.queued_calls = self.occupancy.all_queued();
+        if let Some(settings) = &settings.bulkhead {
+            let limit = self.limit(settings);
+            snapshot.max_allowed_concurrent_calls = Some(limit);
+            snapshot.available_concurrent_calls = Some(limit.saturating_sub(self.occupancy.in_use));
+        }
     }
 }

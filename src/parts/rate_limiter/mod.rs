@@ -1,20 +1,20 @@
 //! The rate limiter: fixed periods, counted from the policy's creation, as in Resilience4j.
 
 mod allowance;
+mod part;
 
 use allowance::Allowance;
 
 use crate::base::time::Nanos;
 use crate::settings::{LimitScope, RateLimiter};
 
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "proxy", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Limiter {
     period_start: Nanos,
     /// Permits taken from this period and booked from later ones. Unlike a balance, it outlives a new limit.
     taken: u64,
     /// In a fleet, what counts in place of the limit and `taken`.
-    #[cfg_attr(feature = "proxy", serde(skip))]
+    #[serde(skip)]
     allowance: Option<Box<Allowance>>,
 }
 

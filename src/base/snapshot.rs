@@ -1,10 +1,7 @@
 //! A policy's readings at one moment.
 
-use crate::base::counters::Counter;
 use crate::base::state::State;
-use crate::base::time::Nanos;
 use crate::base::value::Value;
-use crate::engine::policy::Policy;
 
 /// A policy's readings at one moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,36 +35,24 @@ pub struct Snapshot {
     pub queued_calls: u32,
 }
 
-impl Policy {
-    /// The readings at `now`. Taking them uses up nothing.
-    pub fn snapshot(&mut self, now: Nanos) -> Snapshot {
-        let state = self.state(now);
-        let Self { settings, parts, counters, .. } = self;
-        let rates = settings.circuit_breaker.as_ref().and_then(|breaker| parts.breaker.rates(breaker));
-        let (failure_rate, slow_call_rate) = rates.unwrap_or((-1.0, -1.0));
-        let (tally, bulkhead) = (parts.breaker.tally(), settings.bulkhead.as_ref());
-        Snapshot {
-            state,
-            failure_rate,
-            slow_call_rate,
-            buffered_calls: tally.calls,
-            failed_calls: tally.failed,
-            slow_calls: tally.slow,
-            slow_failed_calls: tally.slow_failed,
-            not_permitted_calls: counters[Counter::RefusedByBreaker],
-            available_permissions: settings
-                .rate_limiter
-                .as_ref()
-                .map(|limiter| parts.limiter.balance(limiter)),
-            available_concurrent_calls: bulkhead.map(|bulkhead| parts.slots.free(bulkhead)),
-            max_allowed_concurrent_calls: bulkhead.map(|bulkhead| parts.slots.limit(bulkhead)),
-            concurrent_calls: parts.slots.in_use,
-            queued_calls: parts.slots.queued,
-        }
-    }
-}
-
 impl Snapshot {
+    /// The readings of a policy without parts.
+    pub(crate) const EMPTY: Self = Self {
+        state: State::Closed,
+        failure_rate: -1.0,
+        slow_call_rate: -1.0,
+        buffered_calls: 0,
+        failed_calls: 0,
+        slow_calls: 0,
+        slow_failed_calls: 0,
+        not_permitted_calls: 0,
+        available_permissions: None,
+        available_concurrent_calls: None,
+        max_allowed_concurrent_calls: None,
+        concurrent_calls: 0,
+        queued_calls: 0,
+    };
+
     /// The readings as a tree with camel-case keys. Those of an absent bulkhead or rate limiter are left out.
     pub fn to_value(&self) -> Value {
         let number = |reading: f64| Value::Number(reading);

@@ -1,0 +1,126 @@
+//! Keeps the calls that wait for a bulkhead slot in order, and says which to wake.
+
+use std::collections::BTreeMap;
+
+use crate::base::priority::Priority;
+use crate::engine::call::{Call, Step};
+use crate::engine::policy::Policy;
+use crate::parts::bulkhead::Slot;
+
+/// A call's place in the queue. Places sort in the order of service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    rank: usize,
+    arrival: u64,
+}
+
+/// The waiters of one policy: by priority, then first come first served. `W` is whatever the host needs to wake a
+/// call, such as an id or a waker.
+///
+/// The host gives each input to a call through [`drive`](Self::drive). After every input to the policy, it wakes
+/// the calls that [`next_to_wake`](Self::next_to_wake) names, and polls each.
+///
+/// The policy itself only counts its waiters, so that several workers can share it while each keeps a driver.
+#[derive(Debug)]
+pub struct Driver<W> {
+    arrivals: u64,
+    waiting: BTreeMap<Place, (Priority, W)>,
+    /// What each call that was woken gets at its next input.
+    woken: BTreeMap<Place, Slot>,
+}
+
+impl<W> Default for Driver<W> {
+    fn default() -> Self {
+        Self { arrivals: 0, waiting: BTreeMap::new(), woken: BTreeMap::new() }
+    }
+}
+
+impl<W> Driver<W> {
+    /// Gives `call` one input, such as a poll or a cancellation. `waiter` is made only if the call joins the queue.
+    #[inline]
+    pub fn drive<T>(
+        &mut self,
+        call: &mut Call,
+        waiter: impl FnOnce() -> W,
+        input: impl FnOnce(&mut Call) -> T,
+    ) -> T {
+        if let Some(slot) = call.place.and_then(|place| self.woken.remove(&place)) {
+            call.place = None;
+            call.leave_queue(slot);
+        }
+        let answer = input(call);
+        self.track(call, waiter);
+        answer
+    }
+
+    /// The next call whose wait is over, because it has a slot or has lost its place to a call of higher priority.
+    #[inline]
+    pub fn next_to_wake(&mut self, policy: &mut Policy) -> Option<W> {
+        let first = self.waiting.first_key_value()?.1.0;
+        let last = self.waiting.last_key_value()?.1.0;
+        let (slot, (place, (_, waiter))) = match policy.serve_waiter(first) {
+            Some(slot) => (slot, self.waiting.pop_first()?),
+            None => (policy.displace_waiter(last)?, self.waiting.pop_last()?),
+        };
+        self.woken.insert(place, slot);
+        Some(waiter)
+    }
+
+    /// Whether no call waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Gives `call` a place if it has joined the queue, and takes its place away if it has left.
+    ///
+    /// [`drive`](Self::drive) does this. A host that may have to try an input several times calls it after the
+    /// last try, and serves its [`first`](Self::first) and [`last`](Self::last) waiter with [`Call::try_leave_queue`].
+    #[inline]
+    pub fn track(&mut self, call: &mut Call, waiter: impl FnOnce() -> W) {
+        match (call.queued_as(), call.place) {
+            (Some(priority), None) => {
+                self.arrivals += 1;
+                let place = Place { rank: priority.rank(), arrival: self.arrivals };
+                self.waiting.insert(place, (priority, waiter()));
+                call.place = Some(place);
+            }
+            (None, Some(place)) => {
+                self.waiting.remove(&place);
+                call.place = None;
+            }
+            _ => {}
+        }
+    }
+
+    /// The waiter that gets the next free slot.
+    pub fn first(&self) -> Option<&W> {
+        self.waiting.values().next().map(|(_, waiter)| waiter)
+    }
+
+    /// The waiter that a full queue gives up first.
+    pub fn last(&self) -> Option<&W> {
+        self.waiting.values().next_back().map(|(_, waiter)| waiter)
+    }
+}
+
+impl Call {
+    /// Takes a free slot, or gives up the call's place to a call of higher priority, and gives the step that
+    /// follows. `None` if the call must go on waiting. See [`Driver::track`].
+    pub fn try_leave_queue(&mut self, policy: &mut Policy) -> Option<Step> {
+        let priority = self.queued_as()?;
+        let slot = policy.serve_waiter(priority).or_else(|| policy.displace_waiter(priority))?;
+        self.leave_queue(slot);
+        Some(self.poll(policy, policy.now()))
+    }
+}
+
+impl Policy {
+    fn serve_waiter(&mut self, priority: Priority) -> Option<Slot> {
+        self.with_parts(|parts, cx| parts.shared.bulkhead.serve(priority, cx))
+    }
+
+    fn displace_waiter(&mut self, priority: Priority) -> Option<Slot> {
+        self.with_parts(|parts, cx| parts.shared.bulkhead.displace(priority, cx.settings))
+    }
+}

@@ -1,0 +1,150 @@
+//! Which calls may begin on the fast path, and which of their successes need only be counted.
+
+use super::FastAttempt;
+use crate::base::priority::Priority;
+use crate::base::time::Nanos;
+use crate::engine::call::{Body, CallOptions};
+use crate::http::{Request, Resend};
+use crate::parts::part::{FastGrant, SkipLimits};
+use crate::settings::Settings;
+
+const RESENDS: [Resend; 5] =
+    [Resend::Never, Resend::IfUnsent, Resend::Assumed, Resend::Always, Resend::AndHedge];
+
+/// The conditions of [`FastPath::Admit`](super::FastPath::Admit): plain numbers, which threads can read without a lock.
+///
+/// A call [begins](Self::begin) with a [`FastAttempt`]. If the latest limits [absorb](Self::absorbs) its success,
+/// the host only counts it. Otherwise the attempt [becomes a call](FastAttempt::into_call).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FastPathLimits {
+    /// Names the breaker's current stay in its state.
+    pub epoch: u32,
+    /// From this time on the policy must be asked.
+    pub until: Nanos,
+    /// Whether a call takes one of the bulkhead's slots.
+    pub has_slots: bool,
+    /// Whether a call takes permits of the rate limiter.
+    pub has_permits: bool,
+    /// Whether the policy must be told how many calls began.
+    pub counts_calls: bool,
+    slow_after: Nanos,
+    timeout: Nanos,
+    total: Nanos,
+    idle: Nanos,
+    hedge_delay: Nanos,
+    resend: Resend,
+}
+
+impl FastPathLimits {
+    /// The length of [`to_words`](Self::to_words).
+    pub const WORDS: usize = 7;
+
+    pub(super) fn new(parts: &SkipLimits, settings: &Settings) -> Self {
+        Self {
+            epoch: parts.epoch,
+            until: parts.until,
+            has_slots: parts.slots.is_some(),
+            has_permits: parts.permits.is_some(),
+            counts_calls: parts.counts_calls,
+            slow_after: parts.slow_after,
+            timeout: settings.attempt_timeout(),
+            total: settings.total_duration(),
+            idle: settings.idle_timeout(),
+            hedge_delay: parts.hedge_delay,
+            resend: settings.resend(&Request::FUNCTION),
+        }
+    }
+
+    /// Begins a call's first attempt, or gives `None` if the policy must be asked.
+    ///
+    /// The host goes on only if it can take the call's slot and permits from those that are left.
+    #[inline]
+    pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
+        let deadline = options.ends_at(self.total, now);
+        let is_limited = options.priority == Priority::Low && (self.has_slots || self.has_permits);
+        if now >= self.until.min(deadline) || is_limited {
+            return None;
+        }
+        let resend = options.resend.unwrap_or(self.resend);
+        let may_hedge = resend == Resend::AndHedge && options.max_attempts.is_none_or(|most| most > 1);
+        let expires_at = deadline.min(now + self.timeout);
+        Some(FastAttempt {
+            granted: FastGrant { epoch: self.epoch, has_slot: self.has_slots },
+            started: now,
+            deadline,
+            expires_at,
+            wake_at: if may_hedge { expires_at.min(now + self.hedge_delay) } else { expires_at },
+            answered_after: Nanos::ZERO,
+            body: None,
+            resend,
+        })
+    }
+
+    /// Takes a [routine](crate::Outcome::is_routine) answer with a body to follow, and says whether the attempt
+    /// stays on the fast path. If not, give the answer to its [call](FastAttempt::into_call).
+    ///
+    /// `upload_wait` is how long the attempt waited for its own request's body.
+    #[inline]
+    pub fn answer(&self, attempt: &mut FastAttempt, body: Body, upload_wait: Nanos, now: Nanos) -> bool {
+        let Some(duration) = self.absorbs(attempt, upload_wait, now) else { return false };
+        attempt.answered_after = duration;
+        attempt.body = Some(body);
+        attempt.started = now - duration;
+        attempt.wake_at = now + self.idle;
+        true
+    }
+
+    /// Gives the duration to count, if the policy need not hear now of this [routine](crate::Outcome::is_routine)
+    /// success, or of the good end of an [answered](Self::answer) body. The host then returns the slot, gives any
+    /// listener the [`FastAttempt::event`], and the call is over.
+    #[inline]
+    pub fn absorbs(&self, attempt: &FastAttempt, upload_wait: Nanos, now: Nanos) -> Option<Nanos> {
+        let duration = match attempt.body {
+            Some(_) => attempt.answered_after,
+            None => now - attempt.started - upload_wait,
+        };
+        let is_within = now < self.until
+            && attempt.granted == FastGrant { epoch: self.epoch, has_slot: self.has_slots }
+            && duration <= self.slow_after;
+        is_within.then_some(duration)
+    }
+
+    /// The limits as words, for a host that publishes them in atomics.
+    #[inline]
+    pub fn to_words(&self) -> [u64; Self::WORDS] {
+        let flags = u64::from(self.epoch)
+            | u64::from(self.has_slots) << 32
+            | u64::from(self.has_permits) << 33
+            | u64::from(self.counts_calls) << 34
+            | (self.resend as u64) << 35;
+        [
+            flags,
+            self.until.0,
+            self.slow_after.0,
+            self.timeout.0,
+            self.total.0,
+            self.idle.0,
+            self.hedge_delay.0,
+        ]
+    }
+
+    /// The reverse of [`to_words`](Self::to_words). Words that are all zero admit no call.
+    #[inline]
+    pub fn from_words(
+        [flags, until, slow_after, timeout, total, idle, hedge_delay]: [u64; Self::WORDS],
+    ) -> Self {
+        Self {
+            epoch: flags as u32,
+            until: Nanos(until),
+            has_slots: flags & 1 << 32 != 0,
+            has_permits: flags & 1 << 33 != 0,
+            counts_calls: flags & 1 << 34 != 0,
+            slow_after: Nanos(slow_after),
+            timeout: Nanos(timeout),
+            total: Nanos(total),
+            idle: Nanos(idle),
+            hedge_delay: Nanos(hedge_delay),
+            resend: RESENDS.get((flags >> 35) as usize).copied().unwrap_or(Resend::Never),
+        }
+    }
+}

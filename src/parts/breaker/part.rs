@@ -1,0 +1,177 @@
+//! The breaker as a part of a policy.
+
+use super::{Breaker, BreakerContext, BreakerEpoch, Mark};
+use crate::base::failure::{ErrorCode, Refusal};
+use crate::base::outcome::{Kind, Verdict};
+use crate::base::snapshot::Snapshot;
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::parts::part::{
+    AdmissionRequest, BatchedCounts, Context, FastGrant, Objection, Part, Repeat, Report, Skip, SkipLimits,
+    Veto, saturated,
+};
+use crate::settings::Settings;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum BreakerGrant {
+    #[default]
+    None,
+    Admitted(BreakerEpoch),
+    /// A probe that was counted as a success at its answer, and whose body can still fail.
+    AnsweredProbe,
+}
+
+impl Context<'_> {
+    /// `None` if the policy has no breaker.
+    #[inline]
+    pub fn for_breaker(&mut self) -> Option<BreakerContext<'_>> {
+        let settings = self.settings.circuit_breaker.as_ref()?;
+        Some(BreakerContext { settings, rng: self.rng, events: self.events, now: self.now })
+    }
+}
+
+fn refusal(retry_after: Option<Nanos>) -> Refusal {
+    Refusal { code: ErrorCode::CircuitBreakerOpen, retry_after }
+}
+
+#[inline]
+fn mark(report: &Report<'_>, cx: &BreakerContext<'_>) -> Mark {
+    Mark {
+        failed: report.verdict == Verdict::Failure,
+        slow: report.duration > cx.settings.slow_call_duration_threshold,
+    }
+}
+
+impl Part for Breaker {
+    type Grant = BreakerGrant;
+
+    fn new(now: Nanos) -> Self {
+        Self::off(now)
+    }
+
+    fn fast_path(&mut self, limits: &mut SkipLimits, cx: &mut Context<'_>) -> Skip {
+        limits.epoch = self.generation;
+        let Some(settings) = &cx.settings.circuit_breaker else { return Skip::Admit };
+        if let Some(opens_at) = self.refuses_until(settings) {
+            return Skip::Refuse { code: ErrorCode::CircuitBreakerOpen, opens_at };
+        }
+        let Some(until) = self.healthy_until(settings, cx.now) else { return Skip::Ask };
+        limits.until = limits.until.min(until);
+        limits.slow_after = limits.slow_after.min(settings.slow_call_duration_threshold);
+        Skip::Admit
+    }
+
+    #[inline]
+    fn fast_grant(granted: FastGrant) -> BreakerGrant {
+        BreakerGrant::Admitted(BreakerEpoch { generation: granted.epoch, round: 0 })
+    }
+
+    fn absorb(&mut self, epoch: u32, counts: &BatchedCounts, _cx: &mut Context<'_>) {
+        self.record_successes(epoch, saturated(counts.successes));
+    }
+
+    #[inline]
+    fn admit(
+        &mut self,
+        grant: &mut BreakerGrant,
+        _request: &AdmissionRequest,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Objection> {
+        let Some(cx) = &mut cx.for_breaker() else {
+            *grant = BreakerGrant::Admitted(self.epoch());
+            return Ok(());
+        };
+        if let BreakerGrant::Admitted(epoch) = *grant {
+            self.follow_clock(cx);
+            if epoch == self.epoch() {
+                return Ok(());
+            }
+        }
+        let epoch = self.try_admit(cx).map_err(|retry_after| Objection::Refuse(refusal(retry_after)))?;
+        *grant = BreakerGrant::Admitted(epoch);
+        Ok(())
+    }
+
+    /// Settles a probe without waiting for its body, or a few long streams would keep the breaker half-open.
+    #[inline]
+    fn answer(&mut self, grant: &mut BreakerGrant, report: &Report<'_>, cx: &mut Context<'_>) {
+        if report.has_body
+            && self.state() == State::HalfOpen
+            && let BreakerGrant::Admitted(epoch) = *grant
+            && epoch.generation == self.generation
+            && let Some(cx) = &mut cx.for_breaker()
+        {
+            self.record_result(epoch, mark(report, cx), cx);
+            *grant = BreakerGrant::AnsweredProbe;
+        }
+    }
+
+    #[inline]
+    fn record(&mut self, grant: &mut BreakerGrant, report: &Report<'_>, cx: &mut Context<'_>) {
+        let Some(cx) = &mut cx.for_breaker() else { return };
+        let mark = mark(report, cx);
+        match std::mem::take(grant) {
+            BreakerGrant::Admitted(epoch) if report.verdict != Verdict::Ignored => {
+                self.record_result(epoch, mark, cx);
+            }
+            // A caller who ran out of patience with a slow upstream is evidence too.
+            BreakerGrant::Admitted(epoch) if mark.slow && report.outcome.kind == Kind::Cancelled => {
+                self.record_abandoned(epoch, cx);
+            }
+            BreakerGrant::Admitted(epoch) => self.free_probe(epoch),
+            BreakerGrant::AnsweredProbe if mark.failed && self.state() == State::Closed => {
+                self.record_result(self.epoch(), mark, cx);
+            }
+            BreakerGrant::AnsweredProbe | BreakerGrant::None => {}
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, grant: &mut BreakerGrant, _cx: &mut Context<'_>) {
+        if let BreakerGrant::Admitted(epoch) = std::mem::take(grant) {
+            self.free_probe(epoch);
+        }
+    }
+
+    fn allow_repeat(&mut self, repeat: Repeat, cx: &mut Context<'_>) -> Result<(), Veto> {
+        let Some(cx) = &mut cx.for_breaker() else { return Ok(()) };
+        self.follow_clock(cx);
+        match (repeat, self.refuses_until(cx.settings)) {
+            (Repeat::RetryAt(time), Some(opens_at)) if time < opens_at => {
+                Err(Veto::Refused(refusal((opens_at != Nanos::NEVER).then(|| opens_at - cx.now))))
+            }
+            // A hedge must not use up a probe.
+            (Repeat::Hedge, _) if matches!(self.state(), State::Open | State::HalfOpen) => {
+                Err(Veto::Refused(refusal(None)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn reconfigure(&mut self, cx: &mut Context<'_>) {
+        match &mut cx.for_breaker() {
+            Some(cx) => self.configure(cx),
+            None => self.switch_off(),
+        }
+    }
+
+    fn catch_up(&mut self, cx: &mut Context<'_>) {
+        if let Some(cx) = &mut cx.for_breaker() {
+            self.follow_clock(cx);
+        }
+    }
+
+    fn describe(&self, snapshot: &mut Snapshot, settings: &Settings) {
+        let Some(settings) = &settings.circuit_breaker else { return };
+        snapshot.state = self.state();
+        if let Some((failure_rate, slow_call_rate)) = self.rates(settings) {
+            snapshot.failure_rate = failure_rate;
+            snapshot.slow_call_rate = slow_call_rate;
+        }
+        let tally = self.window.total;
+        snapshot.buffered_calls = tally.calls;
+        snapshot.failed_calls = tally.failed;
+        snapshot.slow_calls = tally.slow;
+        snapshot.slow_failed_calls = tally.slow_failed;
+    }
+}
