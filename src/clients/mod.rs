@@ -97,7 +97,7 @@ pub struct SeenRequest<'a> {
     pub method: &'a str,
     /// Its `Idempotency-Key` header.
     pub idempotency_key: &'a str,
-    /// Its `User-Agent` header, which names the SDK that sent it.
+    /// Its `User-Agent` header, or whatever else names the SDK that sent it.
     pub user_agent: &'a str,
     /// Whether its body was a stream.
     pub has_streamed_body: bool,

@@ -22,7 +22,9 @@ pub(super) const CLIENTS: &[Client] = &[
     CONNECT,
     GRPC,
     REDIS,
+    REDIS_OFFLINE,
     POSTGRES,
+    PRISMA_ADAPTER,
     PRISMA,
     GIVING_UP,
     BAD_INPUT,
@@ -156,6 +158,12 @@ const REDIS: Client = Client {
     ],
 };
 
+/// A command that ioredis or node-redis refused while it had no connection.
+const REDIS_OFFLINE: Client = Client {
+    marks: &[],
+    rules: &[(MessageStarts("Stream isn't writeable|The client is offline"), NotConnected)],
+};
+
 /// By SQLSTATE, in pg and inside the errors of Prisma's adapter.
 const POSTGRES: Client = Client {
     marks: &[Field("severity|originalCode"), Field("routine|originalMessage")],
@@ -171,6 +179,11 @@ const POSTGRES: Client = Client {
         (CodeStarts("28"), Status(401)),
         (CodeStarts("0|2|3|4|5|P0"), Status(400)),
     ],
+};
+
+const PRISMA_ADAPTER: Client = Client {
+    marks: &[Name("DriverAdapterError")],
+    rules: &[(MessageIs("DatabaseNotReachable"), NotConnected)],
 };
 
 const PRISMA: Client = Client {

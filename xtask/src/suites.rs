@@ -83,6 +83,9 @@ pub fn e2e(only: Option<&str>, effort: Effort) -> Result<()> {
             build::npm_install(&example, &[])?;
         }
     }
+    for folder in folders.iter().filter(|folder| folder.join("package-lock.json").exists()) {
+        build::npm_install(folder, &["--ignore-scripts"])?;
+    }
     let files: Vec<_> = folders.iter().flat_map(|folder| files(folder, ".e2e.mjs")).collect();
     node_test(&files)?.envs(environment).run()
 }

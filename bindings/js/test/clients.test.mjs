@@ -19,7 +19,7 @@ import {
 } from "./support.mjs";
 
 const JSON_TYPE = { "content-type": "application/json" };
-const headings = ["axios", "got", "ky", "ky inside execute", "openai"];
+const headings = ["axios", "got", "ky", "openai"];
 const recipes = Object.fromEntries(
   await Promise.all(headings.map(async (name) => [name, await sample(name)])),
 );
@@ -67,7 +67,7 @@ for (const name of headings) {
   });
 }
 
-for (const name of ["axios", "got", "ky", "ky inside execute"]) {
+for (const name of ["axios", "got", "ky"]) {
   test(`${name} sends a POST once, even if it is redirected to a refused connection`, async (t) => {
     const redirect = async (response) => response.writeHead(307, { location: await refusedUrl() }).end();
     for (const reply of [503, reset, redirect]) {
@@ -78,7 +78,7 @@ for (const name of ["axios", "got", "ky", "ky inside execute"]) {
   });
 }
 
-for (const name of ["axios", "got", "ky", "ky inside execute"]) {
+for (const name of ["axios", "got", "ky"]) {
   test(`${name} does not repeat a POST that timed out`, async (t) => {
     const { url, requests } = await upstream(t, silence);
     const { policy, clock } = manualPolicy({ retry: { waitDuration: 100 }, timeLimiter: {} });
@@ -119,6 +119,8 @@ test("a discarded response that axios streams is released", async (t) => {
   (await recipes.axios.send(manualPolicy(RETRY).policy, url, { responseType: "stream" })).data.resume();
   await until(() => requests[0].isClosed);
 });
+
+test("the first sample holds its own assertions", () => sample("Clients"));
 
 test("the fetch sample reads the body, or falls back", async (t) => {
   const { listProducts } = await sample("fetch");

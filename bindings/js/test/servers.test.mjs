@@ -37,7 +37,7 @@ const SERVERS = {
 
 for (const [name, start] of Object.entries(SERVERS)) {
   test(`${name} answers a refusal with the common reply, and leaves other errors alone`, async (t) => {
-    const get = await start(t, await sample(name));
+    const get = await start(t, await sample(name, "docs/servers.md"));
     const response = await get("/refused");
     assert.deepEqual(
       [response.status, await response.text()],

@@ -87,10 +87,10 @@ export const STATUS_RULES = [
 ];
 
 /** Imports the first sample under a heading of a page. It lies in the checkout meanwhile, to find its imports. */
-export async function sample(heading, page = "docs/clients.md") {
+export async function sample(heading, page = "docs/clients.md", within = "target") {
   const section = (await readFile(page, "utf8")).split(`# ${heading}\n`)[1];
-  await mkdir("target", { recursive: true });
-  const folder = await mkdtemp("target/sample-");
+  await mkdir(within, { recursive: true });
+  const folder = await mkdtemp(`${within}/sample-`);
   await writeFile(`${folder}/sample.mjs`, /^```js\n(.*?)^```/ms.exec(section)[1]);
   return import(pathToFileURL(`${folder}/sample.mjs`)).finally(() => rm(folder, { recursive: true }));
 }

@@ -38,8 +38,10 @@ const undici: Transport<UndiciRequest> = {
 /** The requests that a stream was piped into. Nothing shows that once they have been sent. */
 const piped = new WeakSet<ClientRequest>();
 
-const isPiped = (request: ClientRequest): boolean =>
-  piped.has(request) || request.listenerCount("unpipe") > 0;
+/** `pipe` listens for "unpipe" on a request, and `pipeline` for "complete". */
+function isPiped(request: ClientRequest): boolean {
+  return piped.has(request) || request.listenerCount("unpipe") + request.listenerCount("complete") > 0;
+}
 
 const nodeHttp: Transport<ClientRequest> = {
   describe: (request) => ({

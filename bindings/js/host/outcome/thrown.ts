@@ -11,6 +11,8 @@ const MAX_MESSAGE_LENGTH = 300;
 interface RequestLike {
   method?: unknown;
   headers?: HeadersLike;
+  /** superagent's. */
+  header?: HeadersLike;
   body?: unknown;
   data?: unknown;
   redirectUrls?: unknown[];
@@ -112,10 +114,12 @@ export function shownRequest(holders: (ClientError | ResponseLike | undefined)[]
   });
   const request = places.find((place) => typeof place?.method === "string");
   if (request === undefined) return undefined;
+  const headers = request.headers ?? request.header;
   return {
     method: request.method as string,
-    idempotencyKey: headerOf(request.headers, "idempotency-key"),
-    userAgent: headerOf(request.headers, "user-agent"),
+    idempotencyKey: headerOf(headers, "idempotency-key"),
+    // Anthropic's errors show a method but no headers. Their classes name the SDK instead.
+    userAgent: headers ? headerOf(headers, "user-agent") : classesOf(Object(holders[0])).join(" "),
     // A `Request` shows every body as a stream.
     hasStreamedBody: !("clone" in request) && (isStream(request.data) || isStream(request.body)),
   };
