@@ -52,9 +52,10 @@ pub(crate) fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>)
         let other = normalized(candidate);
         let distance = strsim::generic_levenshtein(&word, &other);
         let is_substring = word.len() >= 4 && other.windows(word.len()).any(|part| part == word);
-        (is_substring || distance * 2 <= word.len().max(other.len())).then_some((distance, candidate))
+        let rank = (!other.starts_with(&word), distance);
+        (is_substring || distance * 2 <= word.len().max(other.len())).then_some((rank, candidate))
     });
-    close.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
+    close.min_by_key(|(rank, _)| *rank).map(|(_, candidate)| candidate)
 }
 
 /// Whether `text` starts with a token such as `@project.version@`, which Maven replaces when it builds.

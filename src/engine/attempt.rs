@@ -27,6 +27,8 @@ pub struct Upload {
 pub(crate) struct StartedAttempt {
     pub admission: Admission,
     pub started: Nanos,
+    /// A deadline that ends the attempt sooner than this has cut it short.
+    pub full_time: Nanos,
     pub upload: Upload,
 }
 
@@ -65,7 +67,8 @@ impl Policy {
             injected_status: None,
         };
         self.with_parts(|parts, cx| parts.start(&mut admission, &mut plan, cx));
-        (StartedAttempt { admission, started: plan.starts_at, upload: Upload::default() }, plan)
+        let full_time = self.settings().first_attempt_time();
+        (StartedAttempt { admission, started: plan.starts_at, full_time, upload: Upload::default() }, plan)
     }
 
     #[inline]
@@ -107,7 +110,7 @@ impl Policy {
 
         let is_cut_short = outcome.cut_short
             || outcome.kind == Kind::Cancelled
-            || (outcome.kind == Kind::Deadline && elapsed < self.settings().first_attempt_time())
+            || (outcome.kind == Kind::Deadline && elapsed < attempt.full_time)
             || (is_timeout && is_stall_to_blame);
         let mut judgement = self.settings().judge(&outcome);
         if is_cut_short && outcome.verdict.is_none() {

@@ -129,6 +129,8 @@ impl Policy {
         let Some(mut attempt) = attempt else {
             return Decision { verdict: self.settings().judge(outcome).verdict, retry: None };
         };
+        // The holder of a permit times the attempt itself, and says in the outcome if it was cut short.
+        attempt.full_time = Nanos::ZERO;
         let judgement = self.settle(&mut attempt, outcome);
         self.release_admission(&mut attempt.admission);
 

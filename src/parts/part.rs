@@ -100,6 +100,13 @@ pub(crate) struct AdmissionRequest {
     pub is_queued: bool,
 }
 
+impl AdmissionRequest {
+    #[inline]
+    pub fn time_left(&self, now: Nanos) -> Nanos {
+        if self.deadline == Nanos::NEVER { Nanos::NEVER } else { self.deadline - now }
+    }
+}
+
 /// Which waits an attempt accepts in place of a refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Patience {

@@ -149,7 +149,8 @@ fn a_rate_limiter_is_unwell_once_no_more_calls_may_wait() {
         "rateLimiter": { "limitForPeriod": 1, "timeoutDuration": "2s", "registerHealthIndicator": true }
     }));
     for (status, balance) in [("UP", 0), ("UNKNOWN", -1), ("RATE_LIMITED", -2)] {
-        let _permit = policy.acquire(Ask { permits: 1, reserve: true }, Nanos::ZERO).unwrap();
+        let _permit =
+            policy.acquire(Ask { permits: 1, reserve: true, ..Ask::default() }, Nanos::ZERO).unwrap();
         let details = json!({ "availablePermissions": balance, "numberOfWaitingThreads": -balance });
         assert_eq!(
             document(&mut [("a", policy.clone())])["components"]["rateLimiters"]["details"]["a"],

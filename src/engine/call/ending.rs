@@ -1,6 +1,6 @@
 //! What follows an attempt: another one, or the end of the call.
 
-use super::{Call, Ending, Phase, Running, Step};
+use super::{Call, Ending, Phase, Running, Step, attempt_bit};
 use crate::base::event::Event;
 use crate::base::failure::{ErrorCode, Failure, Reason};
 use crate::base::outcome::{Kind, Outcome, Verdict};
@@ -62,9 +62,10 @@ impl Call {
         }
         let resend_before = self.history.resend;
         self.history.resend = policy.settings().resend_after(resend_before, outcome);
-        let has_started = (1..=self.history.attempts).contains(&attempt);
+        let had_timed_out = self.timed_out & attempt_bit(attempt) != 0;
+        self.timed_out &= !attempt_bit(attempt);
         let is_between_attempts = matches!(self.phase, Phase::Admitting | Phase::TimedOut { .. });
-        if has_started && is_between_attempts {
+        if had_timed_out && is_between_attempts {
             let judgement = policy.settings().judge(outcome);
             // Work that has succeeded is never run again. The parts have already seen its timeout.
             if outcome.kind == Kind::Returned && !judgement.unserved {

@@ -53,6 +53,10 @@ struct Running {
     was_put_off: bool,
 }
 
+fn attempt_bit(number: u32) -> u64 {
+    1 << (number % u64::BITS)
+}
+
 /// One call through a [`Policy`], from its first attempt to its [`Ending`].
 ///
 /// Each input gives a [`Step`]. The host does what the step says, and owes the call three things: the
@@ -95,6 +99,8 @@ pub struct Call {
     /// An attempt and its hedge.
     running: [Option<Running>; 2],
     wake_at: Nanos,
+    /// A bit for each attempt that timed out and whose work has not been reported since.
+    timed_out: u64,
     pub(super) place: Option<Place>,
     /// Whether the call runs untouched. It is fixed as the call begins, so that a reload splits no call in two.
     is_shadow: bool,
@@ -123,6 +129,7 @@ impl Call {
             admission: Admission::default(),
             running: [None, None],
             wake_at: history.started,
+            timed_out: 0,
             place: None,
             is_shadow,
         }
@@ -250,6 +257,7 @@ impl Call {
             parts.shared.bulkhead.keep_for_timed_out_work(&mut attempt.admission.bulkhead, cx.now)
         });
         policy.release_admission(&mut attempt.admission);
+        self.timed_out |= attempt_bit(number);
         self.wake_at = policy.now();
         if !self.is_running() {
             self.phase = Phase::TimedOut { retryable: judgement.retryable };

@@ -51,7 +51,8 @@ impl FastAttempt {
         let span_to = |time: Nanos| if time == Nanos::NEVER { time } else { time - self.started };
         let hedge_delay = if self.wake_at < self.expires_at { span_to(self.wake_at) } else { Nanos::NEVER };
         let history = self.history(settings, options);
-        let mut call = Call::of_fast_path(history, self.started(), span_to(self.expires_at), hedge_delay);
+        let mut call =
+            Call::of_fast_path(history, self.started(settings), span_to(self.expires_at), hedge_delay);
         if let Some(body) = self.body {
             let answered_at = self.started + self.answered_after;
             let answer = Assessment::success(self.answered_after);
@@ -64,7 +65,7 @@ impl FastAttempt {
     pub fn into_permit(self, settings: &Settings, ask: &Ask) -> Permit {
         let mut history = self.history(settings, &ask.options());
         history.attempts = 1;
-        Permit { attempt: Some(self.started()), history }
+        Permit { attempt: Some(self.started(settings)), history }
     }
 
     fn history(&self, settings: &Settings, options: &CallOptions) -> History {
@@ -74,10 +75,11 @@ impl FastAttempt {
         history
     }
 
-    fn started(&self) -> StartedAttempt {
+    fn started(&self, settings: &Settings) -> StartedAttempt {
         StartedAttempt {
             admission: Admission::of_fast_path(self.granted),
             started: self.started,
+            full_time: settings.first_attempt_time(),
             upload: Upload::default(),
         }
     }

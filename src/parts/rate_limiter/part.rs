@@ -82,7 +82,7 @@ impl Part for Limiter {
                 let max_wait = match request.patience {
                     Patience::None => Nanos::ZERO,
                     Patience::Reserve => settings.timeout_duration,
-                    Patience::Any => longest_wait(settings, request.deadline - cx.now),
+                    Patience::Any => longest_wait(settings, request.time_left(cx.now)),
                 };
                 let wait =
                     self.reserve(settings, request.permits, max_wait, cx.now).map_err(|retry_after| {

@@ -2,7 +2,8 @@
 
 use allocation_counter::measure;
 use serde_json::json;
-use tripline::{Ending, Outcome, Queue, Step};
+use tripline::Outcome;
+use tripline::host::{Driver, Ending, Step};
 
 use crate::host::{Host, OK, ms};
 
@@ -35,12 +36,14 @@ fn listeners_a_time_window_and_a_latency_percentile_allocate_only_while_they_fil
 
 #[test]
 fn waiters_that_come_and_go_behind_one_that_stays_leave_nothing_behind() {
-    let mut queue = Queue::default();
-    queue.join(0);
+    let mut host = Host::new(json!({ "bulkhead": { "maxConcurrentCalls": 0, "queueCapacity": 2 } }));
+    let mut driver = Driver::default();
+    driver.track(&mut host.queued(), || 0);
     let memory = measure(|| {
         for waiter in 1..100_000 {
-            let place = queue.join(waiter);
-            assert_eq!(queue.leave(place), Some(waiter));
+            let mut call = host.queued();
+            driver.track(&mut call, || waiter);
+            driver.drive(&mut call, || waiter, |call| host.cancel(call));
         }
     });
     assert!(memory.bytes_max < 1_000, "{memory:?}");

@@ -1,9 +1,10 @@
 //! A host for scenarios: one policy, and a clock that moves only when a test says so.
 
+use tripline::host::{Call, CallOptions, Ending, Step};
 use tripline::http::Hints;
 use tripline::{
-    Ask, Call, CallOptions, Counter, Ending, Event, Failure, Nanos, Outcome, Permit, Policy, Queue, Refusal,
-    SettingsError, Snapshot, State, Step, Topic, ValidSettings, Value,
+    Ask, Counter, Event, Failure, Nanos, Outcome, Permit, Policy, Refusal, SettingsError, Snapshot, State,
+    Topic, ValidSettings, Value,
 };
 
 pub const OK: Outcome = Outcome::success();
@@ -150,10 +151,8 @@ impl Host {
 
     /// Offers a free slot to the only waiter.
     pub fn serve(&mut self, call: &mut Call) -> Option<Step> {
-        let mut queue = Queue::default();
-        queue.join(());
-        let ((), slot) = queue.serve(&mut self.policy, self.now)?;
-        Some(call.accept(&mut self.policy, slot, self.now))
+        self.state();
+        call.try_leave_queue(&mut self.policy)
     }
 
     pub fn poll(&mut self, call: &mut Call) -> Step {

@@ -2,8 +2,9 @@
 
 use serde_json::{Value as Json, json};
 use tripline::Verdict::{self, Failure, Ignored, Success};
+use tripline::host::{CallOptions, Ending};
 use tripline::http::{Reply, Request};
-use tripline::{CallOptions, Ending, ErrorCode, Kind, Nanos, Outcome, Reason};
+use tripline::{ErrorCode, Kind, Nanos, Outcome, Reason};
 
 use crate::host::{FAILURE, Host, OK, read};
 use crate::test;
@@ -15,7 +16,7 @@ const UNSENT: Outcome = Outcome::of(Kind::Unsent);
 fn meaning(breaker: Json, retry: Json, outcome: Outcome) -> (Verdict, bool) {
     let mut host = Host::new(json!({ "circuitBreaker": breaker, "retry": retry }));
     let permit = host.permit();
-    (host.policy.record(permit, &outcome, host.now), host.run(&[outcome, OK]).starts.len() == 2)
+    (host.policy.record(permit, &outcome, host.now).verdict, host.run(&[outcome, OK]).starts.len() == 2)
 }
 
 fn by_default(outcome: Outcome) -> (Verdict, bool) {
@@ -33,7 +34,7 @@ fn held_back(retry: Json, request: Request, outcome: Outcome) -> Option<Reason> 
 
 fn failed(code: ErrorCode, retry_after: Option<Nanos>) -> tripline::Failure {
     let reason = Reason::Refused;
-    tripline::Failure { code, reason, attempts: 2, retry_after, may_have_executed: true, keeps_result: false }
+    tripline::Failure { reason, ..tripline::Failure::of_error(code, 2, retry_after, true) }
 }
 
 fn header<'a>(reply: &'a Reply, wanted: &str) -> Option<&'a str> {

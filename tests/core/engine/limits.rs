@@ -1,21 +1,18 @@
 //! The bulkhead with its queue, and the rate limiter.
 
 use serde_json::json;
-use tripline::{
-    Ask, Attempt, CallOptions, Ending, ErrorCode, Lingering, Nanos, Outcome, Permit, Refusal, Step,
-};
+use tripline::host::{Attempt, CallOptions, Ending, Step, TimedOutSlot};
+use tripline::{Ask, ErrorCode, Nanos, Outcome, Refusal};
 
 use crate::host::{FAILURE, Host, OK, failure, ms, told_to_wait};
 use crate::test;
 
 /// Starts a call, lets it time out, and gives the slot that its work keeps.
-fn time_out(host: &mut Host) -> Lingering {
+fn time_out(host: &mut Host) -> TimedOutSlot {
     let mut call = host.running();
-    let Step::TimedOut { lingering: Some(lingering), .. } = host.wake(&mut call) else {
-        panic!("no timeout")
-    };
+    let Step::TimedOut { slot: Some(slot), .. } = host.wake(&mut call) else { panic!("no timeout") };
     assert_eq!(failure(host.poll(&mut call)).code, ErrorCode::Timeout);
-    lingering
+    slot
 }
 
 #[test]
@@ -145,7 +142,8 @@ fn a_clock_that_stands_still_gives_refusals_with_a_delay() {
 #[test]
 fn more_permits_than_can_ever_be_had_get_no_time_to_come_back() {
     let mut host = Host::new(json!({ "rateLimiter": { "limitForPeriod": 10 } }));
-    let mut ask = |permits, reserve| host.policy.acquire(Ask { permits, reserve }, Nanos::ZERO);
+    let mut ask =
+        |permits, reserve| host.policy.acquire(Ask { permits, reserve, ..Ask::default() }, Nanos::ZERO);
     assert_eq!(ask(11, false).unwrap_err().retry_after, None);
     assert_eq!(ask(1_000, true).unwrap_err().retry_after, None);
     assert_eq!(ask(11, true).unwrap().starts_at(), ms(1_000));
@@ -165,12 +163,13 @@ fn the_breaker_is_asked_before_the_rate_limiter_and_that_before_the_bulkhead() {
     let mut host = Host::new(json!({
         "circuitBreaker": { "initialState": "FORCED_OPEN" },
         "rateLimiter": { "limitForPeriod": 1, "timeoutDuration": 0 },
-        "bulkhead": { "maxConcurrentCalls": 0 },
+        "bulkhead": { "maxConcurrentCalls": 1 },
     }));
     assert_eq!(host.run(&[]).failure().code, ErrorCode::CircuitBreakerOpen);
     host.policy.reset(host.now);
-    assert_eq!(host.run(&[]).failure().code, ErrorCode::BulkheadFull);
+    let _holder = host.permit();
     assert_eq!(host.run(&[]).failure().code, ErrorCode::RateLimited);
+    assert_eq!(host.at(1_000).run(&[]).failure().code, ErrorCode::BulkheadFull);
 }
 
 #[test]
@@ -184,7 +183,8 @@ fn a_reload_does_not_refill_the_rate_limiter() {
 #[test]
 fn a_caller_who_would_wait_is_told_when_the_wait_will_be_short_enough() {
     let mut host = Host::new(json!({ "rateLimiter": { "limitForPeriod": 1, "timeoutDuration": 900 } }));
-    let mut reserve = |millis| host.policy.acquire(Ask { permits: 1, reserve: true }, ms(millis));
+    let mut reserve =
+        |millis| host.policy.acquire(Ask { permits: 1, reserve: true, ..Ask::default() }, ms(millis));
     assert!(reserve(250).is_ok() && reserve(250).is_ok());
     assert_eq!(reserve(250).unwrap_err().retry_after, Some(ms(850)));
     assert_eq!(reserve(1_100).unwrap().starts_at(), ms(2_000));
@@ -194,24 +194,14 @@ fn a_caller_who_would_wait_is_told_when_the_wait_will_be_short_enough() {
 fn work_that_the_callers_own_deadline_ends_keeps_its_slot() {
     let mut host = Host::new(json!({ "bulkhead": { "maxConcurrentCalls": 1 } }));
     let mut call = host.running();
-    let Some(Step::TimedOut { lingering: Some(lingering), .. }) = call.expire(&mut host.policy, ms(5)) else {
+    let Some(Step::TimedOut { slot: Some(slot), .. }) = call.expire(&mut host.policy, ms(5)) else {
         panic!("no timeout")
     };
     assert_eq!(call.expire(&mut host.policy, ms(5)), None);
     host.cancel(&mut call);
     assert!(host.acquire().is_err());
-    host.policy.release(lingering);
+    host.policy.release(slot);
     assert!(host.acquire().is_ok());
-}
-
-#[test]
-fn a_permit_that_was_kept_as_numbers_settles_as_itself() {
-    let mut host =
-        Host::new(json!({ "bulkhead": {}, "circuitBreaker": { "slowCallDurationThreshold": 100 } }));
-    let raw = host.at(1_000).permit().into_raw();
-    host.record(Permit::from_raw(raw), FAILURE);
-    let seen = host.snapshot();
-    assert_eq!((seen.failed_calls, seen.slow_calls, seen.concurrent_calls), (1, 0, 0));
 }
 
 #[test]

@@ -21,7 +21,8 @@ fn indicator(readings: &Readings, group: &str) -> Json {
 fn booked(limiter: Json, turns: u32) -> Readings {
     let mut host = Host::new(json!({ "rateLimiter": limiter }));
     for _ in 0..turns {
-        let _permit = host.policy.acquire(Ask { permits: 1, reserve: true }, Nanos::ZERO).unwrap();
+        let _permit =
+            host.policy.acquire(Ask { permits: 1, reserve: true, ..Ask::default() }, Nanos::ZERO).unwrap();
     }
     of_two(&mut host)
 }

@@ -107,9 +107,8 @@ fn counters_tell_attempts_from_calls() {
     ] {
         assert_eq!(host.count(counter), expected, "{counter:?}");
     }
-    let durations = host.policy.take_counters().durations;
+    let durations = host.policy.counters().durations.clone();
     assert_eq!((durations.count(), durations.total_micros), (4, 2_500_000));
-    assert_eq!(host.count(Counter::Retries), 0);
 }
 
 #[test]
@@ -189,16 +188,6 @@ fn a_fallback_is_announced_once_however_often_its_topic_is_named() {
     host.policy.subscribe([Topic::Fallback, Topic::Fallback]);
     host.policy.fallback_started(ErrorCode::Timeout);
     assert_eq!(host.events(), [Event::Fallback(ErrorCode::Timeout)]);
-}
-
-#[test]
-fn time_that_is_excused_makes_a_call_neither_long_nor_slow() {
-    let mut host = Host::new(json!({ "circuitBreaker": { "slowCallDurationThreshold": 100 } }));
-    let mut call = host.running();
-    call.excuse(ms(4_900));
-    let _ = host.at(5_000).finish(&mut call, OK);
-    assert_eq!(host.events(), [Event::Success { attempts: 1, duration: ms(100) }]);
-    assert_eq!(host.snapshot().slow_calls, 0);
 }
 
 #[test]

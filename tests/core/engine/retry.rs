@@ -1,11 +1,9 @@
 //! Deadlines, hedges, and how a call ends.
 
 use serde_json::{Value as Json, json};
+use tripline::host::{Attempt, CallOptions, Ending, Step};
 use tripline::http::Resend;
-use tripline::{
-    Attempt, CallOptions, Counter, Ending, ErrorCode, Failure, Kind, Nanos, Outcome, Reason, State, Step,
-    Verdict,
-};
+use tripline::{Counter, ErrorCode, Failure, Kind, Nanos, Outcome, Reason, State, Verdict};
 
 use crate::host::{FAILURE, Host, OK, failure, ms, overlay, told_to_wait};
 use crate::test;
@@ -23,6 +21,7 @@ fn giving_up_reports_the_attempts_made() {
         retry_after: None,
         may_have_executed: true,
         keeps_result: false,
+        injected_status: None,
     };
     let mut host = Host::new(json!({ "retry": {} }));
     assert_eq!(host.run(&[FAILURE; 3]).failure(), expected);
@@ -195,16 +194,16 @@ fn a_timeout_aborts_the_work_unless_told_not_to() {
         let mut host = Host::new(json!({ "timeLimiter": { "cancelRunningFuture": abort } }));
         let mut call = host.running();
         assert_eq!(host.at(999).poll(&mut call), Step::Wait);
-        assert_eq!(host.at(1_000).poll(&mut call), Step::TimedOut { attempt: 1, abort, lingering: None });
+        assert_eq!(host.at(1_000).poll(&mut call), Step::TimedOut { attempt: 1, abort, slot: None });
     }
 }
 
 #[test]
-fn a_second_result_or_one_after_its_timeout_does_nothing() {
+fn a_second_result_or_a_failure_after_its_timeout_does_nothing() {
     let mut host = Host::new(json!({ "retry": {}, "timeLimiter": {}, "circuitBreaker": {} }));
     let mut call = host.running();
     assert!(matches!(host.wake(&mut call), Step::TimedOut { .. }));
-    assert_eq!(host.finish(&mut call, OK), Step::Sleep);
+    assert_eq!(host.finish(&mut call, FAILURE), Step::Sleep);
     assert!(matches!(host.wake(&mut call), Step::Start(_)));
     assert_eq!(host.finish(&mut call, FAILURE), Step::Sleep);
     assert_eq!(host.finish(&mut call, OK), Step::Sleep);
@@ -245,7 +244,7 @@ fn a_hedge_is_never_a_probe() {
 fn a_body_that_turns_out_too_large_is_not_hedged() {
     let mut host = Host::new(json!({ "hedge": { "delay": 100 } }));
     let (mut call, _) = host.begin_with(hedgeable());
-    call.set_resend(Resend::Never);
+    call.limit_resend(Resend::Never);
     assert_eq!(host.wake(&mut call), Step::Wait);
 }
 

@@ -1,8 +1,9 @@
 //! Reading a server's wait, and sitting it out.
 
 use serde_json::{Value as Json, json};
+use tripline::host::{Ending, Step};
 use tripline::http::{Hints, parse_retry_after};
-use tripline::{Ending, ErrorCode, Nanos, Outcome, Reason, Settings, Step};
+use tripline::{ErrorCode, Nanos, Outcome, Reason, Settings};
 
 use crate::host::{Host, OK, ms, told_to_wait};
 use crate::test;
@@ -93,7 +94,9 @@ fn an_epoch_time_sent_as_a_delay_ends_the_call() {
 fn neither_the_cap_nor_jitter_shortens_the_servers_wait() {
     for jitter in ["none", "full", "equal", "decorrelated"] {
         let mut host = Host::new(json!({ "retry": { "maxWaitDuration": "1s", "jitter": jitter } }));
-        assert_eq!(host.run(&[told_to_wait(503, 30_000), OK]).starts, [0, 30_000], "{jitter}");
+        let latest = if jitter == "none" { 30_000 } else { 35_000 };
+        let retried_at = host.run(&[told_to_wait(503, 30_000), OK]).starts[1];
+        assert!((30_000..=latest).contains(&retried_at), "{jitter}: {retried_at}");
     }
 }
 

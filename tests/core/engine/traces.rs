@@ -5,7 +5,8 @@
 use std::collections::HashMap;
 
 use serde_json::{Value as Json, json};
-use tripline::{Ask, Ending, Outcome, State, Step, Verdict};
+use tripline::host::{Ending, Step};
+use tripline::{Ask, Outcome, State, Verdict};
 
 use crate::host::{FAILURE, Host, OK, ms};
 use crate::test;
@@ -99,7 +100,8 @@ fn retries_wait_as_recorded() {
 fn the_rate_limiter_decides_as_recorded() {
     let bundled = include_str!("../../data/traces/rate-limiter.jsonl");
     replay("rate-limiter.jsonl", bundled, "rateLimiter", |host, (): &mut (), step| {
-        let ask = Ask { permits: step["permits"].as_u64().unwrap_or(1) as u32, reserve: true };
+        let ask =
+            Ask { permits: step["permits"].as_u64().unwrap_or(1) as u32, reserve: true, ..Ask::default() };
         let wait = host.policy.acquire(ask, host.now).ok().map(|permit| permit.starts_at() - host.now);
         assert_eq!(wait, wait.map(|wait| ms(wait.as_millis())), "{step}");
         json!({

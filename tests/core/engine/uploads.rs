@@ -1,8 +1,9 @@
 //! Attempts that wait for their own request's body.
 
 use serde_json::json;
+use tripline::host::{Call, CallOptions, Step, Upload};
 use tripline::http::Resend;
-use tripline::{Call, CallOptions, ErrorCode, Event, Kind, Outcome, Step, Upload, Verdict};
+use tripline::{ErrorCode, Event, Kind, Outcome, Verdict};
 
 use crate::host::{FAILURE, Host, OK, failure, ms};
 use crate::test;
@@ -54,7 +55,7 @@ fn a_timeout_is_a_failure_unless_it_went_mostly_on_the_wait() {
 
 #[test]
 fn a_caller_that_leaves_during_its_own_upload_shows_no_slowness() {
-    for (millis, expected) in [(850, [0, 0, 0]), (50, [1, 0, 1])] {
+    for (millis, expected) in [(850, [0, 0, 0]), (50, [1, 1, 1])] {
         let mut host = host();
         uploading(&mut host, waited(millis)).cancel(&mut host.policy, ms(900));
         assert_eq!(window(&mut host), expected);

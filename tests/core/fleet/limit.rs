@@ -15,7 +15,7 @@ impl Starts {
     fn ask(&mut self, world: &mut World, index: usize) -> Option<Nanos> {
         let skew = world.instances[index].skew;
         let (policy, now) = world.policy(index);
-        let permit = policy.acquire(Ask { permits: 1, reserve: true }, now).ok()?;
+        let permit = policy.acquire(Ask { permits: 1, reserve: true, ..Ask::default() }, now).ok()?;
         let start = permit.starts_at() - skew;
         policy.record(permit, &Outcome::success(), now);
         self.0.push((start, index));

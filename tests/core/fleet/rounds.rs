@@ -61,7 +61,9 @@ impl Lone {
 
     fn ask(&mut self, times: u32) {
         for _ in 0..times {
-            if let Ok(permit) = self.policy.acquire(Ask { permits: 1, reserve: true }, self.now) {
+            if let Ok(permit) =
+                self.policy.acquire(Ask { permits: 1, reserve: true, ..Ask::default() }, self.now)
+            {
                 self.policy.record(permit, &Outcome::success(), self.now);
             }
         }

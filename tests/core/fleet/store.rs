@@ -235,7 +235,7 @@ proptest! {
             if fleet.advance(if scale == 0 { Err("down") } else { Ok(replies) }, now) == Step::Visit {
                 fleet.visit("p", None, &mut policy, now);
             }
-            let _ = policy.acquire(Ask { permits: scale, reserve: true }, now);
+            let _ = policy.acquire(Ask { permits: scale, reserve: true, ..Ask::default() }, now);
             prop_assert!(policy.snapshot(now).available_permissions <= Some(51));
         }
     }

@@ -1,6 +1,7 @@
 use serde_json::json;
+use tripline::host::{Call, CallOptions, Ending, Step};
 use tripline::http::{Request, Resend};
-use tripline::{Call, CallOptions, Counter, Ending, Kind, Nanos, Outcome, Step};
+use tripline::{Counter, Kind, Nanos, Outcome};
 
 use crate::host::{Host, OK, ms};
 

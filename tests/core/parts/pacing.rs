@@ -1,6 +1,7 @@
 use serde_json::json;
+use tripline::host::Step;
 use tripline::http::Hints;
-use tripline::{ErrorCode, Outcome, Step};
+use tripline::{ErrorCode, Outcome};
 
 use crate::host::{Host, OK, failure, ms, told_to_wait};
 

@@ -1,7 +1,8 @@
 //! Which of two keys a full registry gives up.
 
+use tripline::Permit;
+use tripline::host::{Call, CallOptions, Step};
 use tripline::http::Hints;
-use tripline::{Call, CallOptions, Permit, Step};
 
 use super::*;
 
@@ -12,7 +13,7 @@ fn rig(max_keys: usize, settings: Json) -> Rig {
 }
 
 fn take(policy: &mut Policy, permits: u32) -> Permit {
-    policy.acquire(Ask { permits, reserve: false }, HOUR).unwrap()
+    policy.acquire(Ask { permits, reserve: false, ..Ask::default() }, HOUR).unwrap()
 }
 
 fn answer(policy: &mut Policy, permits: u32, outcome: Outcome) {

@@ -3,8 +3,9 @@
 mod reloads;
 
 use serde_json::{Value as Json, json};
+use tripline::host::{CallOptions, Step};
 use tripline::{
-    Ask, Counter, ErrorCode, Event, Kind, Nanos, Outcome, Policy, Refusal, State, Step, TransitionError,
+    Ask, Counter, ErrorCode, Event, Kind, Nanos, Outcome, Policy, Refusal, State, TransitionError,
 };
 
 use crate::host::{FAILURE, Host, OK, failure, ms, overlay, read};
@@ -49,7 +50,10 @@ fn a_refusal_names_the_first_millisecond_that_is_admitted() {
     assert!(host.at(10_000).acquire().is_ok());
 
     host.move_to(State::ForcedOpen);
-    assert_eq!(host.acquire(), Err(Refusal { code: ErrorCode::CircuitBreakerOpen, retry_after: None }));
+    assert_eq!(
+        host.acquire().err(),
+        Some(Refusal { code: ErrorCode::CircuitBreakerOpen, retry_after: None })
+    );
 }
 
 #[test]
@@ -113,8 +117,8 @@ fn a_probe_that_leaves_or_gives_up_while_it_waits_frees_its_slot() {
     });
     let mut host = Host::new(overlay(settings(json!({ "initialState": "HALF_OPEN" })), limits));
     assert_eq!(host.run(&[]).failure().code, ErrorCode::BulkheadFull);
-    for expected in [Step::Queue, Step::Sleep, Step::Sleep] {
-        let (mut call, step) = host.begin();
+    for (permits, expected) in [(1, Step::Queue), (3, Step::Sleep), (3, Step::Sleep)] {
+        let (mut call, step) = host.begin_with(CallOptions { permits, ..CallOptions::default() });
         assert_eq!(step, expected);
         host.cancel(&mut call);
     }
@@ -167,12 +171,12 @@ fn an_old_call_is_neither_a_probe_nor_part_of_the_next_window() {
 #[test]
 fn cancellations_neither_add_to_nor_reset_a_run_of_failures() {
     let changes =
-        json!({ "slidingWindowSize": 100, "consecutiveFailures": 5, "slowCallDurationThreshold": "1s" });
+        json!({ "slidingWindowSize": 100, "consecutiveFailures": 5, "slowCallDurationThreshold": 100 });
     let mut host = Host::new(settings(changes));
     host.report(&[FAILURE, OK, FAILURE, FAILURE, FAILURE, FAILURE]);
     host.report(&[CANCELLED; 20]);
     let slow = host.permit();
-    host.at(2_000).record(slow, CANCELLED);
+    host.at(200).record(slow, CANCELLED);
     assert_eq!(host.state(), State::Closed);
     host.report(&[FAILURE]);
     assert_eq!(host.state(), State::Open);
@@ -180,33 +184,40 @@ fn cancellations_neither_add_to_nor_reset_a_run_of_failures() {
 
 #[test]
 fn a_cancellation_past_the_threshold_is_a_slow_call() {
-    let mut host = Host::new(settings(json!({ "slowCallDurationThreshold": "1s" })));
+    let mut host = Host::new(settings(json!({ "slowCallDurationThreshold": 100 })));
     let [mut prompt, mut slow, mut slower] = [(); 3].map(|()| host.running());
-    host.at(1_000).cancel(&mut prompt);
+    host.at(100).cancel(&mut prompt);
     assert_eq!(host.snapshot().buffered_calls, 0);
-    host.at(1_001).cancel(&mut slow);
+    host.at(101).cancel(&mut slow);
     assert_eq!((host.snapshot().slow_calls, host.snapshot().failed_calls), (1, 0));
     host.cancel(&mut slower);
     assert_eq!(host.state(), State::Open);
 }
 
 #[test]
-fn a_deadline_that_ends_an_attempt_is_a_failure_be_it_ours_or_the_callers() {
+fn a_deadline_that_ends_a_hung_attempt_is_a_failure_be_it_ours_or_the_callers() {
     let mut host =
         Host::new(overlay(settings(json!({})), json!({ "timeLimiter": { "totalDuration": "1s" } })));
     assert_eq!(host.run(&[]).failure().code, ErrorCode::Timeout);
     let mut call = host.running();
-    assert!(matches!(call.expire(&mut host.policy, host.now), Some(Step::TimedOut { attempt: 1, .. })));
+    assert!(matches!(call.expire(&mut host.policy, ms(1_600)), Some(Step::TimedOut { attempt: 1, .. })));
     assert_eq!((host.state(), host.count(Counter::TimedOutAttempts)), (State::Open, 2));
 }
 
 #[test]
 fn local_refusals_are_not_blamed_on_the_upstream() {
-    let limits = json!({ "bulkhead": { "maxConcurrentCalls": 10 }, "rateLimiter": { "timeoutDuration": 0 } });
-    let mut host = Host::new(overlay(settings(json!({})), limits));
-    assert_eq!((0..100).filter(|_| matches!(host.begin().1, Step::Start(_))).count(), 10);
-    assert_eq!((host.count(Counter::RefusedByBulkhead), host.count(Counter::RefusedByRateLimiter)), (40, 50));
-    assert_eq!((host.snapshot().buffered_calls, host.count(Counter::FailedAttempts)), (0, 0));
+    for (limit, counter) in [
+        (json!({ "bulkhead": { "maxConcurrentCalls": 10 } }), Counter::RefusedByBulkhead),
+        (
+            json!({ "rateLimiter": { "limitForPeriod": 10, "timeoutDuration": 0 } }),
+            Counter::RefusedByRateLimiter,
+        ),
+    ] {
+        let mut host = Host::new(overlay(settings(json!({})), limit));
+        assert_eq!((0..100).filter(|_| matches!(host.begin().1, Step::Start(_))).count(), 10);
+        assert_eq!(host.count(counter), 90);
+        assert_eq!((host.snapshot().buffered_calls, host.count(Counter::FailedAttempts)), (0, 0));
+    }
 }
 
 #[test]

@@ -5,8 +5,9 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::{Value as Json, json};
+use tripline::host::CallOptions;
 use tripline::http::Resend;
-use tripline::{Ask, CallOptions, Kind, Nanos, Outcome, State, ValidSettings, Verdict};
+use tripline::{Ask, Kind, Nanos, Outcome, Priority, State, ValidSettings, Verdict};
 
 use crate::host::{FAILURE, OK, ms, read, told_to_wait};
 
@@ -22,6 +23,8 @@ pub enum Input {
     Expire(Index),
     /// The next waiter leaves just as its slot arrives.
     DeclineNext,
+    /// A response's headers arrive, and its body is still to come.
+    Answer(Index, Outcome<'static>),
     Acquire(Ask),
     Record(Index, Outcome<'static>),
     /// Ends timed-out work, perhaps for a second time.
@@ -154,18 +157,26 @@ pub fn inputs() -> impl Strategy<Value = Vec<Input>> {
         3 => Just(Resend::AndHedge),
         1 => select(vec![Resend::Never, Resend::IfUnsent, Resend::Always]),
     ];
-    let options = (option::weighted(0.7, resend), option::weighted(0.1, span()), permits())
-        .prop_map(|(resend, total_duration, permits)| CallOptions { resend, total_duration, permits });
+    let priority = prop_oneof![4 => Just(Priority::Normal), 1 => select(Priority::ALL)];
+    let options = (option::weighted(0.7, resend), option::weighted(0.1, span()), permits(), priority)
+        .prop_map(|(resend, total_duration, permits, priority)| CallOptions {
+            resend,
+            total_duration,
+            permits,
+            priority,
+            ..CallOptions::default()
+        });
     let index = any::<Index>;
     let input = prop_oneof![
         24 => options.prop_map(Input::Begin),
         24 => (index(), outcome()).prop_map(|(which, outcome)| Input::Finish(which, outcome)),
+        6 => (index(), outcome()).prop_map(|(which, outcome)| Input::Answer(which, outcome)),
         1 => index().prop_map(Input::FinishAgain),
         3 => index().prop_map(Input::Poll),
         2 => index().prop_map(Input::Cancel),
         1 => index().prop_map(Input::Expire),
         1 => Just(Input::DeclineNext),
-        4 => (permits(), any::<bool>()).prop_map(|(permits, reserve)| Input::Acquire(Ask { permits, reserve })),
+        4 => (permits(), any::<bool>()).prop_map(|(permits, reserve)| Input::Acquire(Ask { permits, reserve, ..Ask::default() })),
         5 => (index(), outcome()).prop_map(|(which, outcome)| Input::Record(which, outcome)),
         4 => index().prop_map(Input::Release),
         10 => span().prop_map(Input::Advance),
@@ -175,5 +186,9 @@ pub fn inputs() -> impl Strategy<Value = Vec<Input>> {
         1 => select(State::ALL).prop_map(Input::MoveTo),
         1 => Just(Input::MoveTo(State::Closed)),
     ];
-    vec(input, 0..300)
+    // A policy asks about every call until it has seen twenty successes, so most runs begin with those.
+    let first =
+        any::<Index>().prop_map(|index| [Input::Begin(CallOptions::default()), Input::Finish(index, OK)]);
+    (option::weighted(0.7, vec(first, 20)), vec(input, 0..300))
+        .prop_map(|(warm_up, inputs)| warm_up.into_iter().flatten().flatten().chain(inputs).collect())
 }

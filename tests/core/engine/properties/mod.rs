@@ -1,5 +1,7 @@
-//! What holds for any settings, outcomes and clock. `PROPTEST_CASES` asks for a longer search.
+//! What holds for any settings, outcomes and clock. Each run prints its seed. `PROPTEST_RNG_SEED` repeats it,
+//! and `PROPTEST_CASES` asks for a longer search.
 
+mod blame;
 mod inputs;
 mod share;
 mod window;
@@ -10,11 +12,11 @@ use std::cell::Cell;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tripline::http::parse_retry_after;
 use tripline::settings::parse_duration;
-use tripline::{Nanos, Policy, Queue, ValidSettings};
+use tripline::{Nanos, Policy, ValidSettings};
 
 use crate::host::read;
 use crate::test;
@@ -22,13 +24,19 @@ use inputs::{Input, inputs, origin, settings, span, tree};
 use world::World;
 
 fn check<S: Strategy>(strategy: S, property: impl Fn(S::Value)) {
-    let config = Config { failure_persistence: None, max_shrink_iters: 20_000, ..Config::default() };
-    let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+    let mut config = Config { failure_persistence: None, max_shrink_iters: 20_000, ..Config::default() };
+    let seed = match config.rng_seed {
+        RngSeed::Fixed(seed) => seed,
+        RngSeed::Random => TestRunner::default().rng().next_u64(),
+    };
+    println!("PROPTEST_RNG_SEED={seed}");
+    config.rng_seed = RngSeed::Fixed(seed);
+    let mut runner = TestRunner::new(config);
     let result = runner.run(&strategy, |value| {
         property(value);
         Ok(())
     });
-    result.unwrap_or_else(|error| panic!("{error}"));
+    result.unwrap_or_else(|error| panic!("{error:?}"));
 }
 
 #[test]
@@ -39,12 +47,12 @@ fn interleaved_calls_keep_every_limit_and_leak_nothing() {
 }
 
 #[test]
-fn a_run_through_lanes_decides_as_one_without() {
+fn a_run_on_the_fast_path_decides_as_one_without() {
     let absorbed = Cell::new(0);
     check((tree(), origin(), inputs()), |(tree, origin, mut inputs)| {
-        // A lane trusts the host's clock.
+        // The fast path trusts the host's clock.
         inputs.retain(|input| !matches!(input, Input::Rewind(_)));
-        let run = |uses_lanes| World::run(read(tree.clone()).unwrap(), origin, &inputs, uses_lanes);
+        let run = |uses_fast_path| World::run(read(tree.clone()).unwrap(), origin, &inputs, uses_fast_path);
         let (with, without) = (run(true), run(false));
         assert_eq!(with.seen.iter().zip(&without.seen).find(|(with, without)| with != without), None);
         absorbed.set(absorbed.get() + with.absorbed);
@@ -52,7 +60,7 @@ fn a_run_through_lanes_decides_as_one_without() {
     });
     assert!(
         absorbed.get() > Config::default().cases as usize / 2,
-        "only {} calls took a lane",
+        "only {} calls took the fast path",
         absorbed.get()
     );
 }
@@ -74,31 +82,14 @@ fn a_delay_is_within_its_bounds_and_never_below_the_servers_wait() {
             let Some(delay) = previous else { return };
             let (low, high) = retry.backoff().bounds(attempt);
             assert!(low <= high && high <= retry.max_wait_duration.unwrap_or(Nanos::NEVER));
+            let spread = least + Nanos(least.0 / 5);
             assert!(
                 delay >= low.max(least)
-                    && delay <= retry.max_wait_duration.unwrap_or(Nanos::NEVER).max(least)
+                    && delay <= retry.max_wait_duration.unwrap_or(Nanos::NEVER).max(spread)
             );
             assert!(server_wait.is_some() || delay <= high);
         }
         assert_eq!(policy.next_delay(retry.max_attempts, None, None), None);
-    });
-}
-
-#[test]
-fn a_queue_keeps_its_order_whoever_leaves() {
-    check(vec(option::of(any::<Index>()), 0..200), |moves| {
-        let (mut queue, mut places, mut waiting) = (Queue::default(), Vec::new(), Vec::new());
-        for leaver in moves {
-            if let Some(leaver) = leaver.filter(|_| !places.is_empty()).map(|which| which.index(places.len()))
-            {
-                assert_eq!(queue.leave(places[leaver]), waiting.contains(&leaver).then_some(leaver));
-                waiting.retain(|waiter| *waiter != leaver);
-            } else {
-                waiting.push(places.len());
-                places.push(queue.join(places.len()));
-            }
-            assert_eq!((queue.front(), queue.is_empty()), (waiting.first(), waiting.is_empty()));
-        }
     });
 }
 

@@ -1,8 +1,8 @@
 //! Checks the policy's slots and probes against what the host knows that it holds.
 
-use tripline::{Ask, Nanos, Policy, Settings, State};
+use tripline::{Ask, Nanos, Policy, Priority, Settings, State};
 
-use super::{Holding, PATIENCE, Seen, World};
+use super::{Holding, PATIENCE, Seen, World, rank};
 
 pub(super) fn probes_allowed(settings: &Settings) -> u32 {
     settings
@@ -13,7 +13,7 @@ pub(super) fn probes_allowed(settings: &Settings) -> u32 {
 
 impl World {
     /// Checks that there was room for the attempt that has just been admitted.
-    pub(super) fn admit(&self, since: Nanos, was_served: bool) -> Holding {
+    pub(super) fn admit(&self, since: Nanos, priority: Priority, was_served: bool) -> Holding {
         let readings = self.copy().snapshot(self.latest);
         assert!(!matches!(readings.state, State::Open | State::ForcedOpen), "an open breaker admits a call");
         let probe_of = (readings.state == State::HalfOpen).then_some(self.stay);
@@ -26,35 +26,38 @@ impl World {
             );
         }
         if let Some(limit) = readings.max_allowed_concurrent_calls {
-            assert!(self.slots_held() < limit, "more than {limit} calls run at once");
-            assert!(was_served || self.arrivals.is_empty(), "a newcomer overtakes a waiter");
+            // A call that was given its slot under an earlier limit keeps it.
+            assert!(was_served || self.slots_held() < limit, "more than {limit} calls run at once");
+            let is_first = self.arrivals.iter().all(|(other, _)| rank(priority) < *other);
+            assert!(was_served || is_first, "a newcomer overtakes a waiter");
         }
         Holding { has_slot: was_served || readings.max_allowed_concurrent_calls.is_some(), probe_of, since }
     }
 
     fn holdings(&self) -> impl Iterator<Item = &Holding> {
-        let attempts = self.flights.values().flat_map(|flight| flight.running.values());
+        let attempts = self.calls.values().flat_map(|call| call.running.values());
         attempts.chain(self.permits.iter().map(|(_, holding)| holding))
     }
 
     fn slots_held(&self) -> u32 {
-        let lingering = self.lingering.iter().filter(|(_, until)| self.latest < *until).count();
-        (self.holdings().filter(|holding| holding.has_slot).count() + lingering) as u32
+        let timed_out = self.timed_out.iter().filter(|(_, until)| self.latest < *until).count();
+        (self.holdings().filter(|holding| holding.has_slot).count() + timed_out) as u32
     }
 
     /// Readings are taken from a copy, so that taking them cannot bring the policy up to date.
     fn copy(&self) -> Policy {
         let mut policy = self.policy.clone();
-        if let Some(lane) = &self.lane {
-            lane.hand_over(&mut policy);
-        }
+        self.batch.hand_over(&mut policy);
         policy
     }
 
     pub(super) fn check_the_books(&mut self) {
         let mut policy = self.copy();
         let readings = policy.snapshot(self.latest);
-        assert_eq!(readings.concurrent_calls, self.slots_held(), "a slot is leaked or freed twice");
+        // A call that was given a slot may be waiting for a new permit.
+        let may_hold = self.calls.values().filter(|call| call.was_served).count() as u32;
+        let unexplained = readings.concurrent_calls.checked_sub(self.slots_held());
+        assert!(unexplained.is_some_and(|slots| slots <= may_hold), "a slot is leaked or freed twice");
         assert_eq!(readings.queued_calls as usize, self.arrivals.len());
         assert!(readings.failed_calls.max(readings.slow_calls) <= readings.buffered_calls);
         self.seen.push(Seen::Readings(readings, Box::new(policy.counters().clone())));
@@ -70,7 +73,7 @@ impl World {
         copy.reconfigure(breaker_alone.validate().unwrap(), self.latest);
         let free = (0..10).take_while(|_| copy.acquire(Ask::default(), self.latest).is_ok()).count();
         let running = self.holdings().filter(|holding| holding.probe_of == Some(self.stay)).count();
-        let waiting = self.flights.values().filter(|flight| flight.running.is_empty()).count();
+        let waiting = self.calls.values().filter(|call| call.running.is_empty()).count();
         let missing = probes_allowed(copy.settings()).checked_sub(reported + free as u32).unwrap();
         assert!(missing as usize <= running + waiting, "a probe is leaked");
     }

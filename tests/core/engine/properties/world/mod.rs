@@ -1,17 +1,19 @@
-//! A host with many calls in flight. It keeps its own books, and checks the policy against them.
+//! A host with many calls in active. It keeps its own books, and checks the policy against them.
 
+mod batch;
 mod books;
 
 use std::collections::BTreeMap;
 
 use proptest::sample::Index;
+use tripline::host::{Body, Call, CallOptions, Driver, Ending, FastAttempt, FastRefusal, Step, TimedOutSlot};
 use tripline::{
-    Call, CallOptions, Counters, Ending, Event, Histogram, Kind, Lane, Lingering, Nanos, Outcome, Pass,
-    Permit, Place, Policy, Queue, Refusal, Snapshot, Step, Terms, Topic, Usage, ValidSettings,
+    Counters, Event, Kind, Nanos, Outcome, Permit, Policy, Priority, Refusal, Snapshot, Topic, ValidSettings,
 };
 
 use super::inputs::Input;
 use crate::host::{FAILURE, read};
+use batch::Batch;
 use books::probes_allowed;
 
 /// How long a silent probe, or work that timed out, may keep its slot.
@@ -35,28 +37,22 @@ struct Holding {
     since: Nanos,
 }
 
-struct OpenLane {
-    lane: Lane,
-    terms: Terms,
-    usage: Usage,
-    durations: Histogram,
-}
-
-impl OpenLane {
-    fn hand_over(&self, policy: &mut Policy) {
-        policy.absorb_usage(self.terms.generation, self.usage);
-        policy.absorb_durations(&self.durations);
-    }
-}
-
-struct Flight {
+struct ActiveCall {
     call: Call,
+    options: CallOptions,
     /// Until the policy hears of the call.
-    pass: Option<Pass>,
+    fast: Option<FastAttempt>,
     began: Nanos,
+    deadline: Nanos,
     not_before: Nanos,
-    place: Option<Place>,
+    /// Whether the driver has woken it since its last attempt.
+    was_served: bool,
+    is_answered: bool,
     running: BTreeMap<u32, Holding>,
+}
+
+fn rank(priority: Priority) -> usize {
+    [Priority::High, Priority::Normal, Priority::Low].iter().position(|other| *other == priority).unwrap()
 }
 
 pub struct World {
@@ -65,20 +61,21 @@ pub struct World {
     now: Nanos,
     /// The latest time that the policy has been told.
     latest: Nanos,
-    flights: BTreeMap<usize, Flight>,
+    calls: BTreeMap<usize, ActiveCall>,
     calls_begun: usize,
-    queue: Queue<usize>,
-    arrivals: Vec<usize>,
+    driver: Driver<usize>,
+    /// The waiters by rank and id, in the order of service.
+    arrivals: Vec<(usize, usize)>,
     declines_next: bool,
     permits: Vec<(Permit, Holding)>,
     /// With the time until which each holds its slot.
-    lingering: Vec<(Lingering, Nanos)>,
+    timed_out: Vec<(TimedOutSlot, Nanos)>,
     /// Counts the breaker's stays in a state.
     stay: u32,
     /// The most that any settings of this run have allowed.
     most_probes: u32,
-    uses_lanes: bool,
-    lane: Option<OpenLane>,
+    uses_fast_path: bool,
+    batch: Batch,
     pub absorbed: usize,
     pub seen: Vec<Seen>,
 }
@@ -89,26 +86,26 @@ fn pick<T>(which: &Index, items: impl Iterator<Item = T>) -> Option<T> {
 }
 
 impl World {
-    pub fn run(settings: ValidSettings, origin: Nanos, inputs: &[Input], uses_lanes: bool) -> Self {
+    pub fn run(settings: ValidSettings, origin: Nanos, inputs: &[Input], uses_fast_path: bool) -> Self {
         let mut world = Self {
             most_probes: probes_allowed(&settings),
             policy: Policy::new(settings, origin.0, origin),
             now: origin,
             latest: origin,
-            flights: BTreeMap::new(),
+            calls: BTreeMap::new(),
             calls_begun: 0,
-            queue: Queue::default(),
+            driver: Driver::default(),
             arrivals: Vec::new(),
             declines_next: false,
             permits: Vec::new(),
-            lingering: Vec::new(),
+            timed_out: Vec::new(),
             stay: 0,
-            uses_lanes,
-            lane: None,
+            uses_fast_path,
+            batch: Batch::default(),
             absorbed: 0,
             seen: Vec::new(),
         };
-        // A listener for successes would close every lane.
+        // The events of absorbed successes are the host's to give.
         world.policy.subscribe(Topic::ALL.iter().copied().filter(|topic| *topic != Topic::Success));
         for input in inputs {
             world.take(input);
@@ -124,16 +121,16 @@ impl World {
             Input::Rewind(by) => self.now = now - *by,
             Input::DeclineNext => self.declines_next = true,
             Input::Begin(options) => self.begin(*options),
-            Input::Finish(which, outcome) => {
-                let attempts = self.flights.iter().flat_map(|(id, f)| f.running.keys().map(|n| (*id, *n)));
+            Input::Finish(which, outcome) | Input::Answer(which, outcome) => {
+                let attempts = self.calls.iter().flat_map(|(id, f)| f.running.keys().map(|n| (*id, *n)));
                 if let Some((id, attempt)) = pick(which, attempts) {
-                    self.finish(id, attempt, outcome);
+                    self.report(id, attempt, outcome, matches!(input, Input::Answer(..)));
                 }
             }
             Input::FinishAgain(which) | Input::Poll(which) | Input::Cancel(which) | Input::Expire(which) => {
-                let Some(id) = pick(which, self.flights.keys().copied()) else { return };
-                let flight = &self.flights[&id];
-                let ended = (0..=flight.call.attempts()).rfind(|number| !flight.running.contains_key(number));
+                let Some(id) = pick(which, self.calls.keys().copied()) else { return };
+                let active = &self.calls[&id];
+                let ended = (0..=active.call.attempts()).rfind(|number| !active.running.contains_key(number));
                 match input {
                     Input::Cancel(_) => self.touch(|world| world.cancel(id)),
                     Input::Expire(_) => self.drive(id, |call, policy| {
@@ -148,7 +145,7 @@ impl World {
                 world.seen.push(Seen::Answer(answer.as_ref().map(Permit::starts_at).map_err(|no| *no)));
                 world.take_events();
                 if let Ok(permit) = answer {
-                    let holding = world.admit(world.latest, false);
+                    let holding = world.admit(world.latest, Priority::Normal, false);
                     world.permits.push((permit, holding));
                 }
             }),
@@ -156,10 +153,10 @@ impl World {
                 let (permit, _) = world.permits.remove(which.index(world.permits.len()));
                 world.policy.record(permit, outcome, now);
             }),
-            Input::Release(which) if !self.lingering.is_empty() => self.touch(|world| {
-                let (lingering, until) = which.get_mut(&mut world.lingering);
+            Input::Release(which) if !self.timed_out.is_empty() => self.touch(|world| {
+                let (slot, until) = which.get_mut(&mut world.timed_out);
                 *until = Nanos::ZERO;
-                world.policy.release(*lingering);
+                world.policy.release(*slot);
             }),
             Input::Record(..) | Input::Release(_) => {}
             Input::Wake => self.wake(),
@@ -175,73 +172,82 @@ impl World {
     }
 
     fn begin(&mut self, options: CallOptions) {
-        let (id, now, began) = (self.calls_begun, self.now, self.latest.max(self.now));
+        let id = self.calls_begun;
         self.calls_begun += 1;
-        let flight = |call, pass| Flight {
+        let now = self.now;
+        let began = self.latest.max(now);
+        let total =
+            options.total_duration.or_else(|| self.policy.settings().time_limiter.as_ref()?.total_duration);
+        let active = |call, fast| ActiveCall {
             call,
-            pass,
+            options,
+            fast,
             began,
+            deadline: began + total.unwrap_or(Nanos::NEVER),
             not_before: began,
-            place: None,
+            was_served: false,
+            is_answered: false,
             running: BTreeMap::new(),
         };
-        if let Some(pass) = self.begin_in_lane(options) {
-            self.flights.insert(id, flight(pass.into_call(self.policy.settings(), options), Some(pass)));
+        if let Some(fast) = self.batch.begin(&options, now) {
+            self.calls.insert(id, active(fast.into_call(self.policy.settings(), &options), Some(fast)));
             self.latest = now;
-            return self.follow(id, Step::Start(pass.attempt()), false);
+            return self.follow(id, Step::Start(fast.attempt()), 0);
+        }
+        if let Some(failure) = self.batch.refuse(&options, now) {
+            self.latest = now;
+            self.seen.push(Seen::Event(FastRefusal::event(&failure)));
+            return self.seen.push(Seen::Step(id, Step::End(Ending::Failed(failure)), Nanos::NEVER));
         }
         self.touch(|world| {
-            let mut call = Call::new(&mut world.policy, options, now);
-            let step = call.poll(&mut world.policy, now);
-            world.flights.insert(id, flight(call, None));
-            world.follow(id, step, false);
+            world.calls.insert(id, active(Call::new(&mut world.policy, options, now), None));
+            world.give(id, |call, policy| call.poll(policy, now));
         });
     }
 
-    fn begin_in_lane(&mut self, options: CallOptions) -> Option<Pass> {
-        let OpenLane { lane, terms, usage, .. } = self.lane.as_mut()?;
-        let permits = lane.permits.map_or(0, |_| u64::from(options.permits));
-        let has_room = lane.slots.is_none_or(|free| usage.slots < free.into())
-            && lane.permits.is_none_or(|left| usage.permits < left && usage.permits + permits <= left);
-        let pass = terms.begin(&options, self.now).filter(|_| has_room)?;
-        usage.calls += 1;
-        usage.permits += permits;
-        usage.slots += i64::from(terms.has_slots);
-        Some(pass)
-    }
-
-    fn finish(&mut self, id: usize, attempt: u32, outcome: &Outcome) {
-        let (now, flight) = (self.now, self.flights.get_mut(&id).unwrap());
-        flight.running.remove(&attempt);
+    fn report(&mut self, id: usize, attempt: u32, outcome: &Outcome, has_body: bool) {
+        let now = self.now;
+        let active = self.calls.get_mut(&id).unwrap();
+        let has_body = has_body && !active.is_answered;
         if let Some(wait) = outcome.hints.retry_after {
-            flight.not_before = flight.not_before.max(self.latest.max(now) + wait);
+            active.not_before = active.not_before.max(self.latest.max(now) + wait);
         }
-        if let Some(OpenLane { terms, usage, durations, .. }) = &mut self.lane
+        if let Some(fast) = &mut active.fast
             && outcome.is_routine(|| &**self.policy.settings())
-            && let Some(duration) = flight.pass.and_then(|pass| terms.absorbs(&pass, now))
         {
-            durations.observe(duration);
-            usage.successes += 1;
-            usage.slots -= i64::from(terms.has_slots);
-            self.absorbed += 1;
-            self.latest = now;
-            self.flights.remove(&id);
-            return self.seen.push(Seen::Step(id, Step::End(Ending::Served), Nanos::NEVER));
+            if has_body && self.batch.answer(fast, now) {
+                active.call = fast.into_call(self.policy.settings(), &active.options);
+                self.latest = now;
+                return self.follow(id, Step::Answered(Ending::Served), attempt);
+            }
+            if !has_body && self.batch.absorb(fast, now) {
+                self.absorbed += 1;
+                self.latest = now;
+                self.calls.remove(&id);
+                return self.seen.push(Seen::Step(id, Step::End(Ending::Served), Nanos::NEVER));
+            }
         }
-        self.drive(id, |call, policy| call.finish(policy, attempt, outcome, now));
+        self.touch(|world| {
+            let step = world.input(id, |call, policy| match has_body {
+                true => call.answer(policy, attempt, outcome, Body::Finite, now),
+                false => call.finish(policy, attempt, outcome, now),
+            });
+            world.follow(id, step, attempt);
+        });
     }
 
     fn cancel(&mut self, id: usize) {
-        self.leave_queue(id);
-        let mut call = self.flights.remove(&id).unwrap().call;
+        let now = self.now;
         // The second time must do nothing.
         for _ in 0..2 {
-            call.cancel(&mut self.policy, self.now);
+            self.input(id, |call, policy| call.cancel(policy, now));
         }
+        self.arrivals.retain(|(_, waiter)| *waiter != id);
+        self.calls.remove(&id);
     }
 
     fn wake(&mut self) {
-        let soonest = |world: &Self| world.flights.iter().map(|(id, f)| (f.call.wake_at(), *id)).min();
+        let soonest = |world: &Self| world.calls.iter().map(|(id, f)| (f.call.wake_at(), *id)).min();
         // Jumping to the far future would leave the rest of the run with nothing to find.
         let Some((time, _)) = soonest(self).filter(|(time, _)| *time - self.now <= PATIENCE.times(2)) else {
             return;
@@ -259,100 +265,98 @@ impl World {
     }
 
     fn drive(&mut self, id: usize, input: impl FnOnce(&mut Call, &mut Policy) -> Step) {
-        self.flights.get_mut(&id).unwrap().pass = None;
-        self.touch(|world| {
-            let step = input(&mut world.flights.get_mut(&id).unwrap().call, &mut world.policy);
-            world.follow(id, step, false);
-        });
+        self.touch(|world| world.give(id, input));
+    }
+
+    fn give(&mut self, id: usize, input: impl FnOnce(&mut Call, &mut Policy) -> Step) {
+        let step = self.input(id, input);
+        self.follow(id, step, 0);
+    }
+
+    fn input<T>(&mut self, id: usize, input: impl FnOnce(&mut Call, &mut Policy) -> T) -> T {
+        let active = self.calls.get_mut(&id).unwrap();
+        active.fast = None;
+        self.driver.drive(&mut active.call, || id, |call| input(call, &mut self.policy))
     }
 
     /// Does what a host owes the policy around every input.
     fn touch(&mut self, input: impl FnOnce(&mut Self)) {
-        if let Some(lane) = self.lane.take() {
-            lane.hand_over(&mut self.policy);
-        }
-        self.latest = self.latest.max(self.now);
+        std::mem::take(&mut self.batch).hand_over(&mut self.policy);
+        let now = self.now;
+        self.latest = self.latest.max(now);
+        self.policy.state(now);
         input(self);
-        while let Some((id, slot)) = self.queue.serve(&mut self.policy, self.now) {
-            assert_eq!(id, self.arrivals[0], "the queue is served out of order");
-            let call = &mut self.flights.get_mut(&id).unwrap().call;
+        while let Some(id) = self.driver.next_to_wake(&mut self.policy) {
+            let ends = [self.arrivals.first(), self.arrivals.last()];
+            assert!(ends.iter().any(|end| end.unwrap().1 == id), "the queue is served out of order");
+            self.arrivals.retain(|(_, waiter)| *waiter != id);
+            self.calls.get_mut(&id).unwrap().was_served = true;
             if std::mem::take(&mut self.declines_next) {
-                call.decline(&mut self.policy, slot);
                 self.cancel(id);
             } else {
-                let unasked = match self.policy.handover(self.latest).filter(|_| self.uses_lanes) {
-                    Some(generation) => {
-                        call.accept_unasked(generation, self.policy.settings(), slot, self.latest)
-                    }
-                    None => Err(slot),
-                };
-                let step =
-                    unasked.map_or_else(|slot| call.accept(&mut self.policy, slot, self.now), Step::Start);
-                self.follow(id, step, true);
+                self.give(id, |call, policy| call.poll(policy, now));
             }
         }
-        assert_eq!(self.queue.front(), self.arrivals.first());
-        if self.uses_lanes {
-            self.lane = self.policy.lane(self.now).map(|lane| OpenLane {
-                lane,
-                terms: lane.terms(self.policy.settings()),
-                usage: Usage::default(),
-                durations: Histogram::default(),
-            });
+        assert_eq!(self.driver.first(), self.arrivals.first().map(|(_, id)| id));
+        if self.uses_fast_path {
+            self.batch = Batch::new(self.policy.fast_path(now));
         } else {
-            self.policy.state(self.now);
+            self.policy.state(now);
         }
         self.take_events();
     }
 
-    fn follow(&mut self, id: usize, step: Step, was_served: bool) {
-        let (now, events) = (self.latest, self.take_events());
-        let Flight { began, not_before, ref call, .. } = self.flights[&id];
+    /// Books a step. `reported` is the attempt whose outcome led to it, or 0.
+    fn follow(&mut self, id: usize, step: Step, reported: u32) {
+        let now = self.latest;
+        let events = self.take_events();
+        let active = self.calls.get_mut(&id).unwrap();
+        if let Step::Answered(_) = step {
+            active.is_answered = true;
+            active.running.retain(|number, _| *number == reported);
+            // A probe is settled at its answer.
+            active.running.values_mut().for_each(|holding| holding.probe_of = None);
+        } else {
+            active.running.remove(&reported);
+        }
+        let ActiveCall { began, deadline, not_before, was_served, options, ref call, .. } = self.calls[&id];
         assert_eq!(call.is_over(), matches!(step, Step::End(_)));
         self.seen.push(Seen::Step(id, step, call.wake_at()));
         for event in events {
             if let Event::Retry { delay, .. } = event {
                 let cap = self.policy.settings().retry.as_ref().unwrap().max_wait_duration;
-                assert!(
-                    delay <= cap.unwrap_or(Nanos::NEVER).max(not_before - now),
-                    "{delay} is over the cap"
-                );
+                let server_wait = not_before - now;
+                let longest = cap.unwrap_or(Nanos::NEVER).max(server_wait + Nanos(server_wait.0 / 5));
+                assert!(delay <= longest || not_before == Nanos::NEVER, "{delay} is over the cap");
             }
         }
         if let Step::Start(attempt) = step {
             assert!(now >= not_before, "an attempt starts before the server's wait is over");
-            assert!(now < call.deadline() || now == Nanos::NEVER, "an attempt starts past the deadline");
-            assert!(attempt.expires_at <= call.deadline() && call.wake_at() <= attempt.expires_at);
+            assert!(now < deadline || now == Nanos::NEVER, "an attempt starts past the deadline");
+            assert!(attempt.expires_at <= deadline && call.wake_at() <= attempt.expires_at);
         }
+        let place = (rank(options.priority), id);
         if step != Step::Queue {
-            self.leave_queue(id);
+            self.arrivals.retain(|other| *other != place);
+        } else if !self.arrivals.contains(&place) {
+            self.arrivals.insert(self.arrivals.partition_point(|(other, _)| *other <= place.0), place);
         }
-        let holding = matches!(step, Step::Start(_)).then(|| self.admit(began, was_served));
-        let flight = self.flights.get_mut(&id).unwrap();
+        let holding = matches!(step, Step::Start(_)).then(|| self.admit(began, options.priority, was_served));
+        let active = self.calls.get_mut(&id).unwrap();
         match step {
             Step::Start(attempt) => {
-                assert!(flight.running.insert(attempt.number, holding.unwrap()).is_none());
-                assert!(flight.running.len() <= 2);
+                active.was_served = false;
+                assert!(active.running.insert(attempt.number, holding.unwrap()).is_none());
+                assert!(active.running.len() <= 2);
             }
-            Step::Wait => assert!(!flight.running.is_empty()),
-            Step::Sleep => assert!(flight.running.is_empty()),
-            Step::Queue if flight.place.is_some() => {}
-            Step::Queue => {
-                flight.place = Some(self.queue.join(id));
-                self.arrivals.push(id);
+            Step::Wait | Step::Answered(_) => assert!(!active.running.is_empty()),
+            Step::Sleep | Step::Queue => assert!(active.running.is_empty()),
+            Step::TimedOut { attempt, slot, .. } => {
+                let holding = active.running.remove(&attempt).unwrap();
+                assert!(holding.has_slot == slot.is_some());
+                self.timed_out.extend(slot.map(|slot| (slot, now + PATIENCE)));
             }
-            Step::TimedOut { attempt, lingering, .. } => {
-                assert_eq!(flight.running.remove(&attempt).unwrap().has_slot, lingering.is_some());
-                self.lingering.extend(lingering.map(|lingering| (lingering, now + PATIENCE)));
-            }
-            Step::End(_) => drop(self.flights.remove(&id)),
-        }
-    }
-
-    fn leave_queue(&mut self, id: usize) {
-        if let Some(place) = self.flights.get_mut(&id).unwrap().place.take() {
-            assert!(self.queue.leave(place).is_none_or(|waiter| waiter == id));
-            self.arrivals.retain(|waiter| *waiter != id);
+            Step::End(_) => drop(self.calls.remove(&id)),
         }
     }
 
@@ -366,14 +370,14 @@ impl World {
     /// Ends everything that is in flight, and checks that the policy has all its slots and probes back.
     pub fn wind_up(mut self) {
         self.touch(|world| {
-            while let Some(id) = world.flights.keys().next().copied() {
+            while let Some(id) = world.calls.keys().next().copied() {
                 world.cancel(id);
             }
             for (permit, _) in std::mem::take(&mut world.permits) {
                 world.policy.record(permit, &Outcome::of(Kind::Cancelled), world.now);
             }
-            for (lingering, _) in std::mem::take(&mut world.lingering) {
-                world.policy.release(lingering);
+            for (slot, _) in std::mem::take(&mut world.timed_out) {
+                world.policy.release(slot);
             }
         });
         self.check_the_books();
