@@ -47,6 +47,12 @@ pub enum Counter {
     ShadowTimeouts,
     /// In shadow mode, calls that would have been sent again.
     ShadowRetries,
+    /// Attempts that `chaos` delayed.
+    InjectedDelays,
+    /// Attempts that `chaos` was to fail.
+    InjectedErrors,
+    /// Lookups of new keys that a full registry sent to a shared policy.
+    KeyOverflows,
     /// Fallbacks that gave a value.
     SuccessfulFallbacks,
     /// Fallbacks that failed too.

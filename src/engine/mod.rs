@@ -6,6 +6,7 @@ pub(crate) mod classify;
 pub(crate) mod driver;
 pub(crate) mod fast_path;
 pub(crate) mod history;
+pub(crate) mod packed;
 pub(crate) mod permit;
 pub(crate) mod policy;
 pub(crate) mod stall;

@@ -238,9 +238,8 @@ impl Policy {
     }
 }
 
-#[cfg(feature = "proxy")]
 impl Policy {
-    /// The state that the workers of a proxy share.
+    /// The state that the workers of a proxy share, and that a registry packs.
     pub(crate) fn shared_parts(&self) -> &crate::parts::SharedParts {
         &self.parts.shared
     }

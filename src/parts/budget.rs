@@ -2,7 +2,8 @@
 
 use crate::base::time::Nanos;
 use crate::parts::part::{Context, Part, Repeat, Skip, SkipLimits, Veto};
-use crate::settings::Budget;
+use crate::parts::retention::{Retention, SharedPart};
+use crate::settings::{Budget, Settings};
 
 /// The counts are halved this often. A window that dropped them whole would let retries through in waves,
 /// and a longer memory would save up a storm for the start of an outage.
@@ -84,5 +85,12 @@ impl Part for RetryBudget {
         if cx.settings.budget().is_none() {
             *self = Self::default();
         }
+    }
+}
+
+impl SharedPart for RetryBudget {
+    /// A new budget would allow `minRetries` again.
+    fn retention(&self, _settings: &Settings, now: Nanos) -> Retention {
+        if self.floor_spent > 0 { Retention::until(self.floor_renews_at, now) } else { Retention::NOTHING }
     }
 }

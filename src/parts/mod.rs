@@ -10,6 +10,7 @@ pub(crate) mod latency;
 pub(crate) mod part;
 pub(crate) mod pause;
 pub(crate) mod rate_limiter;
+pub(crate) mod retention;
 mod walk;
 
 // The order is that of admission, outermost first. The workers of a proxy keep the shared parts in one cell.

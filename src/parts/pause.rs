@@ -10,7 +10,8 @@ use crate::base::time::Nanos;
 use crate::parts::part::{
     AdmissionRequest, AttemptPlan, Context, Objection, Part, Patience, Report, Skip, SkipLimits,
 };
-use crate::settings::Retry;
+use crate::parts::retention::{Retention, SharedPart};
+use crate::settings::{Retry, Settings};
 
 /// A refusal comes back sooner than this, however slow the response that announced the pause.
 const MAX_ROUND_TRIP: Nanos = Nanos::from_millis(250);
@@ -172,5 +173,11 @@ impl Part for ServerPause {
         if cx.settings.pausing_retry().is_none() {
             *self = Self::default();
         }
+    }
+}
+
+impl SharedPart for ServerPause {
+    fn retention(&self, _settings: &Settings, now: Nanos) -> Retention {
+        Retention::until(self.calm_at, now)
     }
 }

@@ -13,6 +13,42 @@ macro_rules! parts {
             $(pub $shared: $shared_type,)+
         }
 
+        /// The place of each shared part in the list, which marks its state among the packed bytes.
+        #[allow(non_camel_case_types)]
+        enum Place {
+            $($shared,)+
+        }
+
+        impl SharedParts {
+            pub fn retention(&self, settings: &Settings, now: $crate::base::time::Nanos) -> Retention {
+                Retention::NOTHING $(.and(self.$shared.retention(settings, now)))+
+            }
+
+            /// Writes the parts that have something to remember, and gives the retention of all.
+            #[inline]
+            pub fn pack(
+                &self,
+                bytes: &mut PackedBytes,
+                settings: &Settings,
+                now: $crate::base::time::Nanos,
+            ) -> Retention {
+                let mut all = Retention::NOTHING;
+                $(
+                    let retention = self.$shared.retention(settings, now);
+                    pack_part(&self.$shared, Place::$shared as u8, retention, bytes);
+                    all = all.and(retention);
+                )+
+                all
+            }
+
+            /// Replaces the parts that were packed, and leaves the others.
+            #[inline]
+            pub fn unpack(&mut self, mut bytes: &[u8]) {
+                $(bytes = unpack_part(&mut self.$shared, Place::$shared as u8, bytes);)+
+                debug_assert!(bytes.is_empty(), "a part cannot read what it wrote");
+            }
+        }
+
         /// The changing state of a policy.
         #[derive(Clone, Debug)]
         pub(crate) struct Parts {
@@ -43,6 +79,7 @@ macro_rules! parts {
             AdmissionRequest, AttemptPlan, BatchedCounts, Context, FastGrant, Objection, Part, Repeat, Report,
             Skip, SkipLimits, Veto,
         };
+        use $crate::parts::retention::{PackedBytes, Retention, SharedPart, pack_part, unpack_part};
         use $crate::settings::Settings;
 
         /// What each part has given to one attempt.

@@ -22,6 +22,8 @@ const TIME_LIMITER: Needs = |settings| settings.time_limiter.is_some();
 const BULKHEAD: Needs = |settings| settings.bulkhead.is_some();
 const RATE_LIMITER: Needs = |settings| settings.rate_limiter.is_some();
 const HEDGE: Needs = |settings| settings.hedge.is_some();
+const CHAOS: Needs = |settings| settings.chaos.is_some();
+const SHADOW: Needs = Settings::is_shadow;
 
 /// A row is: type, name, the part that it needs, help, label, and each value of the label with its source.
 macro_rules! families {
@@ -111,6 +113,18 @@ pub static FAMILIES: &[Family] = families! {
         ErrorCode::CircuitBreakerOpen.as_str() => Total(Counter::RefusedByBreaker),
         ErrorCode::BulkheadFull.as_str() => Total(Counter::RefusedByBulkhead),
         ErrorCode::RateLimited.as_str() => Total(Counter::RefusedByRateLimiter),
+    }
+    Counter "tripline_key_overflows_total" if ALWAYS, "Times that a new key shared a policy, past maxKeys", "" {
+        "" => Total(Counter::KeyOverflows),
+    }
+    Counter "tripline_shadow_total" if SHADOW, "What a policy in shadow mode would have done", "action" {
+        "reject" => Total(Counter::ShadowRejections),
+        "timeout" => Total(Counter::ShadowTimeouts),
+        "retry" => Total(Counter::ShadowRetries),
+    }
+    Counter "tripline_chaos_faults_total" if CHAOS, "Faults that chaos injected", "kind" {
+        "error" => Total(Counter::InjectedErrors),
+        "delay" => Total(Counter::InjectedDelays),
     }
     Counter "tripline_fallbacks_total" if ALWAYS, "Fallbacks that ran", "kind" {
         "successful" => Total(Counter::SuccessfulFallbacks),

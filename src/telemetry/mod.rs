@@ -20,11 +20,13 @@
 
 mod families;
 mod health;
+mod packed;
 mod readings;
 mod series;
 
 pub use families::FAMILIES;
 pub use health::health;
+pub(crate) use packed::PackedBreakers;
 pub use readings::Readings;
 pub use series::{Family, MetricType, Series};
 

@@ -1,5 +1,6 @@
 //! The readings of one policy name.
 
+use super::PackedBreakers;
 use crate::base::counters::Counters;
 use crate::base::state::State;
 use crate::base::time::Nanos;
@@ -8,13 +9,16 @@ use crate::settings::ValidSettings;
 
 /// The readings of all the policies that share a name, folded into one, so that keys never become labels.
 ///
-/// Counts add up. The state and the rates are those of the worst key.
+/// Counts add up. The state and the rates are those of the worst key. Of a registry's packed keys, only the
+/// totals and the breakers' states are known.
 #[derive(Clone, Debug)]
 pub struct Readings {
     settings: ValidSettings,
     pub(super) counters: Counters,
     gauges: [f64; Gauge::COUNT],
-    /// `None` until a policy is added.
+    /// Until a policy is added, the gauges are those of a fresh one.
+    has_policy: bool,
+    /// The worst, once one is known.
     state: Option<State>,
     /// Whether a rate limiter has calls waiting, and would refuse one more.
     pub(super) is_rate_limited: bool,
@@ -39,21 +43,27 @@ pub(super) enum Gauge {
 
 impl Gauge {
     const COUNT: usize = Self::BookedPermits as usize + 1;
-    /// The rates come first.
-    const RATES: usize = Self::SlowCallRate as usize + 1;
 }
 
 impl Readings {
     /// The readings of a name that has no policy yet: those of a fresh one.
     pub fn new(settings: ValidSettings) -> Self {
         let mut gauges = [0.0; Gauge::COUNT];
-        gauges[..Gauge::RATES].fill(-1.0);
+        gauges[Gauge::FailureRate as usize] = -1.0;
+        gauges[Gauge::SlowCallRate as usize] = -1.0;
         let slots = settings.bulkhead.as_ref().map_or(0, |bulkhead| bulkhead.max_concurrent_calls);
         let permits = settings.rate_limiter.as_ref().map_or(0, |limiter| limiter.limit_for_period);
         gauges[Gauge::FreeSlots as usize] = slots.into();
         gauges[Gauge::Slots as usize] = slots.into();
         gauges[Gauge::Permits as usize] = permits.into();
-        Self { settings, counters: Counters::default(), gauges, state: None, is_rate_limited: false }
+        Self {
+            settings,
+            counters: Counters::default(),
+            gauges,
+            has_policy: false,
+            state: None,
+            is_rate_limited: false,
+        }
     }
 
     /// The readings of one policy.
@@ -67,36 +77,58 @@ impl Readings {
     pub fn add(&mut self, policy: &mut Policy, now: Nanos) {
         let snapshot = policy.snapshot(now);
         let permits = snapshot.available_permissions.unwrap_or(0) as f64;
-        let gauges: [f64; Gauge::COUNT] = [
-            snapshot.failure_rate.into(),
-            snapshot.slow_call_rate.into(),
-            snapshot.buffered_calls.saturating_sub(snapshot.failed_calls).into(),
-            snapshot.failed_calls.into(),
-            snapshot.slow_calls.saturating_sub(snapshot.slow_failed_calls).into(),
-            snapshot.slow_failed_calls.into(),
-            u8::from(snapshot.state == State::Open).into(),
-            snapshot.available_concurrent_calls.unwrap_or(0).into(),
-            snapshot.max_allowed_concurrent_calls.unwrap_or(0).into(),
-            snapshot.queued_calls.into(),
-            if permits > 0.0 { permits } else { 0.0 },
-            if permits < 0.0 { -permits } else { 0.0 },
-        ];
-        for (index, (folded, reading)) in self.gauges.iter_mut().zip(gauges).enumerate() {
-            *folded = match self.state {
-                None => reading,
-                Some(_) if index < Gauge::RATES => folded.max(reading),
-                Some(_) => *folded + reading,
-            };
+        if !self.has_policy {
+            self.has_policy = true;
+            for gauge in [Gauge::FreeSlots, Gauge::Slots, Gauge::Permits] {
+                self.gauges[gauge as usize] = 0.0;
+            }
         }
-        if self.state.is_none_or(|worst| severity(snapshot.state) > severity(worst)) {
-            self.state = Some(snapshot.state);
-        }
+        self.keep_worst(Gauge::FailureRate, snapshot.failure_rate);
+        self.keep_worst(Gauge::SlowCallRate, snapshot.slow_call_rate);
+        self.add_up(Gauge::SuccessfulCalls, snapshot.buffered_calls.saturating_sub(snapshot.failed_calls));
+        self.add_up(Gauge::FailedCalls, snapshot.failed_calls);
+        self.add_up(
+            Gauge::SlowSuccessfulCalls,
+            snapshot.slow_calls.saturating_sub(snapshot.slow_failed_calls),
+        );
+        self.add_up(Gauge::SlowFailedCalls, snapshot.slow_failed_calls);
+        self.add_up(Gauge::OpenBreakers, u8::from(snapshot.state == State::Open));
+        self.add_up(Gauge::FreeSlots, snapshot.available_concurrent_calls.unwrap_or(0));
+        self.add_up(Gauge::Slots, snapshot.max_allowed_concurrent_calls.unwrap_or(0));
+        self.add_up(Gauge::QueuedCalls, snapshot.queued_calls);
+        self.add_up(Gauge::Permits, permits.max(0.0));
+        self.add_up(Gauge::BookedPermits, (-permits).max(0.0));
+        self.add_state(snapshot.state);
         if permits < 0.0 {
             let is_refusing =
                 policy.with_rate_limiter(|limiter, settings| limiter.is_refusing(settings, now));
             self.is_rate_limited |= is_refusing == Some(true);
         }
         self.add_counters(policy.counters());
+    }
+
+    /// Folds in the breakers of a registry's packed keys.
+    pub(crate) fn add_packed(&mut self, breakers: &PackedBreakers, now: Nanos) {
+        let Some(settings) = &self.settings.circuit_breaker else { return };
+        let (worst, open) = breakers.read(settings, now);
+        self.add_up(Gauge::OpenBreakers, open);
+        if let Some(state) = worst {
+            self.add_state(state);
+        }
+    }
+
+    fn add_up(&mut self, gauge: Gauge, reading: impl Into<f64>) {
+        self.gauges[gauge as usize] += reading.into();
+    }
+
+    fn keep_worst(&mut self, gauge: Gauge, rate: f32) {
+        self.gauges[gauge as usize] = self.gauge(gauge).max(rate.into());
+    }
+
+    fn add_state(&mut self, state: State) {
+        if self.state.is_none_or(|worst| severity(state) > severity(worst)) {
+            self.state = Some(state);
+        }
     }
 
     /// Folds in the totals of policies that are gone, so that no counter falls when a key is evicted.

@@ -82,6 +82,8 @@ impl Call {
         if plan.injected_delay == Nanos::ZERO && plan.injected_status.is_none() {
             return Step::Start(started);
         }
+        policy.counters.add(Counter::InjectedDelays, (plan.injected_delay > Nanos::ZERO).into());
+        policy.counters.add(Counter::InjectedErrors, plan.injected_status.is_some().into());
         self.inject(policy, attempt.started + plan.injected_delay, plan.injected_status)
     }
 

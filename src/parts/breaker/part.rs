@@ -1,6 +1,6 @@
 //! The breaker as a part of a policy.
 
-use super::{Breaker, BreakerContext, BreakerEpoch, Mark};
+use super::{Breaker, BreakerContext, BreakerEpoch, Mark, Phase};
 use crate::base::failure::{ErrorCode, Refusal};
 use crate::base::outcome::{Kind, Verdict};
 use crate::base::snapshot::Snapshot;
@@ -10,6 +10,7 @@ use crate::parts::part::{
     AdmissionRequest, BatchedCounts, Context, FastGrant, Objection, Part, Repeat, Report, Skip, SkipLimits,
     Veto, saturated,
 };
+use crate::parts::retention::{FORGOTTEN_AFTER, Retention, SharedPart};
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -173,5 +174,30 @@ impl Part for Breaker {
         snapshot.failed_calls = tally.failed;
         snapshot.slow_calls = tally.slow;
         snapshot.slow_failed_calls = tally.slow_failed;
+    }
+}
+
+impl SharedPart for Breaker {
+    fn retention(&self, settings: &Settings, now: Nanos) -> Retention {
+        let Some(settings) = &settings.circuit_breaker else { return Retention::NOTHING };
+        let is_forced = |state| matches!(state, State::ForcedOpen | State::Disabled | State::MetricsOnly);
+        // An operator chose this state, and a fleet must be able to end it on time. A state that the settings
+        // force comes back by itself with a new breaker.
+        if self.state() != settings.initial_state
+            && (is_forced(self.state()) || is_forced(settings.initial_state))
+        {
+            return Retention::LIVE;
+        }
+        match self.phase {
+            Phase::Open { until } => Retention::until(until + FORGOTTEN_AFTER, now),
+            Phase::HalfOpen { last_admitted, .. } => Retention::until(last_admitted + FORGOTTEN_AFTER, now),
+            Phase::Closed { failures_in_a_row: 0, recovered_at: None } | Phase::MetricsOnly
+                if self.window.total.is_clean() =>
+            {
+                Retention::NOTHING
+            }
+            Phase::Closed { .. } | Phase::MetricsOnly => Retention::HISTORY,
+            Phase::ForcedOpen | Phase::Disabled => Retention::NOTHING,
+        }
     }
 }

@@ -16,6 +16,7 @@ use crate::parts::part::{
     AdmissionRequest, BatchedCounts, Context, FastGrant, Objection, Part, Patience, Report, Skip, SkipLimits,
     saturated,
 };
+use crate::parts::retention::{Retention, SharedPart};
 use crate::settings::{self, Settings};
 
 const FULL: Objection = Objection::Refuse(Refusal { code: ErrorCode::BulkheadFull, retry_after: None });
@@ -286,6 +287,19 @@ impl Part for Bulkhead {
             let limit = self.limit(settings);
             snapshot.max_allowed_concurrent_calls = Some(limit);
             snapshot.available_concurrent_calls = Some(limit.saturating_sub(self.occupancy.in_use));
+        }
+    }
+}
+
+impl SharedPart for Bulkhead {
+    fn retention(&self, settings: &Settings, now: Nanos) -> Retention {
+        let is_lowered = |bulkhead: &settings::Bulkhead| self.limit(bulkhead) < bulkhead.max_concurrent_calls;
+        if self.occupancy.in_use > self.timed_out.expired_by(now) || self.occupancy.all_queued() > 0 {
+            Retention::LIVE
+        } else if self.occupancy.in_use == 0 && settings.bulkhead.as_ref().is_some_and(is_lowered) {
+            Retention::HISTORY
+        } else {
+            Retention::NOTHING
         }
     }
 }

@@ -46,6 +46,11 @@ impl TimedOutSlots {
         freed
     }
 
+    /// The number that [`expire`](Self::expire) would give.
+    pub fn expired_by(&self, now: Nanos) -> u32 {
+        self.expiries.iter().flatten().take_while(|expiry| **expiry <= now).count() as u32
+    }
+
     pub fn next_expiry(&self) -> Nanos {
         self.expiries.iter().find_map(|expiry| *expiry).unwrap_or(Nanos::NEVER)
     }

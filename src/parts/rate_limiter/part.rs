@@ -8,6 +8,7 @@ use crate::base::time::Nanos;
 use crate::parts::part::{
     AdmissionRequest, AttemptPlan, BatchedCounts, Context, Objection, Part, Patience, Skip, SkipLimits,
 };
+use crate::parts::retention::{Retention, SharedPart};
 use crate::settings::{RateLimiter, Settings};
 
 /// Permits that are booked for an attempt that has not started.
@@ -124,5 +125,16 @@ impl Part for Limiter {
     fn describe(&self, snapshot: &mut Snapshot, settings: &Settings) {
         snapshot.available_permissions =
             settings.rate_limiter.as_ref().map(|settings| self.balance(settings));
+    }
+}
+
+impl SharedPart for Limiter {
+    fn retention(&self, settings: &Settings, now: Nanos) -> Retention {
+        let Some(settings) = &settings.rate_limiter else { return Retention::NOTHING };
+        if self.allowance().is_some() {
+            return Retention::LIVE;
+        }
+        let periods = self.taken.div_ceil(u64::from(settings.limit_for_period).max(1));
+        Retention::until(self.period_start + settings.limit_refresh_period.times(periods), now)
     }
 }
