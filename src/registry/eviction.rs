@@ -1,153 +1,207 @@
-//! Which policy goes when the registry is full.
+//! Which keys are packed, and which are evicted.
 //!
-//! This is the CLOCK algorithm with a queue for each rank, so that choosing costs the same at any size.
+//! Both choices use the CLOCK algorithm: a hand goes round the entries, and passes over one that was used since
+//! its last visit. A lookup moves a hand by a bounded number of steps, so it costs the same at any size.
 
-use std::collections::VecDeque;
-
-use super::{Entry, Member};
+use super::table::{Live, Slot};
+use super::{Member, Registry};
 use crate::base::counters::{Counter, Counters};
-use crate::base::state::State;
 use crate::base::time::Nanos;
-use crate::engine::policy::Policy;
+use crate::engine::packed::Packed;
 
-/// A breaker that nobody has asked for in this long guards nothing, though no call has come to close it.
-const ABANDONED_AFTER: Nanos = Nanos::from_secs(3_600);
-/// How many policies of a rank are looked at again, for one that has calmed down, before any of them goes.
-const SECOND_LOOKS: usize = 16;
+/// Each new key clears away up to this many expired ones, so memory follows the keys that are in use.
+const SWEEP_STEPS: usize = 3;
+/// How many live keys are examined for each that becomes live.
+const TRIM_STEPS: usize = 16;
+/// How far a full registry looks for a key that it may evict.
+const SEARCH_STEPS: usize = 1_024;
+/// How much further it looks for an idle one, once it has found any.
+const CHOOSY_STEPS: usize = 32;
+/// A breaker can close early, so a full registry examines a protected live key again after this long.
+const RECHECK_AFTER: Nanos = Nanos::from_secs(1);
 
-/// How much would be lost with a policy, least first.
+/// What evicting a key would lose, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rank {
-    Idle,
-    /// Someone holds it, it has seen failures, or it has given out some of this period's permits.
-    InUse,
-    /// It is open, busy or rate-limited.
-    Guarding,
-    /// An operator put it in its state.
-    Forced,
+enum Loss {
+    Nothing,
+    /// Nothing but the work of making it again, which its next call will soon ask for.
+    Demand,
+    /// Recent failures that have not opened its breaker.
+    History,
 }
 
-pub(super) struct Finding {
-    rank: Rank,
-    was_used: bool,
-}
-
-impl<H: Member> Entry<H> {
-    pub(super) fn examine(&mut self, now: Nanos) -> Finding {
-        let activity = self.member.with_policy(|policy| activity(policy.counters()));
-        let was_called = std::mem::replace(&mut self.activity, activity) != activity;
-        let was_used = std::mem::take(self.is_used.get_mut()) || was_called;
-        if was_used {
-            self.used_at = now;
+impl<H: Member> Registry<H> {
+    /// Counts one more key, after evicting another if the registry is full. Gives whether there was room.
+    pub(super) fn make_room(&mut self, now: Nanos) -> bool {
+        for _ in 0..SWEEP_STEPS {
+            if let Some(index) = self.table.step_sweep()
+                && matches!(&self.table[index].slot, Slot::Packed(packed) if packed.is_expired(now))
+            {
+                self.evict(index);
+            }
         }
-        let is_held = self.member.is_held();
-        let is_abandoned = !is_held && now - self.used_at > ABANDONED_AFTER;
-        let rank = self.member.with_policy(|policy| policy.rank(is_abandoned, now));
-        Finding { rank: rank.max(if is_held { Rank::InUse } else { Rank::Idle }), was_used }
+        while !self.capacity.try_take() {
+            let Some(victim) = self.choose_victim(now) else { return false };
+            if let Some(member) = self.evict(victim) {
+                member.retire();
+            }
+        }
+        true
+    }
+
+    fn choose_victim(&mut self, now: Nanos) -> Option<usize> {
+        let mut best: Option<(Loss, usize)> = None;
+        let mut steps_left = self.table.lap().min(SEARCH_STEPS);
+        while steps_left > 0 {
+            steps_left -= 1;
+            let Some(index) = self.table.step() else { continue };
+            let Some(loss) = self.loss_of(index, now) else { continue };
+            if loss == Loss::Nothing {
+                return Some(index);
+            }
+            if best.is_none_or(|(least, _)| loss < least) {
+                best = Some((loss, index));
+            }
+            steps_left = steps_left.min(CHOOSY_STEPS);
+        }
+        best.map(|(_, index)| index)
+    }
+
+    /// `None` if the key may not be evicted.
+    fn loss_of(&mut self, index: usize, now: Nanos) -> Option<Loss> {
+        match &mut self.table[index].slot {
+            Slot::Packed(packed) if packed.is_protected(now) => None,
+            Slot::Packed(packed) if packed.is_expired(now) => Some(Loss::Nothing),
+            Slot::Packed(_) => Some(Loss::History),
+            Slot::Live(live) => {
+                if live.is_permanent() || now < live.protected_until || live.member.is_held() {
+                    return None;
+                }
+                let (retention, activity) =
+                    live.member.with_policy(|policy| (policy.retention(now), activity(policy.counters())));
+                let was_used = live.take_use(activity);
+                if retention.must_stay_live {
+                    None
+                } else if now < retention.protected_until {
+                    live.protected_until = retention.protected_until.min(now + RECHECK_AFTER);
+                    None
+                } else if retention.has_history {
+                    Some(Loss::History)
+                } else {
+                    Some(if was_used { Loss::Demand } else { Loss::Nothing })
+                }
+            }
+        }
+    }
+
+    /// Packs or evicts live keys that nobody is using, until there is room for one more.
+    pub(super) fn trim_live(&mut self, now: Nanos) {
+        for _ in 0..TRIM_STEPS {
+            if self.table.evictable_live_count() < self.capacity.live_per_shard {
+                return;
+            }
+            let Some(index) = self.table.step_live() else { return };
+            let Some(packed) = self.pack_if_unused(index, now) else { continue };
+            let member = if packed.is_expired(now) { self.evict(index) } else { self.store(index, packed) };
+            if let Some(member) = member {
+                member.retire();
+            }
+        }
+    }
+
+    fn pack_if_unused(&mut self, index: usize, now: Nanos) -> Option<Packed> {
+        let entry = &mut self.table[index];
+        let name = &self.names[entry.name];
+        let Slot::Live(live) = &mut entry.slot else { return None };
+        if live.member.is_held() {
+            return None;
+        }
+        let settings = name.last_settings.as_ref().or_else(|| self.config.find(&name.text));
+        let (was_found, last_activity) = (*live.was_found.get_mut(), live.activity);
+        let (packed, activity) = live.member.with_policy(|policy| {
+            let activity = activity(policy.counters());
+            if was_found || activity > last_activity {
+                return (None, activity);
+            }
+            // A packed key is rebuilt with its name's settings, so one that was given its own stays live.
+            let keeps_own_settings =
+                |packed: &Packed| !packed.is_expired(now) && Some(policy.settings()) != settings;
+            (policy.pack(now).filter(|packed| !keeps_own_settings(packed)), activity)
+        });
+        live.take_use(activity);
+        packed
+    }
+
+    /// Replaces a live policy by its packed state.
+    fn store(&mut self, index: usize, packed: Packed) -> Option<H> {
+        self.table.unlist(index);
+        let entry = &mut self.table[index];
+        let name = &mut self.names[entry.name];
+        name.packed_breakers.add(&packed);
+        let Slot::Live(live) = std::mem::replace(&mut entry.slot, Slot::Packed(packed)) else { return None };
+        live.member.with_policy(|policy| {
+            name.packed_breakers.note_wait(policy.open_until());
+            name.totals_mut().merge(policy.counters());
+        });
+        Some(live.member)
+    }
+
+    /// Gives a new policy the packed state of its key, and puts it in that state's place.
+    pub(super) fn unpack(&mut self, index: usize, member: H, now: Nanos) {
+        let entry = &mut self.table[index];
+        if let Slot::Packed(packed) = &entry.slot {
+            self.names[entry.name].packed_breakers.remove(packed);
+            if !packed.is_expired(now) {
+                member.with_policy(|policy| policy.unpack(packed));
+            }
+        }
+        entry.slot = Slot::Live(Live::new(member));
+    }
+
+    /// Forgets a key, but for its totals. Gives its handle if it was live.
+    pub(super) fn evict(&mut self, index: usize) -> Option<H> {
+        let entry = self.table.remove(index);
+        if !entry.live().is_some_and(Live::is_permanent) {
+            self.capacity.release();
+        }
+        let name = &mut self.names[entry.name];
+        name.entries -= 1;
+        let member = match entry.slot {
+            Slot::Live(live) => {
+                live.member.with_policy(|policy| name.totals_mut().merge(policy.counters()));
+                Some(live.member)
+            }
+            Slot::Packed(packed) => {
+                name.packed_breakers.remove(&packed);
+                None
+            }
+        };
+        let is_unused = name.entries == 0 && !self.config.declares(&name.text);
+        if is_unused && self.names.len() > self.capacity.names_per_shard {
+            self.names.remove(entry.name);
+        }
+        member
     }
 }
 
-fn activity(counters: &Counters) -> u64 {
+impl<H> Live<H> {
+    /// Whether it was looked up or called since this was last asked.
+    fn take_use(&mut self, activity: u32) -> bool {
+        let was_used = std::mem::take(self.was_found.get_mut()) || activity > self.activity;
+        self.activity = activity;
+        was_used
+    }
+}
+
+fn activity(counters: &Counters) -> u32 {
     use Counter::*;
-    [
+    let calls = [
         SuccessfulAttempts,
         FailedAttempts,
         IgnoredAttempts,
         RefusedByBreaker,
         RefusedByBulkhead,
         RefusedByRateLimiter,
-    ]
-    .into_iter()
-    .fold(0, |sum, counter| sum.wrapping_add(counters[counter]))
-}
-
-impl Policy {
-    fn rank(&mut self, is_abandoned: bool, now: Nanos) -> Rank {
-        let readings = self.snapshot(now);
-        let settings = self.settings().clone();
-        let breaker = settings.circuit_breaker.as_ref();
-        let (state, initial) =
-            (readings.state, breaker.map_or(State::Closed, |breaker| breaker.initial_state));
-        let is_forced = |state| matches!(state, State::ForcedOpen | State::Disabled | State::MetricsOnly);
-        // A state that the settings force comes back with a new policy. Keeping those would lift the bound.
-        if state != initial && (is_forced(state) || is_forced(initial)) {
-            return Rank::Forced;
-        }
-
-        let refuses_until = self.with_breaker(|breaker, cx| breaker.refuses_until(cx.settings)).flatten();
-        let is_tripped = matches!(state, State::Open | State::HalfOpen)
-            && (!is_abandoned || refuses_until.is_some_and(|until| until >= now));
-        let is_limited = readings.available_permissions.is_some_and(|permits| permits <= 0)
-            || self.with_server_pause(|pause, _| pause.holds_until(now)).flatten().is_some();
-        let full_permits = settings.rate_limiter.as_ref().map(|limiter| limiter.limit_for_period.into());
-        if is_tripped || is_limited || readings.concurrent_calls > 0 || readings.queued_calls > 0 {
-            Rank::Guarding
-        } else if readings.available_permissions != full_permits
-            || (readings.failed_calls > 0 && !is_abandoned)
-        {
-            Rank::InUse
-        } else {
-            Rank::Idle
-        }
-    }
-}
-
-type Examine<'a> = &'a mut dyn FnMut(usize) -> Finding;
-
-/// The evictable entries, by the rank that each had when it was last examined.
-#[derive(Debug, Default)]
-pub(super) struct Queues([VecDeque<usize>; Rank::Forced as usize + 1]);
-
-impl Queues {
-    pub fn len(&self) -> usize {
-        self.0.iter().map(VecDeque::len).sum()
-    }
-
-    pub fn add(&mut self, entry: usize) {
-        self.0[Rank::Idle as usize].push_back(entry);
-    }
-
-    pub fn remove(&mut self, entry: usize) {
-        for queue in &mut self.0 {
-            if let Some(at) = queue.iter().position(|other| *other == entry) {
-                queue.remove(at);
-            }
-        }
-    }
-
-    /// Removes the entry that is best evicted; `None` if all are forced.
-    pub fn take_victim(&mut self, examine: Examine<'_>) -> Option<usize> {
-        self.look_again(1, examine);
-        self.take_from(Rank::Idle, examine).or_else(|| {
-            self.look_again(SECOND_LOOKS, examine);
-            [Rank::Idle, Rank::InUse, Rank::Guarding]
-                .into_iter()
-                .find_map(|rank| self.take_from(rank, examine))
-        })
-    }
-
-    /// Ranks change unseen, so the longest unexamined of the higher ones are sorted anew.
-    fn look_again(&mut self, count: usize, examine: Examine<'_>) {
-        for rank in [Rank::InUse, Rank::Guarding, Rank::Forced] {
-            for _ in 0..count.min(self.0[rank as usize].len()) {
-                if let Some(entry) = self.0[rank as usize].pop_front() {
-                    self.0[examine(entry).rank as usize].push_back(entry);
-                }
-            }
-        }
-    }
-
-    /// A used entry gets a second chance, but only one: other threads may be using it all the while.
-    fn take_from(&mut self, rank: Rank, examine: Examine<'_>) -> Option<usize> {
-        let mut chances = self.0[rank as usize].len();
-        loop {
-            let entry = self.0[rank as usize].pop_front()?;
-            let finding = examine(entry);
-            if finding.rank <= rank && (!finding.was_used || chances == 0) {
-                return Some(entry);
-            }
-            chances = chances.saturating_sub(1);
-            self.0[finding.rank.max(rank) as usize].push_back(entry);
-        }
-    }
+    ];
+    calls.into_iter().fold(0, |sum, counter| sum.wrapping_add(counters[counter] as u32))
 }

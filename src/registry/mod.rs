@@ -1,280 +1,226 @@
-//! Live policies by name, and by key within a name, such as one for each host or tenant.
+//! Policies by name, and by key within a name, such as one for each host or tenant.
 //!
-//! The registry decides what is kept, what is evicted and what a reload changes. The host says what a
-//! policy's handle is, by implementing [`Member`], and adds a lock if it has threads.
+//! A key is in one of three conditions:
+//!
+//! - **Live**: it has a whole policy. The 10,000 or so keys that were used last are live, and so is every key
+//!   with a call in flight.
+//! - **Packed**: only what must not be forgotten is kept, such as a used limit or an open breaker, in about 90
+//!   bytes. The next lookup makes it live again.
+//! - **Evicted**: it had nothing to remember, so the next lookup starts afresh.
+//!
+//! The registry decides between these, and what a reload changes. The host says what a policy's handle is, by
+//! implementing [`Member`]. A host with threads asks for several [shards](Registry::sharded), and locks each.
 
+mod capacity;
 mod eviction;
+mod lookup;
+mod names;
+mod reload;
+mod report;
+mod table;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use eviction::Queues;
-use slab::Slab;
+use capacity::Capacity;
+pub use lookup::{KeyHasher, Lookup};
+use names::Names;
+pub use report::Report;
+use table::{Entry, Live, Slot, Table};
 
-use crate::base::counters::Counters;
+use crate::base::counters::Counter;
+use crate::base::event::LogLine;
 use crate::base::time::Nanos;
-use crate::base::value::Value;
-use crate::config::{Config, Index, MAX_POLICIES};
+use crate::config::Config;
 use crate::engine::policy::Policy;
 use crate::settings::{SettingsError, ValidSettings};
-use crate::telemetry::{Readings, health};
 
-/// How many keyed policies a registry keeps, unless it is told otherwise.
-pub const DEFAULT_MAX_KEYS: usize = 10_000;
+/// How many keys a registry keeps, unless it is told otherwise.
+pub const DEFAULT_MAX_KEYS: usize = 1_000_000;
+/// The key of the policy that a name's new keys share while the registry is full.
+pub const OVERFLOW_KEY: &str = "(overflow)";
 
-/// A host's handle to a policy.
+/// A host's handle to a live policy.
 pub trait Member: Sized {
     /// Lends the policy, with any batched successes taken in.
     fn with_policy<T>(&self, act: impl FnOnce(&mut Policy) -> T) -> T;
 
-    /// Whether someone else has a handle, or a call is in flight. Idle policies are evicted before such a one.
-    fn is_held(&self) -> bool {
-        false
-    }
+    /// Whether someone else has a handle, or a call is in flight. Such a policy stays live.
+    fn is_held(&self) -> bool;
 
-    /// Applies the settings of a reload.
-    fn reconfigure(&self, settings: ValidSettings, now: Nanos) {
-        self.with_policy(|policy| policy.reconfigure(settings, now));
-    }
-
-    /// Takes the registry's handle when the policy is evicted.
-    fn evicted(self) {}
+    /// Takes the registry's handle when the policy is packed or evicted.
+    fn retire(self) {}
 }
 
-/// A policy in a registry.
+/// The answer of [`Registry::get`].
 #[derive(Debug)]
-pub struct Live<'a, H> {
-    /// Its name.
-    pub name: &'a str,
-    /// Its key, if it has one.
-    pub key: Option<&'a str>,
-    /// The host's handle.
-    pub member: &'a H,
+pub enum Found<'a, H> {
+    /// The policy was live already.
+    Live(&'a H),
+    /// The policy was just made, or rebuilt from its packed state.
+    Made(&'a H),
+    /// The key is new, and there is no room for it.
+    Full(Overflow),
 }
 
-/// The policies of one name.
+/// Where a key goes that the registry has no room for.
 #[derive(Debug)]
-struct Family {
-    name: Box<str>,
-    unkeyed: Option<usize>,
-    keyed: Index,
-    /// The totals of the evicted ones.
-    retired: Option<Box<Counters>>,
-    /// Its last settings, if a reload took the name away. Its policies wait out of sight for it to come back.
-    dormant: Option<ValidSettings>,
+pub struct Overflow {
+    /// Look up this name with [`OVERFLOW_KEY`] instead. There is always room for that.
+    pub name: String,
+    /// A line to log, the first time.
+    pub warning: Option<LogLine>,
 }
 
-impl Family {
-    fn entry(&self, key: Option<&str>) -> Option<usize> {
-        key.map_or(self.unkeyed, |key| self.keyed.get(key).copied())
-    }
-}
-
-#[derive(Debug)]
-struct Entry<H> {
-    family: usize,
-    key: Option<Box<str>>,
-    member: H,
-    /// Whether it was asked for since eviction last looked at it.
-    is_used: AtomicBool,
-    /// When eviction last saw it used.
-    used_at: Nanos,
-    /// Its attempts and refusals by then, which show use by someone who holds it and never asks again.
-    activity: u64,
-}
-
-/// The live policies of a config.
+/// The policies of a config, or one shard of them.
 ///
-/// A declared name's own policy stays for good. Keyed policies and those of undeclared names are bounded:
-/// idle ones are evicted first; open, busy and rate-limited ones last; one in a forced state never.
+/// A declared name's own policy stays live for good. Keyed policies and those of undeclared names count towards
+/// `max_keys`. A used limit, an open breaker or a running call is never forgotten to make room.
 #[derive(Debug)]
 pub struct Registry<H> {
-    config: Config,
-    max_keys: usize,
-    names: Index,
-    families: Slab<Family>,
-    entries: Slab<Entry<H>>,
-    queues: Queues,
+    config: Arc<Config>,
+    capacity: Arc<Capacity>,
+    names: Names,
+    table: Table<H>,
 }
 
 impl<H: Member> Registry<H> {
     /// An empty registry that keeps at most `max_keys` policies besides the declared ones.
     pub fn new(config: Config, max_keys: usize) -> Self {
-        Self {
-            config,
-            max_keys: max_keys.max(1),
-            names: Index::new(),
-            families: Slab::default(),
-            entries: Slab::default(),
-            queues: Queues::default(),
-        }
+        Self::shard(Arc::new(config), Arc::new(Capacity::new(max_keys, 1)))
+    }
+
+    /// The same, split so that threads seldom wait for each other. [`Lookup::shard`] says which to ask.
+    pub fn sharded(config: Config, max_keys: usize) -> Vec<Self> {
+        // A full shard can only evict keys of its own, so each must have enough of them.
+        const MIN_KEYS_PER_SHARD: usize = 1_024;
+        const MAX_SHARDS: usize = 64;
+        let count = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, MAX_SHARDS);
+        let config = Arc::new(config);
+        let capacity = Arc::new(Capacity::new(max_keys, count));
+        (0..count).map(|_| Self::shard(Arc::clone(&config), Arc::clone(&capacity))).collect()
+    }
+
+    fn shard(config: Arc<Config>, capacity: Arc<Capacity>) -> Self {
+        Self { config, capacity, names: Names::default(), table: Table::default() }
     }
 
     /// The config in force.
-    pub fn config(&self) -> &Config {
+    pub fn config(&self) -> &Arc<Config> {
         &self.config
     }
 
     /// The policy, if it is live. This counts as a use.
-    pub fn find(&self, name: &str, key: Option<&str>) -> Option<&H> {
-        self.locate(name, key).map(|at| &self.entries[at].member)
+    #[inline]
+    pub fn find(&self, lookup: &Lookup<'_>) -> Option<&H> {
+        let index = self.table.find(lookup, &self.names)?;
+        let Entry { name, slot: Slot::Live(live), .. } = &self.table[index] else { return None };
+        if self.names[*name].last_settings.is_some() {
+            return None;
+        }
+        // A write would take the cache line from the other threads that read it.
+        if !live.was_found.load(Relaxed) {
+            live.was_found.store(true, Relaxed);
+        }
+        Some(&live.member)
     }
 
     /// The policy, which `make` creates from its settings if it is not live.
     pub fn get(
         &mut self,
-        name: &str,
-        key: Option<&str>,
+        lookup: &Lookup<'_>,
         now: Nanos,
         make: impl FnOnce(ValidSettings) -> H,
-    ) -> Result<&H, SettingsError> {
-        if let Some(at) = self.locate(name, key) {
-            return Ok(&self.entries[at].member);
-        }
-        let settings = self.config.get(name)?.clone();
-        let is_bounded = key.is_some() || !self.config.declares(name);
-        if is_bounded {
-            self.shrink_to(self.max_keys - 1, now);
-        }
+    ) -> Result<Found<'_, H>, SettingsError> {
+        let settings = self.config.get(lookup.name)?.clone();
+        Ok(self.make_live(lookup, settings, now, make))
+    }
 
-        let family = self.family(name);
-        let (member, is_used) = (make(settings), AtomicBool::new(false));
-        let at = self.entries.insert(Entry {
-            family,
-            key: key.map(Box::from),
-            member,
-            is_used,
-            used_at: now,
-            activity: 0,
-        });
-        match key {
-            Some(key) => self.families[family].keyed.insert(key.into(), at),
-            None => self.families[family].unkeyed.replace(at),
+    /// As [`get`](Self::get), for a user who still holds the policy: it also finds a name that a reload took away.
+    pub fn get_again(
+        &mut self,
+        lookup: &Lookup<'_>,
+        now: Nanos,
+        make: impl FnOnce(ValidSettings) -> H,
+    ) -> Result<Found<'_, H>, SettingsError> {
+        match self.names.find(lookup.name).and_then(|name| self.names[name].last_settings.clone()) {
+            Some(settings) => Ok(self.make_live(lookup, settings, now, make)),
+            None => self.get(lookup, now, make),
+        }
+    }
+
+    /// Forgets a live policy, but for its totals. The next [`get`](Self::get) makes a new one.
+    pub fn remove(&mut self, lookup: &Lookup<'_>) -> Option<H> {
+        let index = self.table.find(lookup, &self.names)?;
+        self.table[index].live()?;
+        self.evict(index)
+    }
+
+    /// The live policies, also those of a name that a reload took away.
+    pub fn members(&self) -> impl Iterator<Item = &H> {
+        self.table.live().map(|(_, live)| &live.member)
+    }
+
+    /// How many keys and undeclared names are live or packed, in all the shards together.
+    pub fn key_count(&self) -> usize {
+        self.capacity.used()
+    }
+
+    fn make_live(
+        &mut self,
+        lookup: &Lookup<'_>,
+        settings: ValidSettings,
+        now: Nanos,
+        make: impl FnOnce(ValidSettings) -> H,
+    ) -> Found<'_, H> {
+        let found = self.table.find(lookup, &self.names);
+        if let Some(index) = found.filter(|index| self.table[*index].live().is_some()) {
+            return Found::Live(self.table.member(index));
+        }
+        let is_permanent = is_permanent(&self.config, lookup.name, &lookup.key_id);
+        if found.is_none() && !is_permanent && !self.make_room(now) {
+            return Found::Full(self.overflow(lookup.name));
+        }
+        self.trim_live(now);
+
+        let member = make(settings);
+        let index = match found {
+            Some(index) => {
+                self.unpack(index, member, now);
+                index
+            }
+            None => self.table.insert(lookup, self.names.add_entry(lookup.name), Live::new(member)),
         };
-        if is_bounded {
-            self.queues.add(at);
+        if found.is_some() && is_permanent {
+            self.capacity.release();
         }
-        Ok(&self.entries[at].member)
+        self.table.list(index, is_permanent);
+        let name = &mut self.names[self.table[index].name];
+        let member = self.table.member(index);
+        member.with_policy(|policy| name.drop_repeated_warnings(policy));
+        Found::Made(member)
     }
 
-    /// Takes a new config, and keeps the state of every policy.
-    ///
-    /// A policy whose name the config no longer knows keeps its last settings, for those who hold it.
-    pub fn reload(&mut self, config: Config, now: Nanos) {
-        let old = std::mem::replace(&mut self.config, config);
-        for (_, family) in &mut self.families {
-            let last = old.find(&family.name).cloned().or(family.dormant.take());
-            family.dormant = last.filter(|_| self.config.find(&family.name).is_none());
-        }
-        self.queues = Queues::default();
-        for (at, entry) in &self.entries {
-            let name = &self.families[entry.family].name;
-            if let Some(settings) = self.config.find(name) {
-                entry.member.reconfigure(settings.clone(), now);
-            }
-            if entry.key.is_some() || !self.config.declares(name) {
-                self.queues.add(at);
-            }
-        }
-        self.shrink_to(self.max_keys, now);
+    fn overflow(&mut self, name: &str) -> Overflow {
+        let name = overflow_name(&self.config, name);
+        let id = self.names.find_or_add(name);
+        self.names[id].totals_mut().add(Counter::KeyOverflows, 1);
+        Overflow { name: name.to_owned(), warning: self.capacity.warn_once(name) }
     }
+}
 
-    /// Takes a policy out, and keeps its totals. The next [`get`](Self::get) makes a new one.
-    pub fn remove(&mut self, name: &str, key: Option<&str>) -> Option<H> {
-        let at = self.families[*self.names.get(name)?].entry(key)?;
-        self.queues.remove(at);
-        Some(self.retire(at))
+/// Whether the policy stays live for good, and does not count towards `max_keys`.
+fn is_permanent(config: &Config, name: &str, key: &lookup::KeyId) -> bool {
+    if key.is_none() {
+        config.declares(name)
+    } else {
+        key.is_overflow() && overflow_name(config, name) == name
     }
+}
 
-    /// A name's settings or, if a reload took the name away, the last that it had.
-    pub fn last_settings(&self, name: &str) -> Result<&ValidSettings, SettingsError> {
-        let dormant = self.names.get(name).and_then(|at| self.families[*at].dormant.as_ref());
-        dormant.map_or_else(|| self.config.get(name), Ok)
-    }
-
-    /// The live policies.
-    pub fn members(&self) -> impl Iterator<Item = Live<'_, H>> {
-        self.entries.iter().filter_map(|(_, entry)| {
-            let family = &self.families[entry.family];
-            let live = Live { name: &family.name, key: entry.key.as_deref(), member: &entry.member };
-            family.dormant.is_none().then_some(live)
-        })
-    }
-
-    /// The readings of each declared or used name: its keys folded together, evicted ones included.
-    pub fn readings(&self, now: Nanos) -> Vec<(&str, Readings)> {
-        let undeclared =
-            self.families.iter().map(|(_, family)| &*family.name).filter(|name| !self.config.declares(name));
-        let names = self.config.policies().map(|(name, _)| name).chain(undeclared);
-        names.filter_map(|name| Some((name, self.readings_of(name, now)?))).collect()
-    }
-
-    /// The health document, in the shape of Spring Boot's.
-    pub fn health(&self, now: Nanos) -> Value {
-        health(self.readings(now).iter().map(|(name, readings)| (*name, readings)))
-    }
-
-    fn readings_of(&self, name: &str, now: Nanos) -> Option<Readings> {
-        let mut readings = Readings::new(self.config.find(name)?.clone());
-        if let Some(family) = self.names.get(name).map(|at| &self.families[*at]) {
-            for at in family.unkeyed.iter().chain(family.keyed.values()) {
-                self.entries[*at].member.with_policy(|policy| readings.add(policy, now));
-            }
-            family.retired.iter().for_each(|counters| readings.add_counters(counters));
-        }
-        Some(readings)
-    }
-
-    fn locate(&self, name: &str, key: Option<&str>) -> Option<usize> {
-        let family =
-            Some(&self.families[*self.names.get(name)?]).filter(|family| family.dormant.is_none())?;
-        let at = family.entry(key)?;
-        // Threads that only read the flag can share its cache line.
-        let is_used = &self.entries[at].is_used;
-        if !is_used.load(Relaxed) {
-            is_used.store(true, Relaxed);
-        }
-        Some(at)
-    }
-
-    fn family(&mut self, name: &str) -> usize {
-        self.names.get(name).copied().unwrap_or_else(|| {
-            let family = Family {
-                name: name.into(),
-                unkeyed: None,
-                keyed: Index::new(),
-                retired: None,
-                dormant: None,
-            };
-            let at = self.families.insert(family);
-            self.names.insert(name.into(), at);
-            at
-        })
-    }
-
-    fn shrink_to(&mut self, count: usize, now: Nanos) {
-        while self.queues.len() > count
-            && let Some(at) = self.queues.take_victim(&mut |at| self.entries[at].examine(now))
-        {
-            self.retire(at).evicted();
-        }
-    }
-
-    /// Takes out an entry that is in no queue, and keeps its totals.
-    fn retire(&mut self, at: usize) -> H {
-        let Entry { family: family_at, key, member, .. } = self.entries.remove(at);
-        let family = &mut self.families[family_at];
-        member.with_policy(|policy| family.retired.get_or_insert_default().merge(policy.counters()));
-        match key {
-            Some(key) => family.keyed.remove(&*key),
-            None => family.unkeyed.take(),
-        };
-        // Undeclared names can be as many as keys, so their totals are bounded too.
-        let is_empty = family.unkeyed.is_none() && family.keyed.is_empty();
-        let is_crowded = self.names.len() > self.max_keys.saturating_add(MAX_POLICIES);
-        if is_empty && is_crowded && !self.config.declares(&family.name) {
-            self.names.remove(&*family.name);
-            self.families.remove(family_at);
-        }
-        member
-    }
+/// Undeclared names can be as many as keys, so those that have the default settings share one overflow policy.
+fn overflow_name<'a>(config: &Config, name: &'a str) -> &'a str {
+    let has_defaults =
+        !config.declares(name) && config.find(name).is_some_and(|it| Some(it) == config.undeclared());
+    if has_defaults { "default" } else { name }
 }

@@ -2,7 +2,7 @@
 
 import * as engine from "../generated/engine.js";
 import { readingSettings } from "./errors.js";
-import { Listeners, Subscriptions } from "./events.js";
+import { Listeners, log, Subscriptions } from "./events.js";
 import { Handle, type Owner, origin } from "./handle.js";
 import { Policy } from "./policy.js";
 import type { PolicyOptions } from "./types.js";
@@ -95,16 +95,17 @@ export class Members {
     return this.#byName.get(name)?.get(key);
   }
 
-  /** Makes a policy live. */
+  /** Makes a policy live. If the registry is full, it gives the one that the name's new keys share. */
   add(name: string, key: string | undefined, returning?: Policy): Member {
     if (this.#isDisposed) throw new Error("the registry is disposed");
     const [seed, now] = origin(this.options);
     // Policies with one seed would wait in step, so each gets the next.
     const ownSeed = seed + this.#made++;
     const id = readingSettings("", () =>
-      this.core.add(name, key, returning !== undefined, ownSeed, now, this.isBusy),
+      this.core.add(name, key, returning !== undefined, ownSeed, now, this.#isBusy),
     );
     this.#dropEvicted();
+    if (id < 0) return this.#overflow();
     const isKnown = returning === undefined || this.core.knows(name);
     return this.#byId.get(id) ?? this.#insert(new Member(this, id, name, key, returning), isKnown);
   }
@@ -118,7 +119,6 @@ export class Members {
 
   /** The policies of a name that the config no longer has work on for those who hold them, but are not found. */
   afterReload(): void {
-    this.#dropEvicted();
     this.#byName.clear();
     for (const member of this.#byId.values()) {
       if (this.core.knows(member.name)) this.#index(member);
@@ -136,7 +136,7 @@ export class Members {
     for (const handle of this.list().flatMap((member) => member.handles)) handle.dispose();
   }
 
-  readonly isBusy = (id: number): boolean =>
+  readonly #isBusy = (id: number): boolean =>
     this.#byId.get(id)?.handles.some((handle) => handle.isBusy) === true;
 
   #insert(member: Member, isKnown: boolean): Member {
@@ -153,6 +153,12 @@ export class Members {
       this.#byName.set(member.name, byKey);
     }
     byKey.set(member.key, member);
+  }
+
+  #overflow(): Member {
+    const [name, key, warning] = engine.takeOverflow();
+    if (warning) log(this.options.logger, "warn", warning);
+    return this.find(name, key) ?? this.add(name, key);
   }
 
   #release(member: Member): void {

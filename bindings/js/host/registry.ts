@@ -4,6 +4,7 @@ import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, expectCount, expectType, refuseUnknownOptions } from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
 import type { RegistryEvents } from "./events.js";
+import { origin } from "./handle.js";
 import { type Member, Members } from "./members.js";
 import type { Policy } from "./policy.js";
 import { systemClock } from "./system-clock.js";
@@ -16,7 +17,7 @@ export interface RegistryOptions extends PolicyOptions {
   env?: Record<string, string | undefined>;
   /** The active Spring profiles. */
   profiles?: string | readonly string[];
-  /** The most keyed policies and undeclared names that are kept: 10,000. */
+  /** The most keys and undeclared names that are remembered: 1,000,000. Past it, new keys share one policy. */
   maxKeys?: number;
 }
 
@@ -68,7 +69,7 @@ export class Registry {
     const env = { ...options.env };
     const core = readingSettings(
       "",
-      () => new engine.Members(copyTree(tree), copyTree(env), this.#profiles, maxKeys),
+      () => new engine.Members(copyTree(tree), copyTree(env), this.#profiles, maxKeys, ...origin(options)),
     );
     this.members = new Members(core, this.options, (member) => this.#prepare(member));
   }
@@ -110,9 +111,7 @@ export class Registry {
   reload(tree: unknown): void {
     const { members } = this;
     const env = { ...this.options.env };
-    readingSettings("", () =>
-      members.core.reload(copyTree(tree), copyTree(env), this.#profiles, this.now(), members.isBusy),
-    );
+    readingSettings("", () => members.core.reload(copyTree(tree), copyTree(env), this.#profiles, this.now()));
     members.afterReload();
     this.attend();
   }

@@ -1,11 +1,12 @@
 //! The core's registry, over the ids of policies whose handles JavaScript keeps.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use js_sys::Function;
 use tripline::config::Notice;
-use tripline::registry::{self, DEFAULT_MAX_KEYS};
-use tripline::{Policy, ValidSettings, Value};
+use tripline::registry::{self, DEFAULT_MAX_KEYS, Found, KeyHasher, OVERFLOW_KEY, Overflow};
+use tripline::{Policy, Value};
 use wasm_bindgen::prelude::*;
 
 use crate::config::read_config;
@@ -16,6 +17,7 @@ thread_local! {
     /// Asks the host whether a policy has calls in flight. It is set only while policies may be evicted.
     static IS_BUSY: RefCell<Option<Function>> = const { RefCell::new(None) };
     static EVICTED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
+    static OVERFLOW: RefCell<Option<Overflow>> = const { RefCell::new(None) };
 }
 
 pub(crate) struct Member(u32);
@@ -32,34 +34,53 @@ impl registry::Member for Member {
         })
     }
 
-    fn evicted(self) {
+    fn retire(self) {
         EVICTED.with_borrow_mut(|evicted| evicted.push(self.0));
     }
 }
 
-/// The id of a policy that was just evicted; -1 if there are no more.
+/// The id of a policy that was just packed or evicted; -1 if there are no more.
 #[wasm_bindgen(js_name = nextEvicted)]
 pub fn next_evicted() -> i32 {
     EVICTED.with_borrow_mut(Vec::pop).map_or(-1, |id| id as i32)
+}
+
+/// Where the key goes that [`Members::add`] had no room for, as `[name, key, warning or null]`.
+#[wasm_bindgen(js_name = takeOverflow)]
+pub fn take_overflow() -> JsValue {
+    let Some(Overflow { name, warning }) = OVERFLOW.take() else { return JsValue::NULL };
+    let warning = warning.map_or(Value::Null, |line| Value::Text(line.text));
+    to_js(&Value::List(vec![Value::Text(name), OVERFLOW_KEY.into(), warning]))
 }
 
 /// The policies of a registry. Its cell is never borrowed while a user's code runs.
 #[wasm_bindgen]
 pub struct Members {
     pub(crate) registry: RefCell<registry::Registry<Member>>,
+    hasher: KeyHasher,
 }
 
 #[wasm_bindgen]
 impl Members {
     /// Reads a config. `max_keys` is 0 for the default.
     #[wasm_bindgen(constructor)]
-    pub fn new(tree: JsValue, variables: JsValue, profiles: &str, max_keys: usize) -> Result<Self, JsValue> {
+    pub fn new(
+        tree: JsValue,
+        variables: JsValue,
+        profiles: &str,
+        max_keys: usize,
+        seed: f64,
+        now: f64,
+    ) -> Result<Self, JsValue> {
         let config = read_config(tree, variables, profiles).map_err(thrown)?;
         let max_keys = if max_keys == 0 { DEFAULT_MAX_KEYS } else { max_keys };
-        Ok(Self { registry: RefCell::new(registry::Registry::new(config, max_keys)) })
+        // Some runtimes forbid random numbers while a module loads. Clients cannot know the clock's exact reading.
+        let hasher = KeyHasher::new(seed.to_bits().rotate_left(32) ^ now.to_bits());
+        Ok(Self { registry: RefCell::new(registry::Registry::new(config, max_keys)), hasher })
     }
 
-    /// Makes a policy that is not live, and gives its id. Others may be evicted for it.
+    /// Makes a policy live and gives its id, or -1 if the registry is full. Others may be packed or evicted for it.
+    /// It `is_returning` if a user has kept it since it was last live.
     pub fn add(
         &self,
         name: &str,
@@ -68,15 +89,25 @@ impl Members {
         seed: f64,
         now: f64,
         is_busy: Function,
-    ) -> Result<u32, JsValue> {
-        if is_returning && !self.knows(name) {
-            let settings = self.registry.borrow().last_settings(name).cloned().map_err(thrown)?;
-            return Ok(start(settings, seed, now));
+    ) -> Result<i32, JsValue> {
+        let lookup = self.hasher.lookup(name, key.as_deref());
+        let now = nanos(now);
+        let make = |settings| Member(insert(Policy::new(settings, seed.to_bits(), now)));
+        let mut registry = self.registry.borrow_mut();
+        IS_BUSY.set(Some(is_busy));
+        let found = if is_returning {
+            registry.get_again(&lookup, now, make)
+        } else {
+            registry.get(&lookup, now, make)
+        };
+        IS_BUSY.set(None);
+        match found.map_err(thrown)? {
+            Found::Live(member) | Found::Made(member) => Ok(member.0 as i32),
+            Found::Full(overflow) => {
+                OVERFLOW.set(Some(overflow));
+                Ok(-1)
+            }
         }
-        let make = |settings| Member(start(settings, seed, now));
-        let added =
-            self.evicting(is_busy, |registry| Ok(registry.get(name, key.as_deref(), nanos(now), make)?.0));
-        added.map_err(thrown)
     }
 
     /// Whether the config has settings for the name.
@@ -86,20 +117,13 @@ impl Members {
 
     /// Lets go of a policy that is being disposed.
     pub fn remove(&self, name: &str, key: Option<String>) {
-        self.registry.borrow_mut().remove(name, key.as_deref());
+        self.registry.borrow_mut().remove(&self.hasher.lookup(name, key.as_deref()));
     }
 
-    /// Takes a new config, or changes nothing. Policies may be evicted.
-    pub fn reload(
-        &self,
-        tree: JsValue,
-        variables: JsValue,
-        profiles: &str,
-        now: f64,
-        is_busy: Function,
-    ) -> Result<(), JsValue> {
+    /// Takes a new config, or changes nothing.
+    pub fn reload(&self, tree: JsValue, variables: JsValue, profiles: &str, now: f64) -> Result<(), JsValue> {
         let config = read_config(tree, variables, profiles).map_err(thrown)?;
-        self.evicting(is_busy, |registry| registry.reload(config, nanos(now)));
+        self.registry.borrow_mut().reload(Arc::new(config), nanos(now));
         Ok(())
     }
 
@@ -115,28 +139,15 @@ impl Members {
 
     /// The health document.
     pub fn health(&self, now: f64) -> JsValue {
-        to_js(&self.registry.borrow().health(nanos(now)))
+        to_js(&self.registry.borrow().report(nanos(now)).health())
     }
 }
 
 /// JavaScript has collected the registry, and with it every handle.
 impl Drop for Members {
     fn drop(&mut self) {
-        for live in self.registry.get_mut().members() {
-            crate::policy::destroy(live.member.0);
+        for member in self.registry.get_mut().members() {
+            crate::policy::destroy(member.0);
         }
     }
-}
-
-impl Members {
-    fn evicting<T>(&self, is_busy: Function, act: impl FnOnce(&mut registry::Registry<Member>) -> T) -> T {
-        IS_BUSY.set(Some(is_busy));
-        let result = act(&mut self.registry.borrow_mut());
-        IS_BUSY.set(None);
-        result
-    }
-}
-
-fn start(settings: ValidSettings, seed: f64, now: f64) -> u32 {
-    insert(Policy::new(settings, seed.to_bits(), nanos(now)))
 }

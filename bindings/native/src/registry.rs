@@ -1,12 +1,13 @@
 //! The policies of a config, by name and by key.
 
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
+use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
+use parking_lot::{Mutex, RwLock};
 use tripline::config::{Config, Notice};
-use tripline::registry::{DEFAULT_MAX_KEYS, Member};
+use tripline::registry::{DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, Member, OVERFLOW_KEY, Report};
 use tripline::telemetry::Readings;
 use tripline::{Nanos, SettingsError, Value};
 
@@ -30,10 +31,15 @@ use crate::{Options, Policy};
 #[derive(Clone)]
 pub struct Registry(Arc<Inner>);
 
-type Members = tripline::registry::Registry<Handle>;
+/// It is aligned so that two shards' locks share no cache line.
+#[repr(align(128))]
+struct Shard(RwLock<tripline::registry::Registry<Handle>>);
 
 struct Inner {
-    members: RwLock<Members>,
+    shards: Box<[Shard]>,
+    hasher: KeyHasher,
+    /// Held during a reload, so that two reloads leave every shard with the same config.
+    reloading: Mutex<()>,
     clock: Clock,
     seed: Option<u64>,
     on_create: ArcSwapOption<OnCreate>,
@@ -72,9 +78,12 @@ impl Registry {
     /// As [`new`](Self::new), with a clock, a seed or a bound on keys of your choosing.
     pub fn with_options(config: Config, options: Options) -> Self {
         log_notices(&config);
-        let members = RwLock::new(Members::new(config, options.max_keys.unwrap_or(DEFAULT_MAX_KEYS)));
+        let shards =
+            tripline::registry::Registry::sharded(config, options.max_keys.unwrap_or(DEFAULT_MAX_KEYS));
         Self(Arc::new(Inner {
-            members,
+            shards: shards.into_iter().map(|shard| Shard(RwLock::new(shard))).collect(),
+            hasher: KeyHasher::new(RandomState::new().hash_one(())),
+            reloading: Mutex::new(()),
             clock: options.make_clock(),
             seed: options.seed,
             on_create: None.into(),
@@ -95,67 +104,107 @@ impl Registry {
 
     /// A policy with the settings of `name` and a state of its own for `key`, such as a host or a tenant.
     ///
-    /// Past [`Options::max_keys`], idle keys are evicted first, and open or busy ones last.
+    /// A used limit or an open breaker is never forgotten. Past [`Options::max_keys`], new keys share one policy.
     pub fn get_keyed(&self, name: &str, key: &str) -> Result<Policy, SettingsError> {
         self.find_or_make(name, Some(key))
     }
 
+    #[inline]
     fn find_or_make(&self, name: &str, key: Option<&str>) -> Result<Policy, SettingsError> {
-        if let Some(Handle(policy)) = self.read().find(name, key) {
+        let lookup = self.0.hasher.lookup(name, key);
+        let shard = &self.0.shards[lookup.shard(self.0.shards.len())];
+        if let Some(Handle(policy)) = shard.0.read().find(&lookup) {
             return Ok(policy.clone());
         }
+        self.make(shard, &lookup, name, key)
+    }
+
+    fn make(
+        &self,
+        shard: &Shard,
+        lookup: &Lookup<'_>,
+        name: &str,
+        key: Option<&str>,
+    ) -> Result<Policy, SettingsError> {
         let Inner { clock, seed, on_create, .. } = &*self.0;
         // Policies that drew the same jitter would retry and probe together.
         let seed = seed.map(|seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)));
-        let make = |settings| {
-            let handle = Handle(Policy::assemble(name, settings, seed, clock.clone()));
-            if let Some(prepare) = on_create.load_full() {
-                handle.with_policy(|core| prepare(name, key, core, clock.now()));
+        let make = |settings| Handle(Policy::assemble(name, key, settings, seed, clock.clone()));
+        let overflow = match shard.0.write().get(lookup, clock.now(), make)? {
+            Found::Live(Handle(policy)) => return Ok(policy.clone()),
+            Found::Made(handle) => {
+                if let Some(prepare) = &*on_create.load() {
+                    handle.with_policy(|core| prepare(name, key, core, clock.now()));
+                }
+                return Ok(handle.0.clone());
             }
-            handle
+            Found::Full(overflow) => overflow,
         };
-        self.write().get(name, key, clock.now(), make).map(|Handle(policy)| policy.clone())
+        if let Some(warning) = overflow.warning {
+            tracing::warn!(target: "tripline", policy = name, "{}", warning.text);
+        }
+        self.find_or_make(&overflow.name, Some(OVERFLOW_KEY))
     }
 
     /// Gives every policy, held or not, its settings from `config`, and keeps their state and listeners.
     pub fn reload(&self, config: Config) {
         log_notices(&config);
-        self.write().reload(config, self.0.clock.now());
+        let config = Arc::new(config);
+        let reloading = self.0.reloading.lock();
+        for shard in &self.0.shards {
+            shard.0.write().reload(Arc::clone(&config), self.0.clock.now());
+        }
+        drop(reloading);
         self.follow_up();
     }
 
     /// Tells listeners of state changes and gives waiters their slots, which must wait until the lock is free.
     fn follow_up(&self) {
-        let is_owed = |policy: &&Policy| policy.shared.lock().needs_follow_up();
-        let owed: Vec<_> =
-            self.read().members().map(|live| &live.member.0).filter(is_owed).cloned().collect();
-        owed.iter().for_each(|policy| policy.with_locked(|_, _| ()));
+        for policy in self.live(|policy| policy.shared.lock().needs_follow_up()) {
+            policy.with_locked(|_, _| ());
+        }
+    }
+
+    fn live(&self, is_wanted: impl Fn(&Policy) -> bool) -> Vec<Policy> {
+        let mut policies = Vec::new();
+        for shard in &self.0.shards {
+            let shard = shard.0.read();
+            policies.extend(shard.members().map(|handle| &handle.0).filter(|it| is_wanted(it)).cloned());
+        }
+        policies
     }
 
     /// What in the config is unknown, cannot be honoured, or acts differently here. They are logged too.
     pub fn notices(&self) -> Vec<Notice> {
-        self.read().config().notices().to_vec()
+        self.config().notices().to_vec()
     }
 
-    /// The policies that are live, each with its key if it has one.
+    /// The policies that are live, each with its key if it has one. Of a great many keys, only those that were
+    /// used last are live.
     pub fn policies(&self) -> Vec<(Option<String>, Policy)> {
-        self.read().members().map(|live| (live.key.map(str::to_owned), live.member.0.clone())).collect()
+        let config = self.config();
+        let policies = self.live(|policy| config.find(policy.name()).is_some());
+        policies.into_iter().map(|policy| (policy.key().map(str::to_owned), policy)).collect()
     }
 
     /// The readings of every declared or live name, with its keys folded in.
     pub fn readings(&self) -> Vec<(String, Readings)> {
-        let now = self.0.clock.now();
-        let readings =
-            self.read().readings(now).into_iter().map(|(name, readings)| (name.into(), readings)).collect();
-        self.follow_up();
-        readings
+        self.report().into_readings()
     }
 
     /// The health document, in the shape of Spring Boot's. Answer 503 if its `status` is `DOWN`.
     pub fn health(&self) -> Value {
-        let health = self.read().health(self.0.clock.now());
+        self.report().health()
+    }
+
+    /// It locks one shard at a time, so calls go on meanwhile.
+    fn report(&self) -> Report {
+        let mut report = Report::new(&self.config());
+        for shard in &self.0.shards {
+            shard.0.read().add_to(&mut report, self.0.clock.now());
+        }
         self.follow_up();
-        health
+        report
     }
 
     #[cfg(feature = "redis")]
@@ -175,15 +224,11 @@ impl Registry {
 
     /// The names that the config declares.
     pub fn names(&self) -> Vec<String> {
-        self.read().config().policies().map(|(name, _)| name.to_owned()).collect()
+        self.config().policies().map(|(name, _)| name.to_owned()).collect()
     }
 
-    fn read(&self) -> RwLockReadGuard<'_, Members> {
-        self.0.members.read().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, Members> {
-        self.0.members.write().unwrap_or_else(PoisonError::into_inner)
+    fn config(&self) -> Arc<Config> {
+        Arc::clone(self.0.shards[0].0.read().config())
     }
 }
 

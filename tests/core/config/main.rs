@@ -8,7 +8,6 @@ mod hystrix;
 mod limits;
 mod notices;
 mod own;
-mod registry;
 mod spring;
 mod spring_cloud;
 mod variables;

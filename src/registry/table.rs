@@ -1,0 +1,227 @@
+//! Where a registry's keys are stored.
+//!
+//! The entries lie side by side in a slab, and the hash table holds only their positions. A map that held the
+//! entries themselves would leave up to half of their room empty.
+
+use std::ops::{Index, IndexMut};
+use std::sync::atomic::AtomicBool;
+
+use hashbrown::HashTable;
+use slab::Slab;
+
+use super::lookup::{KeyId, Lookup};
+use super::names::{NameId, Names};
+use crate::base::time::Nanos;
+use crate::engine::packed::Packed;
+
+#[derive(Debug)]
+pub(super) struct Entry<H> {
+    pub name: NameId,
+    pub key: KeyId,
+    hash: u32,
+    pub slot: Slot<H>,
+}
+
+#[derive(Debug)]
+pub(super) enum Slot<H> {
+    Live(Live<H>),
+    Packed(Packed),
+}
+
+#[derive(Debug)]
+pub(super) struct Live<H> {
+    pub member: H,
+    /// Whether it was looked up since eviction last examined it.
+    pub was_found: AtomicBool,
+    /// Its attempts and refusals by then. They show the calls of a user who never looks it up again.
+    pub activity: u32,
+    /// Until this time, a full registry need not examine it again.
+    pub protected_until: Nanos,
+    is_permanent: bool,
+    /// Its place in the list of permanent entries, or in that of the others.
+    position: u32,
+}
+
+impl<H> Live<H> {
+    pub fn new(member: H) -> Self {
+        Self {
+            member,
+            was_found: AtomicBool::new(false),
+            // The call that it was made for does not show that it is in demand.
+            activity: 1,
+            protected_until: Nanos::ZERO,
+            is_permanent: false,
+            position: 0,
+        }
+    }
+
+    pub fn is_permanent(&self) -> bool {
+        self.is_permanent
+    }
+}
+
+impl<H> Entry<H> {
+    pub fn live(&self) -> Option<&Live<H>> {
+        match &self.slot {
+            Slot::Live(live) => Some(live),
+            Slot::Packed(_) => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Table<H> {
+    positions: HashTable<u32>,
+    entries: Slab<Entry<H>>,
+    /// One past the highest index that an entry has had.
+    end: usize,
+    /// The live entries that stay for good, and those that do not.
+    permanent: Vec<u32>,
+    evictable: Vec<u32>,
+    /// Where the search for a victim, the sweep for expired keys and the trimming of live keys go on.
+    hand: usize,
+    sweep_hand: usize,
+    live_hand: usize,
+}
+
+impl<H> Default for Table<H> {
+    fn default() -> Self {
+        Self {
+            positions: HashTable::new(),
+            entries: Slab::new(),
+            end: 0,
+            permanent: Vec::new(),
+            evictable: Vec::new(),
+            hand: 0,
+            sweep_hand: 0,
+            live_hand: 0,
+        }
+    }
+}
+
+/// The hash table takes its tags from the top bits, and its buckets from the bottom ones.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+/// Gives the place of a hand that goes round `0..end`, and moves it on.
+fn advance(hand: &mut usize, end: usize) -> usize {
+    let place = if *hand < end { *hand } else { 0 };
+    *hand = place + 1;
+    place
+}
+
+impl<H> Table<H> {
+    #[inline]
+    pub fn find(&self, lookup: &Lookup<'_>, names: &Names) -> Option<usize> {
+        let matches = |index: &u32| {
+            let entry = &self.entries[*index as usize];
+            entry.key == lookup.key_id && *names[entry.name].text == *lookup.name
+        };
+        self.positions.find(widen(lookup.hash_in_shard()), matches).map(|index| *index as usize)
+    }
+
+    /// Adds a live entry, which must be [listed](Self::list) next.
+    pub fn insert(&mut self, lookup: &Lookup<'_>, name: NameId, live: Live<H>) -> usize {
+        let hash = lookup.hash_in_shard();
+        let index = self.entries.insert(Entry { name, key: lookup.key_id, hash, slot: Slot::Live(live) });
+        self.positions
+            .insert_unique(widen(hash), index as u32, |other| widen(self.entries[*other as usize].hash));
+        self.end = self.end.max(index + 1);
+        index
+    }
+
+    pub fn remove(&mut self, index: usize) -> Entry<H> {
+        self.unlist(index);
+        let entry = self.entries.remove(index);
+        if let Ok(position) = self.positions.find_entry(widen(entry.hash), |other| *other as usize == index) {
+            position.remove();
+        }
+        entry
+    }
+
+    /// Puts an entry that has become live on its list.
+    pub fn list(&mut self, index: usize, is_permanent: bool) {
+        let Slot::Live(live) = &mut self.entries[index].slot else { return };
+        let list = if is_permanent { &mut self.permanent } else { &mut self.evictable };
+        live.is_permanent = is_permanent;
+        live.position = list.len() as u32;
+        list.push(index as u32);
+    }
+
+    /// Takes a live entry off its list.
+    pub fn unlist(&mut self, index: usize) {
+        let Some(&Live { is_permanent, position, .. }) = self.entries[index].live() else { return };
+        let list = if is_permanent { &mut self.permanent } else { &mut self.evictable };
+        list.swap_remove(position as usize);
+        if let Some(moved) = list.get(position as usize)
+            && let Slot::Live(live) = &mut self.entries[*moved as usize].slot
+        {
+            live.position = position;
+        }
+    }
+
+    /// The handle of an entry that is known to be live.
+    pub fn member(&self, index: usize) -> &H {
+        match &self.entries[index].slot {
+            Slot::Live(live) => &live.member,
+            Slot::Packed(_) => unreachable!("the caller has just seen or made it live"),
+        }
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = (NameId, &Live<H>)> {
+        self.live_indexes().filter_map(|index| Some((self[index].name, self[index].live()?)))
+    }
+
+    pub fn live_indexes(&self) -> impl Iterator<Item = usize> {
+        self.permanent.iter().chain(&self.evictable).map(|index| *index as usize)
+    }
+
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry<H>> {
+        self.entries.iter_mut().map(|(_, entry)| entry)
+    }
+
+    /// How many steps take the hand once round all the entries.
+    pub fn lap(&self) -> usize {
+        self.end
+    }
+
+    /// Moves the hand on by one place, and gives the entry there, if there is one.
+    pub fn step(&mut self) -> Option<usize> {
+        let index = advance(&mut self.hand, self.end);
+        self.entries.contains(index).then_some(index)
+    }
+
+    /// The same, for the hand that sweeps.
+    pub fn step_sweep(&mut self) -> Option<usize> {
+        let index = advance(&mut self.sweep_hand, self.end);
+        self.entries.contains(index).then_some(index)
+    }
+
+    pub fn evictable_live_count(&self) -> usize {
+        self.evictable.len()
+    }
+
+    /// Moves the hand that trims on, to the next live entry that is not permanent.
+    pub fn step_live(&mut self) -> Option<usize> {
+        let position = advance(&mut self.live_hand, self.evictable.len());
+        self.evictable.get(position).map(|index| *index as usize)
+    }
+}
+
+impl<H> Index<usize> for Table<H> {
+    type Output = Entry<H>;
+
+    #[inline]
+    fn index(&self, index: usize) -> &Entry<H> {
+        &self.entries[index]
+    }
+}
+
+impl<H> IndexMut<usize> for Table<H> {
+    #[inline]
+    fn index_mut(&mut self, index: usize) -> &mut Entry<H> {
+        &mut self.entries[index]
+    }
+}
