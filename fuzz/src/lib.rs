@@ -64,7 +64,7 @@ pub fn value(input: &mut Input<'_>, allowed: Allowed) -> Result<Value> {
         Allowed::Part(keys) => {
             let mut entries: Vec<(String, Value)> = Vec::new();
             for _ in 0..input.int_in_range(0..=keys.len().min(8))? {
-                let Key { name, allowed } = *input.choose(keys)?;
+                let Key { name, allowed, .. } = *input.choose(keys)?;
                 entries.retain(|(other, _)| other != name);
                 entries.push((name.to_owned(), value(input, allowed)?));
             }

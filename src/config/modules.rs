@@ -29,7 +29,7 @@ impl Module {
             Self::Bulkhead | Self::ThreadPool => ("bulkhead", Bulkhead::KEYS),
             Self::RateLimiter => ("rateLimiter", RateLimiter::KEYS),
         };
-        Key { name, allowed: Allowed::Part(keys) }
+        Key { name, allowed: Allowed::Part(keys), doc: "" }
     }
 
     /// The names that Resilience4j has removed, each with the key that took its place.

@@ -101,7 +101,11 @@ impl Rules for Settings {
 
 impl Settings {
     /// The key that names a [`Preset`].
-    pub const PRESET: Key = Key { name: "preset", allowed: OneOf(Preset::WORDS) };
+    pub const PRESET: Key = Key {
+        name: "preset",
+        allowed: OneOf(Preset::WORDS),
+        doc: "A starting point that written keys override.",
+    };
 
     /// Lays a written tree over these settings, key by key. A `preset` in it replaces the parts that it has.
     pub fn merged(mut self, written: &Value) -> Result<Self, SettingsError> {

@@ -71,11 +71,10 @@ pub enum ProxyKey {
 
 impl ProxyKey {
     /// The keys of this setting as a map. The text `clientAddress` is short for `{ clientAddress: true }`.
-    pub const KEYS: &'static [Key] =
-        &[Key { name: "header", allowed: Text }, Key { name: Self::CLIENT_ADDRESS, allowed: Flag }];
-    /// What each of [`KEYS`](Self::KEYS) means.
-    pub const DOCS: &'static [&'static str] =
-        &["The request header that holds the key.", "Whether the key is the client's IP address."];
+    pub const KEYS: &'static [Key] = &[
+        Key { name: "header", allowed: Text, doc: "The request header that holds the key." },
+        Key { name: Self::CLIENT_ADDRESS, allowed: Flag, doc: "Whether the key is the client's IP address." },
+    ];
     /// The text that selects [`ClientAddress`](Self::ClientAddress).
     pub const CLIENT_ADDRESS: &'static str = "clientAddress";
 }

@@ -15,6 +15,8 @@ pub struct Key {
     pub name: &'static str,
     /// The values that it takes.
     pub allowed: Allowed,
+    /// What it means, for the schema, the reference and editors.
+    pub doc: &'static str,
 }
 
 /// The values that a key takes.
@@ -260,9 +262,7 @@ macro_rules! part {
         impl $part {
             /// The keys of this part, in the order of its fields.
             pub const KEYS: &'static [$crate::settings::Key] =
-                &[$($crate::settings::Key { name: $key, allowed: $allowed },)+];
-            /// What each of [`KEYS`](Self::KEYS) means, for the schema and the reference.
-            pub const DOCS: &'static [&'static str] = &[$(concat!($($doc),+),)+];
+                &[$($crate::settings::Key { name: $key, allowed: $allowed, doc: concat!($($doc),+) },)+];
 
             /// The defaults.
             pub fn new() -> Self {

@@ -60,7 +60,7 @@ pub fn cli(profile: &str) -> Result<PathBuf> {
     target(&format!("{profile}/tripline"))
 }
 
-/// Fills dist/.
+/// Fills dist/. A quick build leaves out the command, which only the package's own tests run.
 pub fn npm(effort: Effort) -> Result<()> {
     engine(effort)?;
     let inputs = [
@@ -74,6 +74,26 @@ pub fn npm(effort: Effort) -> Result<()> {
     ];
     unless_fresh(Path::new("dist"), &inputs.map(Path::new), || {
         command("node").arg("xtask/npm/bundle.mjs").run()
+    })?;
+    if effort == Effort::Optimised { npm_command() } else { Ok(()) }
+}
+
+/// Fills dist/command/ with the CLI as wasm, its glue and its launcher.
+fn npm_command() -> Result<()> {
+    // Nothing downloads it to a browser, so it is built for a short compile and not for size.
+    let quickly = ["--config=profile.wasm.lto='off'", "--config=profile.wasm.codegen-units=16"];
+    let program = wasm_build(&["--package", "tripline-cli"], &quickly, "tripline")?;
+    let launcher = Path::new("pkg-templates/npm/command.cjs");
+    let folder = Path::new("dist/command");
+    unless_fresh(folder, &[&program, launcher], || {
+        let args = "wasm-bindgen --target nodejs --no-typescript --remove-name-section --out-dir";
+        wasm_bindgen_cli::wasm_bindgen::run_cli_with_args(
+            args.split(' ').map(Path::new).chain([folder, &program]),
+        )?;
+        // The glue is CommonJS, in a package of ES modules.
+        fs::rename(folder.join("tripline.js"), folder.join("tripline.cjs"))?;
+        fs::copy(launcher, folder.join("main.cjs"))?;
+        Ok(())
     })
 }
 
@@ -126,16 +146,25 @@ pub fn npm_install(folder: &Path, args: &[&str]) -> Result<()> {
 
 fn tarball(effort: Effort, folder: &Path) -> Result<PathBuf> {
     npm(effort)?;
+    npm_command()?;
+    let staged = target("npm-package")?;
+    command("node").arg("xtask/npm/stage.mjs").arg(&staged).run()?;
     fs::create_dir_all(folder)?;
     command("npm")
         .args(["pack", "--ignore-scripts", "--loglevel=error", "--pack-destination"])
         .arg(folder)
+        .current_dir(staged)
         .stdout(Stdio::null())
         .run()?;
     Ok(folder.join(concat!("tripline-", env!("CARGO_PKG_VERSION"), ".tgz")))
 }
 
 fn wasm_library(package: &str, args: &[&str]) -> Result<PathBuf> {
+    wasm_build(&["--lib", "--package", package], args, &package.replace('-', "_"))
+}
+
+/// Builds what `selection` picks, with `args` for cargo itself, and gives the wasm file called `name`.
+fn wasm_build(selection: &[&str], args: &[&str], name: &str) -> Result<PathBuf> {
     // Panic messages name source files, and would carry the builder's home folder.
     let cargo_home =
         env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
@@ -146,7 +175,8 @@ fn wasm_library(package: &str, args: &[&str]) -> Result<PathBuf> {
     wasm_cargo()?
         .args(remap)
         .args(args)
-        .args(["build", "--lib", "--profile", "wasm", "--target", WASM_TARGET, "--package", package])
+        .args(["build", "--profile", "wasm", "--target", WASM_TARGET])
+        .args(selection)
         .run()?;
-    target(&format!("wasm/{WASM_TARGET}/wasm/{}.wasm", package.replace('-', "_")))
+    target(&format!("wasm/{WASM_TARGET}/wasm/{name}.wasm"))
 }

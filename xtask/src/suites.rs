@@ -19,8 +19,18 @@ use crate::{
 /// The argument with which cargo calls xtask back to run a wasm test binary.
 pub const WASM_RUNNER: &str = "wasm-bindgen-test-runner";
 
-const E2E_TOOLS: &[&str] =
-    &["envoy", "node24", "prometheus", "promtool", "valkey-server", "postgres", "deno", "bun", "chromium"];
+const E2E_TOOLS: &[&str] = &[
+    "envoy",
+    "node24",
+    "prometheus",
+    "promtool",
+    "valkey-server",
+    "postgres",
+    "deno",
+    "bun",
+    "chromium",
+    "nginx",
+];
 
 pub fn test(only: Option<&str>, effort: Effort) -> Result<()> {
     let folders = children("tests/hosts");

@@ -1,21 +1,23 @@
 //! The `tripline` command.
 
+// These macros print nothing in wasm. All output goes through `system`.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod check;
 mod envoy;
+mod progress;
 mod schema;
 mod simulate;
 mod source;
-
-use std::io;
-use std::process::ExitCode;
+mod system;
 
 use clap::Parser;
 
 /// Works with tripline, Resilience4j and Hystrix config files.
 #[derive(Parser)]
-#[command(name = "tripline", version)]
+#[command(name = "tripline", bin_name = "tripline", version)]
 enum Command {
-    /// Says what each policy of a config file does, and what in the file deserves a look.
+    /// Says what each policy of a config file does, and which of its keys are ignored or in conflict.
     Check(check::Args),
     /// Writes the Envoy configuration that applies a config file.
     Envoy(envoy::Args),
@@ -25,20 +27,20 @@ enum Command {
     Schema,
 }
 
-fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Check(args) => check::run(args),
-        Command::Envoy(args) => envoy::run(args),
-        Command::Simulate(args) => simulate::run(args),
-        Command::Schema => schema::run(),
-    };
-    // A reader such as `head` has seen all that it wanted.
-    let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    match result {
-        Err(error) if !error.downcast_ref().is_some_and(is_unread) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+fn main() {
+    let result = match Command::try_parse_from(system::arguments()) {
+        Ok(Command::Check(args)) => check::run(args),
+        Ok(Command::Envoy(args)) => envoy::run(args),
+        Ok(Command::Simulate(args)) => simulate::run(args),
+        Ok(Command::Schema) => schema::run(),
+        Err(mistake) if mistake.use_stderr() => {
+            system::print_error(&mistake.to_string());
+            return system::exit(mistake.exit_code());
         }
-        _ => ExitCode::SUCCESS,
+        Err(help) => system::print(&help.to_string()).map_err(Into::into),
+    };
+    if let Err(error) = result {
+        system::note(format_args!("error: {error:#}"));
+        system::exit(1);
     }
 }

@@ -1,23 +1,16 @@
 //! `tripline schema`: the JSON Schema of tripline's own dialect, from the tables of keys.
 
-use std::io::{self, Write};
-
 use serde_json::{Map, Value, json};
-use tripline::Settings;
 use tripline::config::MAX_POLICIES;
-use tripline::settings::{
-    Adaptive, Allowed, Budget, Bulkhead, CircuitBreaker, Fallback, Hedge, Key, Proxy, ProxyKey, RateLimiter,
-    RequestHeader, Retry, TimeLimiter,
-};
+use tripline::settings::{Allowed, Key, ProxyKey};
+use tripline::{Settings, ValidSettings};
 
 const DURATION: &str =
     r"^\s*\+?([0-9]+(\.[0-9]+)?|([0-9]+(\.[0-9]+)?\s*[A-Za-z]+\s*)+|[Pp][0-9.DdTtHhMmSs]+)\s*$";
 
 /// Runs the subcommand.
 pub fn run() -> anyhow::Result<()> {
-    let mut policy = properties(Settings::KEYS, Settings::DOCS, &Value::Null)?;
-    let preset = json!({ "description": "A starting point that written keys override." });
-    policy.insert("preset".into(), either(preset, values(&Settings::PRESET)?));
+    let mut policy = properties(&[Settings::KEYS, &[Settings::PRESET]].concat(), &[]);
     policy.insert("extends".into(), json!({ "description": "The policy to start from.", "type": "string" }));
     let schema = json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -36,52 +29,33 @@ pub fn run() -> anyhow::Result<()> {
             "placeholder": { "type": "string", "pattern": r"\$\{.+\}" },
         },
     });
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&schema)?)?)
+    Ok(crate::system::print(&format!("{schema:#}\n"))?)
 }
 
-/// What a part's keys mean, and their effective values when none is written.
-fn about(part: &str) -> anyhow::Result<(&'static [&'static str], Value)> {
-    let all = Settings::new()
-        .circuit_breaker(CircuitBreaker::new())
-        .retry(Retry::new().budget(Budget::new()))
-        .time_limiter(TimeLimiter::new())
-        .bulkhead(Bulkhead::new().adaptive(Adaptive::new()))
-        .rate_limiter(RateLimiter::new())
-        .hedge(Hedge::new())
-        .fallback(Fallback::new())
-        .proxy(Proxy::new());
-    let all = serde_json::to_value(all.validate()?.to_value())?;
-    let (docs, defaults) = match part {
-        "circuitBreaker" => (CircuitBreaker::DOCS, &all[part]),
-        "retry" => (Retry::DOCS, &all[part]),
-        "budget" => (Budget::DOCS, &all["retry"][part]),
-        "timeLimiter" => (TimeLimiter::DOCS, &all[part]),
-        "bulkhead" => (Bulkhead::DOCS, &all[part]),
-        "adaptive" => (Adaptive::DOCS, &all["bulkhead"][part]),
-        "rateLimiter" => (RateLimiter::DOCS, &all[part]),
-        "hedge" => (Hedge::DOCS, &all[part]),
-        "fallback" => (Fallback::DOCS, &all[part]),
-        "proxy" => (Proxy::DOCS, &all[part]),
-        "key" => (ProxyKey::DOCS, &Value::Null),
-        "priority" | "cost" => (RequestHeader::DOCS, &Value::Null),
-        _ => anyhow::bail!("the part {part} is missing from the schema"),
-    };
-    Ok((docs, defaults.clone()))
+/// The effective values of the part at `path`, when it is turned on and none of its keys is written.
+fn defaults(path: &[&str]) -> Option<Value> {
+    let written = path.iter().rev().fold(json!({}), |inner, key| json!({ *key: inner }));
+    let settings = ValidSettings::read(&serde_json::from_value(written).ok()?).ok()?;
+    json!(settings.to_value()).pointer(&format!("/{}", path.join("/"))).cloned()
 }
 
-fn properties(keys: &[Key], docs: &[&str], defaults: &Value) -> anyhow::Result<Map<String, Value>> {
-    let property = |(key, doc): (&Key, &&str)| {
-        let mut schema = json!({ "description": doc.trim() });
-        if let Some(default) = defaults.get(key.name).filter(|_| !matches!(key.allowed, Allowed::Part(_))) {
+/// The schemas of the keys of the part at `path`.
+fn properties(keys: &[Key], path: &[&str]) -> Map<String, Value> {
+    let defaults = defaults(path).unwrap_or_default();
+    let property = |key: &Key| {
+        let mut schema = json!({ "description": key.doc.trim() });
+        if let Some(default) = defaults.get(key.name)
+            && !matches!(key.allowed, Allowed::Part(_))
+        {
             schema["default"] = default.clone();
         }
-        let mut schema = either(schema, values(key)?);
+        let mut schema = either(schema, values(key, path));
         if let ("key", Some(choices)) = (key.name, schema["anyOf"].as_array_mut()) {
             choices.push(json!({ "const": ProxyKey::CLIENT_ADDRESS }));
         }
-        Ok((key.name.to_owned(), schema))
+        (key.name.to_owned(), schema)
     };
-    keys.iter().zip(docs).map(property).collect()
+    keys.iter().map(property).collect()
 }
 
 /// Any value may be a placeholder instead, or `null` to unset it.
@@ -90,8 +64,8 @@ fn either(mut schema: Value, values: Value) -> Value {
     schema
 }
 
-fn values(key: &Key) -> anyhow::Result<Value> {
-    Ok(match key.allowed {
+fn values(key: &Key, path: &[&str]) -> Value {
+    match key.allowed {
         Allowed::Flag => json!({ "type": "boolean" }),
         Allowed::Whole(min, max) => json!({ "type": "integer", "minimum": min, "maximum": max }),
         Allowed::Positive(max) => json!({ "type": "number", "exclusiveMinimum": 0, "maximum": max }),
@@ -111,9 +85,8 @@ fn values(key: &Key) -> anyhow::Result<Value> {
             json!({ "type": "object", "additionalProperties": { "type": ["string", "number", "boolean"] } })
         }
         Allowed::Part(keys) => {
-            let (docs, defaults) = about(key.name)?;
-            let properties = properties(keys, docs, &defaults)?;
+            let properties = properties(keys, &[path, &[key.name]].concat());
             json!({ "type": ["object", "boolean"], "properties": properties, "additionalProperties": false })
         }
-    })
+    }
 }

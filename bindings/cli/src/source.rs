@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use tripline::config::Config;
+use tripline::config::{Config, Environment};
+
+use crate::system;
 
 /// A config file, and the profiles to read it with.
 #[derive(clap::Args)]
@@ -15,8 +17,9 @@ pub struct Source {
 }
 
 impl Source {
-    /// Reads the file, with this process's environment for its placeholders.
+    /// Reads the file, and the files and variables that Spring would apply over it.
     pub fn load(&self) -> anyhow::Result<Config> {
-        Ok(Config::load(&self.file, self.profiles.clone())?)
+        let environment = Environment::new(system::variables(), self.profiles.clone());
+        Ok(Config::load_with(&self.file, &environment, system::read_config)?)
     }
 }

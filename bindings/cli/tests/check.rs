@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use serde_json::Value;
-use tripline::Settings;
 use tripline::settings::{Allowed, Key};
+use tripline::{Ask, Nanos, Outcome, Policy, Settings, ValidSettings};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -45,6 +45,40 @@ fn the_worst_case_counts_every_wait() {
     ] {
         let report = explained(&format!("policies: {{ a: {{ {settings} }} }}"));
         assert!(report.contains(sentence), "{report}");
+    }
+}
+
+/// Of 40 breakers that each get 10,000 calls with random errors, how many open.
+fn openings(breaker: &str, percent: u32) -> usize {
+    let tree = serde_json::from_str(&format!(r#"{{ "circuitBreaker": {breaker} }}"#)).unwrap();
+    let settings = ValidSettings::read(&tree).unwrap();
+    let opens = |seed: &u64| {
+        let mut policy = Policy::new(settings.clone(), *seed, Nanos::ZERO);
+        let mut rng = fastrand::Rng::with_seed(*seed);
+        (0..10_000).any(|_| {
+            let Ok(permit) = policy.acquire(Ask::default(), Nanos::ZERO) else { return true };
+            let status = if rng.u32(0..100) < percent { 503 } else { 200 };
+            _ = policy.record(permit, &Outcome::response(status), Nanos::ZERO);
+            false
+        })
+    };
+    (0..40).filter(opens).count()
+}
+
+#[test]
+fn a_real_breaker_starts_to_open_by_chance_at_the_error_rate_that_is_printed() {
+    for breaker in [
+        r#"{ "slidingWindowSize": 5, "failureRateThreshold": 30 }"#,
+        r#"{ "slidingWindowSize": 20, "minimumNumberOfCalls": 10 }"#,
+        r#"{ "minimumNumberOfCalls": 3 }"#,
+        r#"{ "consecutiveFailures": 5 }"#,
+        "{}",
+    ] {
+        let report = explained(&format!("policies.a.circuitBreaker: {breaker}"));
+        let (_, rest) = report.split_once("by chance once ").unwrap();
+        let percent: u32 = rest.split_once('%').unwrap().0.parse().unwrap();
+        assert!(openings(breaker, percent.saturating_sub(3)) < 20, "{breaker} opens well below {percent}%");
+        assert!(openings(breaker, percent + 2) > 20, "{breaker} stays closed well above {percent}%");
     }
 }
 
@@ -100,7 +134,7 @@ fn write_tables(page: &mut String, prefix: &str, keys: &[Key], schemas: &Value) 
         for key in keys {
             let default = match (key.allowed, &schemas[key.name]["default"]) {
                 (Allowed::Duration(_), Value::Number(millis)) => {
-                    tripline::Nanos::from_millis_f64(millis.as_f64().unwrap()).to_string()
+                    Nanos::from_millis_f64(millis.as_f64().unwrap()).to_string()
                 }
                 (_, Value::String(text)) => text.clone(),
                 (_, Value::Null | Value::Array(_) | Value::Object(_)) => String::new(),

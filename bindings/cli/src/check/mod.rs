@@ -1,13 +1,15 @@
-//! `tripline check`: what a config file does, and what in it deserves a look.
+//! `tripline check`: what a config file does, and which of its keys are ignored or in conflict.
 
+mod chance;
 mod words;
 
-use std::io::{self, BufWriter, Write};
+use std::fmt::{self, Write};
 
 use tripline::config::Config;
 use tripline::{OneLine, Settings};
 
 use crate::source::Source;
+use crate::system;
 
 /// The arguments of `tripline check`.
 #[derive(clap::Args)]
@@ -25,18 +27,13 @@ pub struct Args {
 /// Runs the subcommand.
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.source.load()?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&config.to_value())?)
+    let mut text = String::new();
+    if args.json {
+        writeln!(text, "{}", serde_json::to_string_pretty(&config.to_value())?)?;
     } else {
-        report(&config, &mut out)
-    };
-    // A reader such as `head` may have seen enough.
-    if let Err(error) = written.and_then(|()| out.flush())
-        && error.kind() != io::ErrorKind::BrokenPipe
-    {
-        return Err(error.into());
+        report(&config, &mut text)?;
     }
+    system::print(&text)?;
     anyhow::ensure!(
         !args.strict || config.notices().is_empty(),
         "there are notices, and --strict allows none"
@@ -44,7 +41,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn report(config: &Config, out: &mut impl Write) -> io::Result<()> {
+fn report(config: &Config, out: &mut impl Write) -> fmt::Result {
+    if !config.other_sources().is_empty() {
+        writeln!(out, "Applied over the file")?;
+        config.other_sources().iter().try_for_each(|source| writeln!(out, "  {}", OneLine(source)))?;
+        writeln!(out)?;
+    }
     for (name, settings) in config.policies() {
         writeln!(out, "{}", OneLine(name))?;
         describe(settings, out)?;
@@ -65,7 +67,7 @@ fn report(config: &Config, out: &mut impl Write) -> io::Result<()> {
     }
 }
 
-fn describe(settings: &Settings, out: &mut impl Write) -> io::Result<()> {
+fn describe(settings: &Settings, out: &mut impl Write) -> fmt::Result {
     for (topic, sentences) in words::describe(settings) {
         for (index, sentence) in sentences.iter().enumerate() {
             writeln!(out, "  {:<11} {sentence}", if index == 0 { topic } else { "" })?;

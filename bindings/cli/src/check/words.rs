@@ -1,10 +1,14 @@
 //! A policy's effective settings in plain words.
 
+use tripline::config::NEVER_SLOW;
 use tripline::settings::{
     Bulkhead, CircuitBreaker, Exception, Hedge, LimitScope, RateLimiter, Retry, RetryAfterScope, Status,
     TimeLimiter, WindowType,
 };
 use tripline::{Backoff, Nanos, OneLine, Settings, State};
+
+use super::chance;
+use crate::simulate::grouped;
 
 const MOST_WAITS_SHOWN: u32 = 6;
 
@@ -64,16 +68,25 @@ fn breaker(breaker: &CircuitBreaker) -> Vec<String> {
         WindowType::CountBased => (count(size, "call"), breaker.minimum_number_of_calls.min(size)),
         WindowType::TimeBased => (format!("{size}s of calls"), breaker.minimum_number_of_calls),
     };
+    let slow = match breaker.slow_call_duration_threshold {
+        NEVER_SLOW => String::new(),
+        threshold => format!(", or {}% take over {threshold}", breaker.slow_call_rate_threshold),
+    };
     let mut said = vec![format!(
-        "Opens when {}% of the last {window} fail, or {}% take over {}, once it has seen {}.",
+        "Opens when {}% of the last {window} fail{slow}, once it has seen {}.",
         breaker.failure_rate_threshold,
-        breaker.slow_call_rate_threshold,
-        breaker.slow_call_duration_threshold,
         count(minimum, "call"),
     )];
     said.extend(
         breaker.consecutive_failures.map(|run| format!("Also opens on {} in a row.", count(run, "failure"))),
     );
+
+    let traffic = if breaker.sliding_window_type == WindowType::TimeBased { " in light traffic" } else { "" };
+    said.push(format!(
+        "Opens by chance{traffic} once {}% of attempts fail at random: more likely than not within {} calls.",
+        chance::error_percent(breaker),
+        grouped(chance::CALLS.into()),
+    ));
 
     let backoff = breaker.backoff();
     let open = if backoff.bounds(1) == backoff.bounds(3) {
@@ -198,8 +211,8 @@ fn worst_case(settings: &Settings) -> Vec<String> {
         waits.fold(attempt.times(attempts.into()) + hedge, |sum, wait| sum + wait).min(deadline)
     };
 
-    let (own, obeying) =
-        (time(Nanos::ZERO), time(settings.retry.as_ref().map_or(Nanos::ZERO, |it| it.max_retry_after)));
+    let own = time(Nanos::ZERO);
+    let obeying = time(settings.retry.as_ref().map_or(Nanos::ZERO, |it| it.max_retry_after));
     let duration = match own {
         Nanos::NEVER if timeout == Nanos::NEVER => {
             "A call can take any time, since there is no timeout.".to_owned()

@@ -71,10 +71,16 @@ impl Agenda {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub at: Nanos,
+    pub method: &'static str,
+}
+
 /// The callers and the upstream, between which a policy stands.
 pub trait World {
-    /// When the next call arrives; `None` after the last.
-    fn next_arrival(&mut self) -> Option<Nanos>;
+    /// The next call; `None` after the last.
+    fn next_arrival(&mut self) -> Option<Arrival>;
 
     /// Takes an attempt, and gives the time by which it is answered, or `NEVER` if that is not yet known.
     fn send(&mut self, job: Job, now: Nanos, agenda: &mut Agenda) -> Nanos;

@@ -69,8 +69,8 @@ impl Chart {
                 ("attempts", STRONG, |point| Some(point.attempts)),
             ],
             Self::Latency => vec![
-                ("p50", SOFT, |point| Some(point.latency_ms?.p50.max(0.1).log10())),
-                ("p99", STRONG, |point| Some(point.latency_ms?.p99.max(0.1).log10())),
+                ("p50", SOFT, |point| Some(libm::log10(point.latency_ms?.p50.max(0.1)))),
+                ("p99", STRONG, |point| Some(libm::log10(point.latency_ms?.p99.max(0.1)))),
             ],
             Self::Limit => vec![("limit", STRONG, |point| point.limit.map(f64::from))],
         }
@@ -85,8 +85,8 @@ impl Chart {
         if self == Self::Latency {
             return (low.min(high).floor(), high.floor() + 1.0);
         }
-        let capacities = points().filter_map(|point| point.capacity).filter(|_| self == Self::Load);
-        let high = capacities.filter(|capacity| *capacity < 2.0 * high).fold(high, f64::max);
+        let is_shown = |capacity: &f64| self == Self::Load && *capacity < 2.0 * high;
+        let high = points().filter_map(|point| point.capacity).filter(is_shown).fold(high, f64::max);
         (0.0, if high > 0.0 { high * 1.08 } else { 1.0 })
     }
 
@@ -96,7 +96,8 @@ impl Chart {
             ..36_000e3 => ("m", 60e3),
             _ => ("h", 3_600e3),
         };
-        let (end, mut svg) = (report.duration_ms / unit_ms, String::new());
+        let end = report.duration_ms / unit_ms;
+        let mut svg = String::new();
         {
             let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
             let mut plot = ChartBuilder::on(&area)
@@ -121,7 +122,7 @@ impl Chart {
                 .y_labels(if is_latency { (high - low) as usize + 1 } else { 6 })
                 .x_label_formatter(&|time| format!("{}{unit}", rounded(*time)))
                 .y_label_formatter(&|value| {
-                    if is_latency { span(10f64.powf(*value)) } else { rounded(*value) }
+                    if is_latency { span(libm::exp10(*value)) } else { rounded(*value) }
                 })
                 .draw()?;
             self.draw_series(&mut plot, run, unit_ms)?;
@@ -133,7 +134,8 @@ impl Chart {
             // A half-open breaker decides in a moment, so that state is drawn last, and wide enough to see.
             stays.sort_by_key(|(change, _)| change.state == State::HalfOpen);
             for (change, end_ms) in stays {
-                let (left, zoom) = (x_of(change.at_ms), ZOOM as i32);
+                let left = x_of(change.at_ms);
+                let zoom = ZOOM as i32;
                 let corners = [(left, 3 * zoom), (x_of(end_ms).max(left + 2 * zoom), 12 * zoom)];
                 area.draw(&Rectangle::new(corners, colour_of(change.state).filled()))?;
             }
@@ -143,7 +145,8 @@ impl Chart {
     }
 
     fn draw_series(self, plot: &mut Plot<'_, '_>, run: &Run, unit_ms: f64) -> Result<()> {
-        let (end, high) = (plot.x_range().end, plot.y_range().end);
+        let end = plot.x_range().end;
+        let high = plot.y_range().end;
         let ends = run.timeline.iter().skip(1).map(|next| next.at_ms / unit_ms).chain([end]);
         let steps: Vec<_> = run.timeline.iter().zip(ends).collect();
         // Each value stands in the middle of its step, and a line reaches both ends of its stretch of steps.
@@ -151,8 +154,8 @@ impl Chart {
             let (Some((first, _)), Some((last, stop))) = (stretch.first(), stretch.last()) else {
                 return Vec::new();
             };
-            let (start, value) =
-                (|point: &Point| point.at_ms / unit_ms, |point| reading(point).unwrap_or_default());
+            let start = |point: &Point| point.at_ms / unit_ms;
+            let value = |point| reading(point).unwrap_or_default();
             let middles = stretch.iter().map(|(point, end)| ((start(point) + end) / 2.0, value(point)));
             [(start(first), value(first))].into_iter().chain(middles).chain([(*stop, value(last))]).collect()
         };

@@ -8,6 +8,10 @@ use tripline::State;
 pub struct Report {
     pub scenario: String,
     pub description: String,
+    /// How a replayed file was read.
+    pub notes: Vec<String>,
+    /// What was left out of a replayed file, or assumed about it.
+    pub warnings: Vec<String>,
     pub seed: u64,
     pub duration_ms: f64,
     pub incident: Option<Incident>,

@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
-use tripline::http::{Hints, Request};
-use tripline::{
-    Call, CallOptions, Ending, Event, Kind, Lingering, Nanos, Outcome, Place, Policy, Queue, Step, Topic,
-    ValidSettings,
-};
+use tripline::host::{Call, CallOptions, Driver, Ending, Step, TimedOutSlot};
+use tripline::http::Request;
+use tripline::{Event, Hints, Kind, Nanos, Outcome, Policy, Topic, ValidSettings};
 
 use super::agenda::{Agenda, CallId, Due, Job, World};
 use super::recorder::{Fate, Recorder};
@@ -20,20 +18,18 @@ struct Caller {
     arrived: Nanos,
     /// The wake-up on the agenda that is still wanted.
     alarm: Nanos,
-    place: Option<Place>,
 }
 
 struct Host<'a, W> {
     world: W,
     recorder: &'a mut Recorder,
     policy: Policy,
-    options: CallOptions,
     agenda: Agenda,
     callers: Vec<Caller>,
     vacant: Vec<u32>,
-    queue: Queue<CallId>,
+    driver: Driver<CallId>,
     /// The slots of attempts that timed out and were left running.
-    lingering: HashMap<Job, Lingering>,
+    timed_out: HashMap<Job, TimedOutSlot>,
     now: Nanos,
 }
 
@@ -49,15 +45,11 @@ pub fn play(
         world,
         recorder,
         policy: Policy::new(settings.clone(), seed, Nanos::ZERO),
-        options: CallOptions {
-            resend: Some(settings.resend(&Request::new("GET"))),
-            ..CallOptions::default()
-        },
         agenda: Agenda::default(),
         callers: Vec::new(),
         vacant: Vec::new(),
-        queue: Queue::default(),
-        lingering: HashMap::new(),
+        driver: Driver::default(),
+        timed_out: HashMap::new(),
         now: Nanos::ZERO,
     };
     host.policy.subscribe([Topic::StateChange]);
@@ -67,9 +59,9 @@ pub fn play(
     host.world.change(Nanos::ZERO, &mut host.agenda);
     host.agenda.add(host.recorder.step(), Due::Sample);
 
-    while let Some(at) = host.world.next_arrival() {
-        host.run_until(at, on_progress);
-        host.arrive();
+    while let Some(arrival) = host.world.next_arrival() {
+        host.run_until(arrival.at, on_progress);
+        host.arrive(arrival.method);
     }
     host.run_until(host.recorder.duration() + GRACE, on_progress);
     for caller in host.callers.iter().filter(|caller| !caller.call.is_over()) {
@@ -110,10 +102,11 @@ impl<W: World> Host<'_, W> {
         self.now = limit;
     }
 
-    fn arrive(&mut self) {
-        let mut call = Call::new(&mut self.policy, self.options, self.now);
-        let step = call.poll(&mut self.policy, self.now);
-        let mut caller = Caller { call, serial: 0, arrived: self.now, alarm: Nanos::NEVER, place: None };
+    fn arrive(&mut self, method: &str) {
+        let resend = self.policy.settings().resend(&Request::new(method));
+        let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
+        let call = Call::new(&mut self.policy, options, self.now);
+        let mut caller = Caller { call, serial: 0, arrived: self.now, alarm: Nanos::NEVER };
         let index = self.vacant.pop().unwrap_or(self.callers.len() as u32);
         match self.callers.get_mut(index as usize) {
             Some(previous) => {
@@ -122,7 +115,7 @@ impl<W: World> Host<'_, W> {
             }
             None => self.callers.push(caller),
         }
-        self.follow(CallId { index, serial: self.callers[index as usize].serial }, step);
+        self.drive(CallId { index, serial: self.callers[index as usize].serial }, Call::poll);
         self.attend_to_policy();
     }
 
@@ -130,31 +123,26 @@ impl<W: World> Host<'_, W> {
         let caller = &mut self.callers[id.index as usize];
         if caller.serial == id.serial && caller.alarm == self.now {
             caller.alarm = Nanos::NEVER;
-            let step = caller.call.poll(&mut self.policy, self.now);
-            self.follow(id, step);
+            self.drive(id, Call::poll);
         }
     }
 
     fn answer(&mut self, job: Job, outcome: &Outcome<'_>) {
-        if !self.lingering.is_empty()
-            && let Some(slot) = self.lingering.remove(&job)
+        if !self.timed_out.is_empty()
+            && let Some(slot) = self.timed_out.remove(&job)
         {
             self.policy.release(slot);
         }
-        let caller = &mut self.callers[job.call.index as usize];
-        if caller.serial == job.call.serial {
-            let step = caller.call.finish(&mut self.policy, job.attempt, outcome, self.now);
-            self.follow(job.call, step);
-        }
+        self.drive(job.call, |call, policy, now| call.finish(policy, job.attempt, outcome, now));
     }
 
-    fn follow(&mut self, id: CallId, step: Step) {
+    /// Gives a call one input, unless it has ended, and carries out the step that follows.
+    fn drive(&mut self, id: CallId, input: impl FnOnce(&mut Call, &mut Policy, Nanos) -> Step) {
         let caller = &mut self.callers[id.index as usize];
-        if step == Step::Queue {
-            caller.place.get_or_insert_with(|| self.queue.join(id));
-        } else if let Some(place) = caller.place.take() {
-            self.queue.leave(place);
+        if caller.serial != id.serial {
+            return;
         }
+        let step = self.driver.drive(&mut caller.call, || id, |call| input(call, &mut self.policy, self.now));
         let mut answered_at = Nanos::NEVER;
         match step {
             Step::Start(attempt) => {
@@ -162,9 +150,9 @@ impl<W: World> Host<'_, W> {
                 let job = Job { call: id, attempt: attempt.number };
                 answered_at = self.world.send(job, self.now, &mut self.agenda);
             }
-            Step::TimedOut { abort: true, lingering: Some(slot), .. } => self.policy.release(slot),
-            Step::TimedOut { attempt, lingering: Some(slot), .. } => {
-                self.lingering.insert(Job { call: id, attempt }, slot);
+            Step::TimedOut { abort: true, slot: Some(slot), .. } => self.policy.release(slot),
+            Step::TimedOut { attempt, slot: Some(slot), .. } => {
+                self.timed_out.insert(Job { call: id, attempt }, slot);
             }
             Step::End(ending) => {
                 let fate = match ending {
@@ -189,14 +177,13 @@ impl<W: World> Host<'_, W> {
     }
 
     fn attend_to_policy(&mut self) {
-        while let Some((id, slot)) = self.queue.serve(&mut self.policy, self.now) {
-            let caller = &mut self.callers[id.index as usize];
-            caller.place = None;
-            let step = caller.call.accept(&mut self.policy, slot, self.now);
-            self.follow(id, step);
+        while let Some(id) = self.driver.next_to_wake(&mut self.policy) {
+            self.drive(id, Call::poll);
         }
-        while let Some(Event::StateChange { to, .. }) = self.policy.poll_event() {
-            self.recorder.enter(to, self.now);
+        while let Some(event) = self.policy.poll_event() {
+            if let Event::StateChange { to, .. } = event {
+                self.recorder.enter(to, self.now);
+            }
         }
     }
 }

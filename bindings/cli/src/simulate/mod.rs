@@ -11,35 +11,41 @@ mod replay;
 mod scenario;
 mod tables;
 
-use std::fs;
-use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use tripline::settings::Preset;
 use tripline::{Nanos, Settings, ValidSettings};
 
+use crate::progress::Progress;
 use crate::source::Source;
+use crate::system;
 use figures::{Incident, Report};
 use model::Model;
 use recorder::Recorder;
 use replay::Recording;
 use scenario::Scenario;
+pub use tables::grouped;
 
 /// The arguments of `tripline simulate`.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// A policy to compare with no protection. Repeat it for several [default: all in the file]
+    /// A policy to compare with no protection. Repeat it for several [default: all in the file, and the
+    /// standard preset]
     #[arg(long = "policy", value_name = "NAME")]
     policies: Vec<String>,
-    /// outage, slow-down, overload, flapping, rate-limited, half-capacity, slow-tail, or a scenario file.
+    /// outage, random-errors, hung-attempts, slow-down, overload, flapping, rate-limited, half-capacity,
+    /// slow-tail, or a scenario file.
     #[arg(long, value_name = "NAME|FILE", default_value = "outage")]
     scenario: String,
-    /// Replays a CSV file of calls, with the columns time, latency and status.
-    #[arg(long, value_name = "CSV", conflicts_with_all = ["scenario", "duration"])]
+    /// Replays an access log of nginx, Envoy or an AWS load balancer, JSON lines, or a CSV file of calls.
+    #[arg(long, value_name = "LOG", conflicts_with_all = ["scenario", "duration"])]
     replay: Option<PathBuf>,
+    /// Replays only the calls to this upstream: a cluster, a target group, a host or an address.
+    #[arg(long, value_name = "NAME", requires = "replay")]
+    upstream: Option<String>,
     /// Runs the scenario for this long, such as 10m, in place of its own duration.
     #[arg(long, value_parser = |text: &str| scenario::duration(&text.into()))]
     duration: Option<Nanos>,
@@ -74,10 +80,18 @@ pub fn run(args: Args) -> Result<()> {
         policies.extend(config.undeclared().map(|settings| ("default", settings)));
     }
     ensure!(!policies.is_empty(), "{} declares no policy", args.source.file.display());
+    let standard = Settings::from(Preset::Standard).validate()?;
+    if args.policies.is_empty() && !policies.iter().any(|(_, settings)| **settings == standard) {
+        policies.push(("preset: standard", &standard));
+    }
 
     let (name, input) = match &args.replay {
         Some(path) => {
-            let recording = Recording::read(path).with_context(|| path.display().to_string())?;
+            let recording = Recording::read(path, args.upstream.as_deref())
+                .with_context(|| path.display().to_string())?;
+            for warning in &recording.warnings {
+                system::note(format_args!("warning: {}: {warning}", path.display()));
+            }
             (path.as_path(), Input::Recording(recording))
         }
         None => {
@@ -88,8 +102,8 @@ pub fn run(args: Args) -> Result<()> {
             (Path::new(&args.scenario), Input::Scenario(scenario))
         }
     };
-    if let Some(page) = args.html.as_ref().and_then(|page| page.canonicalize().ok()) {
-        let is_page = |input: &Path| input.canonicalize().is_ok_and(|input| input == page);
+    if let Some(page) = args.html.as_deref().and_then(system::real_path) {
+        let is_page = |input: &Path| system::real_path(input).is_some_and(|input| input == page);
         ensure!(!is_page(name) && !is_page(&args.source.file), "--html would overwrite {}", page.display());
     }
 
@@ -97,9 +111,9 @@ pub fn run(args: Args) -> Result<()> {
     let report = compare(&name, &input, &policies, args.seed)?;
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
     // The figures are printed even if the page cannot be written, and the other way round.
-    let printed = io::stdout().write_all(text.as_bytes());
+    let printed = system::print(&text);
     if let Some(path) = &args.html {
-        fs::write(path, page::render(&report)?)
+        system::write_file(path, &page::render(&report)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(printed?)
@@ -108,11 +122,12 @@ pub fn run(args: Args) -> Result<()> {
 fn compare(name: &str, input: &Input, policies: &[(&str, &ValidSettings)], seed: u64) -> Result<Report> {
     let (description, duration, gap, incident, scenario) = match input {
         Input::Scenario(it) => (it.description.clone(), it.duration, it.gap(), it.incident(), Some(it)),
-        Input::Recording(it) => (it.description.clone(), it.duration(), it.gap(), it.incident(), None),
+        Input::Recording(it) => ("Recorded calls.".to_owned(), it.duration(), it.gap(), it.incident(), None),
     };
     let unprotected = Settings::new().validate()?;
     let named = policies.iter().map(|&(name, settings)| (Some(name), settings));
-    let (mut runs, mut progress) = (Vec::new(), Progress::new());
+    let mut runs = Vec::new();
+    let mut progress = Progress::new("simulating");
     for (policy, settings) in [(None, &unprotected)].into_iter().chain(named) {
         let mut recorder = Recorder::new(duration, gap, incident.clone());
         let on_progress =
@@ -127,41 +142,18 @@ fn compare(name: &str, input: &Input, policies: &[(&str, &ValidSettings)], seed:
     }
     let incident = incident
         .map(|span| Incident { start_ms: span.start.as_millis_f64(), end_ms: span.end.as_millis_f64() });
+    let (notes, warnings) = match input {
+        Input::Scenario(_) => Default::default(),
+        Input::Recording(it) => (it.notes.clone(), it.warnings.clone()),
+    };
     Ok(Report {
         scenario: name.to_owned(),
         description,
+        notes,
+        warnings,
         seed,
         duration_ms: duration.as_millis_f64(),
         incident,
         runs,
     })
-}
-
-/// Tells of a long run on standard error: in one line on a terminal, and in a line now and then in a log.
-struct Progress {
-    next_at: Instant,
-    has_line: bool,
-}
-
-impl Progress {
-    fn new() -> Self {
-        Self { next_at: Instant::now() + Duration::from_secs(1), has_line: false }
-    }
-
-    fn show(&mut self, share: f64) {
-        if Instant::now() >= self.next_at {
-            self.has_line = io::stderr().is_terminal();
-            let (ending, pause) = if self.has_line { ('\r', 100) } else { ('\n', 5_000) };
-            eprint!("simulating: {:3.0}%{ending}", share * 100.0);
-            self.next_at = Instant::now() + Duration::from_millis(pause);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.has_line {
-            eprint!("{:16}\r", "");
-        }
-    }
 }

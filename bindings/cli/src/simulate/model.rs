@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 use tripline::Nanos;
 
-use super::agenda::{Agenda, Due, Job, World};
+use super::agenda::{Agenda, Arrival, Due, Job, World};
 use super::scenario::{Conditions, Scenario};
 
 pub struct Model<'a> {
@@ -51,7 +51,7 @@ impl<'a> Model<'a> {
     fn normal(&mut self) -> f64 {
         self.spare_normal.take().unwrap_or_else(|| {
             let radius = (2.0 * exponential(&mut self.rng)).sqrt();
-            let (sin, cos) = (std::f64::consts::TAU * self.rng.f64()).sin_cos();
+            let (sin, cos) = libm::sincos(std::f64::consts::TAU * self.rng.f64());
             self.spare_normal = Some(radius * sin);
             radius * cos
         })
@@ -61,7 +61,7 @@ impl<'a> Model<'a> {
     fn work_on(&mut self, job: Job, now: Nanos, agenda: &mut Agenda) -> Nanos {
         let Conditions { latency, slow_latency, slow_share, spread, .. } = self.conditions;
         let mean = if self.happens(slow_share) { slow_latency } else { latency };
-        let factor = (spread * (self.normal() - spread / 2.0)).exp();
+        let factor = libm::exp(spread * (self.normal() - spread / 2.0));
         let done_at = now + Nanos((mean.0 as f64 * factor) as u64);
         self.busy += 1;
         agenda.add(done_at, Due::Served(job));
@@ -80,7 +80,8 @@ impl<'a> Model<'a> {
     fn take_quota(&mut self, now: Nanos) -> Result<(), Nanos> {
         let Conditions { quota: Some(quota), quota_period, .. } = self.conditions else { return Ok(()) };
         if now >= self.quota_renews_at {
-            (self.quota_renews_at, self.quota_used) = (quota_period.times(now.0 / quota_period.0 + 1), 0);
+            self.quota_renews_at = quota_period.times(now.0 / quota_period.0 + 1);
+            self.quota_used = 0;
         }
         self.quota_used += 1;
         if self.quota_used <= quota { Ok(()) } else { Err(self.quota_renews_at - now) }
@@ -88,11 +89,11 @@ impl<'a> Model<'a> {
 }
 
 fn exponential(rng: &mut Rng) -> f64 {
-    -(1.0 - rng.f64()).ln()
+    -libm::log(1.0 - rng.f64())
 }
 
 impl World for Model<'_> {
-    fn next_arrival(&mut self) -> Option<Nanos> {
+    fn next_arrival(&mut self) -> Option<Arrival> {
         let Scenario { stages, duration, .. } = self.scenario;
         loop {
             let rate = stages.get(self.arrival_stage)?.conditions.rate;
@@ -100,7 +101,7 @@ impl World for Model<'_> {
             let gap = Nanos((exponential(&mut self.arrivals) * 1e9 / rate) as u64);
             self.last_arrival = stage_end.min(self.last_arrival + gap);
             if self.last_arrival < stage_end {
-                return Some(self.last_arrival);
+                return Some(Arrival { at: self.last_arrival, method: "GET" });
             }
             self.arrival_stage += 1;
         }
@@ -119,7 +120,9 @@ impl World for Model<'_> {
         if self.happens(error_share) || (self.busy >= workers && self.queue.len() >= queue) {
             return reply(agenda, error_latency, 503, Nanos::ZERO);
         }
-        let done_at = if self.busy < workers {
+        let done_at = if self.happens(self.conditions.hang_share) {
+            Nanos::NEVER
+        } else if self.busy < workers {
             self.work_on(job, now, agenda)
         } else {
             self.queue.push_back(job);

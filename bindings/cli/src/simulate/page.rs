@@ -13,7 +13,8 @@ use super::tables::{LEGEND, Table};
 const STYLE: &str = include_str!("page.css");
 
 pub fn render(report: &Report) -> Result<String> {
-    let (name, description) = (escaped(&report.scenario), escaped(&report.description));
+    let name = escaped(&report.scenario);
+    let description = escaped(&report.description);
     let mut page = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
@@ -22,6 +23,12 @@ pub fn render(report: &Report) -> Result<String> {
          <h1>{name}</h1><p>{description}</p></header>\n",
         report.summary()
     );
+    for note in &report.notes {
+        writeln!(page, "<p class=\"note\">{}</p>", escaped(note))?;
+    }
+    for warning in &report.warnings {
+        writeln!(page, "<p>Warning: {}</p>", escaped(warning))?;
+    }
     for table in report.tables() {
         write_table(&mut page, &table)?;
     }
@@ -38,7 +45,8 @@ pub fn render(report: &Report) -> Result<String> {
             let drawn =
                 series.filter(|(.., reading)| run.timeline.iter().any(|point| reading(point).is_some()));
             let key: String = drawn.map(|(name, colour, _)| swatch(name, colour)).collect();
-            let (title, svg) = (chart.title(), chart.draw(report, run, scale)?);
+            let title = chart.title();
+            let svg = chart.draw(report, run, scale)?;
             write!(page, "<figure><figcaption><b>{title}</b><span class=\"key\">{key}</span></figcaption>")?;
             writeln!(
                 page,

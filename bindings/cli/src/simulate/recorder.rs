@@ -8,7 +8,7 @@ use tripline::{Nanos, State};
 use super::figures::{Figures, Percentiles, Point, Run, StateChange};
 use super::scenario::{Scenario, seconds};
 
-/// A timeline's step is the next round time above a length that gives it between so many.
+/// The bounds on a timeline's number of steps, before the step is rounded up to a round time.
 const FEWEST_STEPS: u64 = 50;
 const MOST_STEPS: u64 = 300;
 /// A run has recovered once its success rate stays above this share of what it was before the incident.
@@ -186,14 +186,19 @@ impl Recorder {
     fn time_to_recover(&self) -> Option<Nanos> {
         let incident = self.incident.as_ref().filter(|incident| incident.end < self.duration)?;
         let before = &self.timeline[..(incident.start.0 / self.step.0) as usize];
-        let (calls, succeeded) = before.iter().fold((0, 0), |sum, t| (sum.0 + t.calls, sum.1 + t.succeeded));
+        let calls: u64 = before.iter().map(|tally| tally.calls).sum();
+        let succeeded: u64 = before.iter().map(|tally| tally.succeeded).sum();
         let wanted = RECOVERED * if calls == 0 { 1.0 } else { succeeded as f64 / calls as f64 };
 
         // Going back from the end, each group of steps with enough calls is judged, and so is the rest.
         let first = incident.end.0.div_ceil(self.step.0) as usize;
-        let (mut calls, mut succeeded, mut last_failure, mut has_been_well) = (0, 0, None, false);
+        let mut calls = 0;
+        let mut succeeded = 0;
+        let mut last_failure = None;
+        let mut has_been_well = false;
         for (index, tally) in self.timeline.iter().enumerate().skip(first).rev() {
-            (calls, succeeded) = (calls + tally.calls, succeeded + tally.succeeded);
+            calls += tally.calls;
+            succeeded += tally.succeeded;
             last_failure = last_failure.or((tally.succeeded < tally.calls).then_some(index));
             has_been_well |= last_failure.is_none() && calls > 0;
             if calls >= MIN_CALLS || index == first {
@@ -201,7 +206,10 @@ impl Recorder {
                     let well_at = self.step.times(last_failure? as u64 + 1);
                     return has_been_well.then(|| well_at - incident.end);
                 }
-                (calls, succeeded, last_failure, has_been_well) = (0, 0, None, true);
+                calls = 0;
+                succeeded = 0;
+                last_failure = None;
+                has_been_well = true;
             }
         }
         Some(Nanos::ZERO)

@@ -1,17 +1,19 @@
 //! A scenario: the traffic and the upstream, and how they change over time.
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tripline::config::{Format, parse_tree};
 use tripline::settings::parse_duration;
-use tripline::{MAX_BYTES, Nanos, OneLine, Value};
+use tripline::{Nanos, OneLine, Value};
 
-const BUILT_IN: [(&str, &str); 7] = [
+use crate::system;
+
+const BUILT_IN: [(&str, &str); 9] = [
     ("outage", include_str!("scenarios/outage.yaml")),
+    ("random-errors", include_str!("scenarios/random-errors.yaml")),
+    ("hung-attempts", include_str!("scenarios/hung-attempts.yaml")),
     ("slow-down", include_str!("scenarios/slow-down.yaml")),
     ("overload", include_str!("scenarios/overload.yaml")),
     ("flapping", include_str!("scenarios/flapping.yaml")),
@@ -36,6 +38,8 @@ pub struct Conditions {
     pub slow_share: f64,
     pub slow_latency: Nanos,
     pub error_share: f64,
+    /// The share of attempts that are never answered. They need no worker.
+    pub hang_share: f64,
     /// How long a 429 or a 503 takes. Neither needs a worker.
     pub error_latency: Nanos,
     pub gateway_timeout: Option<Nanos>,
@@ -53,6 +57,7 @@ impl Conditions {
         slow_share: 0.0,
         slow_latency: Nanos::from_secs(1),
         error_share: 0.0,
+        hang_share: 0.0,
         error_latency: Nanos::from_millis(5),
         gateway_timeout: None,
         quota: None,
@@ -78,13 +83,14 @@ impl Conditions {
             "slowRate" => self.slow_share = share(value)?,
             "slowLatency" => self.slow_latency = duration(value)?,
             "errorRate" => self.error_share = share(value)?,
+            "hangRate" => self.hang_share = share(value)?,
             "errorLatency" => self.error_latency = duration(value)?,
             "gatewayTimeout" => self.gateway_timeout = (!is_off).then(|| duration(value)).transpose()?,
             "quota" => self.quota = (!is_off).then(|| count(value, 0)).transpose()?,
             "quotaPeriod" => self.quota_period = duration(value)?,
             _ => bail!(
                 "unknown key; the keys here are {other_keys}, rate, workers, queue, latency, spread, slowRate, \
-                 slowLatency, errorRate, errorLatency, gatewayTimeout, quota, quotaPeriod"
+                 slowLatency, errorRate, hangRate, errorLatency, gatewayTimeout, quota, quotaPeriod"
             ),
         }
         Ok(())
@@ -113,18 +119,18 @@ impl Scenario {
             return Self::parse(text.as_bytes());
         }
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
-        ensure!(Path::new(name).exists(), "{name} is neither a file nor a built-in scenario: {names}");
-        let mut bytes = Vec::new();
-        File::open(name)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {name}"))?;
+        let path = Path::new(name);
+        ensure!(system::file_size(path).is_ok(), "{name} is neither a file nor a built-in scenario: {names}");
+        let bytes = system::read_config(path).with_context(|| format!("cannot read {name}"))?;
         Self::parse(&bytes).with_context(|| name.to_owned())
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
         let tree = parse_tree(bytes, Format::Yaml).map_err(|error| anyhow!(error.without_subject()))?;
         let [document] = list(&tree)? else { bail!("a scenario file must hold one document") };
-        let (mut description, mut length, mut changes) = (String::new(), Nanos::from_secs(120), &[][..]);
+        let mut description = String::new();
+        let mut length = Nanos::from_secs(120);
+        let mut changes = &[][..];
         let mut conditions = Conditions::DEFAULT;
         for (key, value) in entries(document)? {
             match key.as_str() {

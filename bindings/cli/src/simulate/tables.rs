@@ -111,6 +111,7 @@ impl fmt::Display for Report {
         if !self.description.is_empty() {
             writeln!(f, "{}", OneLine(self.description.trim()))?;
         }
+        self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
         for Table { title, rows } in self.tables() {
             writeln!(f, "\n{title}")?;
             let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);

@@ -1,8 +1,8 @@
-//! Replaying a CSV file of calls.
+//! Replaying recorded calls. tests/e2e/simulator has the logs of real servers.
 
 use serde_json::Value;
 
-use crate::{POLICIES, assert_refused, figure, file, name, report};
+use crate::{POLICIES, assert_refused, figure, file, name, report, simulate};
 
 const CLEAN: &str = "time,latency,status\n0,12.5,200\n0.5,1250,503\n2,40,200\n";
 
@@ -71,4 +71,128 @@ fn a_file_that_cannot_be_read_for_sure_is_refused_with_the_cause() {
     ] {
         assert_refused(&[POLICIES, "--replay", name(&file(csv))], cause);
     }
+}
+
+/// The report on a file, through a policy that retries.
+#[track_caller]
+fn replayed(text: &str, options: &[&str]) -> Value {
+    report(&[&[POLICIES, "--policy", "retries", "--replay", name(&file(text))], options].concat())
+}
+
+fn rows(count: u32, row: impl Fn(u32) -> String) -> String {
+    (0..count).map(|index| row(index) + "\n").collect()
+}
+
+#[test]
+fn the_same_calls_read_the_same_in_every_format() {
+    let expected = runs(CLEAN);
+    let calls = [
+        ("00.000000", "00.012500", 0.0125, 200),
+        ("00.500000", "01.750000", 1.25, 503),
+        ("02.000000", "02.040000", 0.04, 200),
+    ];
+    let formats: [fn(String, String, f64, u16) -> String; 5] = [
+        |start, end, seconds, status| {
+            // The load balancer logs -1 for a target that never answered.
+            let seconds = if status == 200 { seconds } else { -1.0 };
+            format!(
+                "h2 {end} app/shop/1 192.0.2.1:9 10.0.0.1:80 0.000 {seconds} 0.000 {status} - 5 5 \"GET https://shop:443/ HTTP/2.0\" \
+                 \"curl\" - - arn:aws:elasticloadbalancing:eu:1:targetgroup/web/1 \"Root=1\" \"shop\" \"-\" 0 {start} \"forward\""
+            )
+        },
+        |start, _, seconds, status| {
+            format!(
+                "{start} shop 192.0.2.1:9 10.0.0.1:80 0 {seconds} 0 {status} {status} 0 5 \"GET / HTTP/1.1\""
+            )
+        },
+        |start, _, seconds, status| {
+            format!(r#"{{"@timestamp":"{start}","latency_s":{seconds},"http":{{"status":{status}}}}}"#)
+        },
+        |_, end, seconds, status| {
+            format!(
+                r#"{{"level":"info","ts":"{end}","logger":"http.log.access","duration":{seconds},"status":{status}}}"#
+            )
+        },
+        |_, end, seconds, status| {
+            format!(
+                r#"{{"time_iso8601":"{end}","upstream_response_time":"0.01, {}","upstream_status":"502, {status}"}}"#,
+                seconds - 0.01
+            )
+        },
+    ];
+    for format in formats {
+        let time = |seconds| format!("2025-03-14T09:00:{seconds}Z");
+        let log = calls
+            .map(|(start, end, seconds, status)| format(time(start), time(end), seconds, status))
+            .join("\n");
+        assert!(runs(&log) == expected, "{log}");
+    }
+}
+
+#[test]
+fn a_post_is_not_retried() {
+    let attempts = ["GET", "put", "POST", "PROPPATCH"].map(|method| {
+        let csv = "time_ms,latency,status,method\n".to_owned() + &rows(10, |n| format!("{n},5,503,{method}"));
+        figure(&replayed(&csv, &[]), "runs/1/overall/attempts")
+    });
+    assert_eq!(attempts, [30.0, 30.0, 10.0, 10.0]);
+}
+
+#[test]
+fn one_upstream_can_be_picked() {
+    let hosts = ["10.0.0.1:80", "10.0.0.10:80", "outbound|80||stock.shop"];
+    let csv = "time_ms,latency,status,upstream\n".to_owned()
+        + &rows(9, |n| format!("{n},5,200,{}", hosts[n as usize % 3]));
+    for upstream in ["10.0.0.1", "10.0.0.10:80", "stock.shop"] {
+        assert_eq!(figure(&replayed(&csv, &["--upstream", upstream]), "runs/0/overall/calls"), 3.0);
+    }
+    assert!(replayed(&csv, &[])["notes"].to_string().contains("--upstream picks one"));
+    assert_refused(
+        &[POLICIES, "--replay", name(&file(csv)), "--upstream", "x"],
+        "names 10.0.0.10:80, 10.0.0.1:80",
+    );
+}
+
+#[test]
+fn times_in_whole_seconds_are_spread() {
+    let csv = "time,latency,status\n".to_owned() + &rows(1_000, |n| format!("09:00:{:02},50,200", n / 100));
+    let config = file("policies.it.bulkhead.maxConcurrentCalls: 6");
+    let report = report(&[name(&config), "--replay", name(&file(csv))]);
+    assert_eq!(figure(&report, "runs/1/overall/refused"), 0.0);
+    assert!(report["notes"].to_string().contains("whole seconds"));
+}
+
+#[test]
+fn a_quote_that_is_never_closed_hides_no_call_and_a_cell_may_hold_a_line_break() {
+    let agent = |n| match n {
+        20 => "\"Browser (cut",
+        30 => "\"two\nlines\"",
+        _ => "curl",
+    };
+    let csv = "time_ms,latency,status,agent\n".to_owned() + &rows(100, |n| format!("{n},5,200,{}", agent(n)));
+    let report = replayed(&csv, &[]);
+    assert_eq!(figure(&report, "runs/0/overall/calls"), 100.0);
+    assert_eq!(report["warnings"].to_string(), "[]");
+}
+
+#[test]
+fn each_line_that_is_left_out_is_counted_and_placed() {
+    let odd = "10,-,200\n11,-1,504\n12,soon,200\n13,5";
+    let csv = file("time_ms,latency,status\r\n".to_owned() + &rows(10, |n| format!("{n},5,200\r")) + odd);
+    let output = simulate(&[POLICIES, "--policy", "retries", "--replay", name(&csv)]);
+    let warnings = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        warnings.contains("2 lines (lines 14, 15) that could not be read; line 14: the latency \"soon\""),
+        "{warnings}"
+    );
+    assert!(warnings.contains("1 line (line 12) whose call reached no upstream"), "{warnings}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("11 calls"));
+}
+
+#[test]
+fn a_line_past_the_limit_is_refused() {
+    assert_refused(
+        &[POLICIES, "--replay", name(&file("x".repeat(2 << 20)))],
+        "line 1 is past the limit of 1 MiB",
+    );
 }

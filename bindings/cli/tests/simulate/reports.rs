@@ -20,6 +20,25 @@ fn a_seed_gives_one_run_and_every_policy_meets_the_same_calls() {
     assert!(runs.len() > 2 && runs.iter().all(|run| run["overall"]["calls"] == runs[0]["overall"]["calls"]));
 }
 
+#[test]
+fn by_default_the_policies_are_compared_with_the_standard_preset() {
+    let names = |config: &str, options: &[&str]| {
+        let report = report(&[&[name(&file(config)), "--duration", "1s"], options].concat());
+        Value::from_iter(report["runs"].as_array().unwrap().iter().map(|run| run["policy"].clone()))
+    };
+    assert_eq!(names("policies.a.retry: {}", &[]), json!([null, "a", "preset: standard"]));
+    assert_eq!(names("policies.a.retry: {}", &["--policy", "a"]), json!([null, "a"]));
+    assert_eq!(names("policies.a.preset: standard", &[]), json!([null, "a"]));
+}
+
+#[test]
+fn a_hung_attempt_is_never_answered_so_only_a_timeout_ends_it() {
+    let policy = json!({ "retry": { "maxAttempts": 2, "waitDuration": 0 }, "timeLimiter": { "timeoutDuration": "1s" } });
+    let run = run(policy, "{ duration: 1m, hangRate: 50 }");
+    assert!((figure(&run, "overall/successRate") - 0.75).abs() < 0.02);
+    assert!((figure(&run, "overall/failureLatencyMs/p50") - 2_000.0).abs() < 5.0);
+}
+
 /// Erlang's loss formula: of 2 erlangs offered to 2 workers with no queue, two fifths are turned away.
 #[test]
 fn the_upstream_and_the_bulkhead_lose_what_queueing_theory_says() {
@@ -82,7 +101,7 @@ fn a_bad_scenario_is_refused_with_its_place() {
     ] {
         assert_refused(&[POLICIES, "--scenario", name(&file(scenario))], cause);
     }
-    assert_refused(&[POLICIES, "--scenario", "outrage"], "built-in scenario: outage, slow-down");
+    assert_refused(&[POLICIES, "--scenario", "outrage"], "built-in scenario: outage, random-errors");
     assert_refused(&[POLICIES, "--policy", "nobody"], "nobody");
 }
 

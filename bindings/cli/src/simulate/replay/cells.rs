@@ -1,9 +1,14 @@
 //! Times, latencies and statuses as people and spreadsheets write them.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use chrono::{DateTime, NaiveDate, NaiveTime};
 
 const DAY_MICROS: i64 = 86_400_000_000;
+
+/// A value that could be read in two ways. Skipping its line would not help, since the others are written alike.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Ambiguous(&'static str);
 
 #[derive(Clone, Copy)]
 pub struct Unit {
@@ -12,7 +17,7 @@ pub struct Unit {
 }
 
 impl Unit {
-    const SECONDS: Self = Self { name: "seconds", micros: 1e6 };
+    pub const SECONDS: Self = Self { name: "seconds", micros: 1e6 };
     pub const MILLISECONDS: Self = Self { name: "milliseconds", micros: 1e3 };
     const MICROSECONDS: Self = Self { name: "microseconds", micros: 1.0 };
     const NANOSECONDS: Self = Self { name: "nanoseconds", micros: 1e-3 };
@@ -63,16 +68,30 @@ fn is_grouped(digits: &str, mark: char) -> bool {
     groups.next().is_some_and(is_short) && groups.all(|group| group.len() == 3)
 }
 
+/// Logs are written by programs, which always use a point.
+impl Default for Numbers {
+    fn default() -> Self {
+        Self { decimal_mark: Some('.'), usual_mark: '.' }
+    }
+}
+
 impl Numbers {
     pub fn new(delimiter: u8) -> Self {
         Self { decimal_mark: None, usual_mark: if delimiter == b';' { ',' } else { '.' } }
     }
 
+    pub fn knows_decimal_mark(&self) -> bool {
+        self.decimal_mark.is_some()
+    }
+
     pub fn learn(&mut self, cell: &str) {
         let (number, _) = split_unit(cell);
         if self.decimal_mark.is_none() {
-            let mut fitting = ['.', ','].into_iter().filter(|mark| read_number(number, *mark).is_some());
-            self.decimal_mark = fitting.next().filter(|_| fitting.next().is_none());
+            self.decimal_mark = match (read_number(number, '.'), read_number(number, ',')) {
+                (Some(_), None) => Some('.'),
+                (None, Some(_)) => Some(','),
+                _ => None,
+            };
         }
     }
 
@@ -89,8 +108,10 @@ impl Numbers {
             ensure!(number.is_some(), "other numbers in the file have \"{mark}\" before their decimals");
             ensure!(
                 self.decimal_mark.is_some(),
-                "it is ambiguous, as its mark may stand before decimals or between thousands; save the column \
-                 without thousands separators, or with two or four decimals"
+                Ambiguous(
+                    "it is ambiguous, as its mark may stand before decimals or between thousands; save the \
+                     column without thousands separators, or with two or four decimals"
+                )
             );
         }
         Ok(number.map(|number| (number, unit)))
@@ -114,6 +135,7 @@ fn read_number(text: &str, decimal_mark: char) -> Option<f64> {
 }
 
 /// Reads a column of times, as microseconds.
+#[derive(Default)]
 pub struct Clock {
     unit: Option<Unit>,
     /// Whether the times so far were numbers.
@@ -124,17 +146,14 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn new(unit: Option<Unit>) -> Self {
-        Self { unit, is_numeric: None, last_time_of_day: None, last_date: None }
-    }
-
     /// The unit in which bare numbers were read, if there were any.
     pub fn unit(&self) -> Option<Unit> {
-        self.unit.filter(|_| self.is_numeric == Some(true))
+        if self.is_numeric == Some(true) { self.unit } else { None }
     }
 
     /// `date` is the row's date if that has a column of its own, and else empty.
-    pub fn read(&mut self, cell: &str, date: &str, numbers: &Numbers) -> Result<i64> {
+    pub fn read(&mut self, cell: &str, date: &str, unit: Option<Unit>, numbers: &Numbers) -> Result<i64> {
+        self.unit = unit.or(self.unit);
         let number = numbers.read(cell)?;
         let micros = match number {
             Some((number, unit)) => {
@@ -202,30 +221,46 @@ fn midnight(date: &str) -> Result<i64> {
     let day = readings.next().context("its date must be written as 2025-03-14")?;
     ensure!(
         readings.all(|other| other == day),
-        "its date is ambiguous, as the day or the month may come first; save dates as 2025-03-14"
+        Ambiguous("its date is ambiguous, as the day or the month may come first; save dates as 2025-03-14")
     );
     Ok(day.and_time(NaiveTime::MIN).and_utc().timestamp_micros())
 }
 
-/// In microseconds.
-pub fn latency(cell: &str, unit: Unit, numbers: &Numbers) -> Result<u32> {
-    let (number, own_unit) =
-        numbers.read(cell)?.with_context(|| format!("it must be a number of {}", unit.name))?;
-    let micros = number * own_unit.unwrap_or(unit).micros;
-    ensure!((0.0..=3_600e6).contains(&micros), "it must be from 0 to the limit of one hour");
-    Ok(micros.round() as u32)
+/// The items of a list that nginx writes when it has tried several servers: `502, 502 : 200`.
+fn tries(cell: &str) -> impl Iterator<Item = &str> {
+    cell.split(" : ").flat_map(|group| group.split(", "))
 }
 
-/// 0 for a call that got no response.
+/// In microseconds, over all of a proxy's tries. `None` if the proxy says that no upstream answered.
+pub fn latency(cell: &str, unit: Unit, numbers: &Numbers) -> Result<Option<u32>> {
+    let mut total = None;
+    for text in tries(cell).filter(|text| !["-", "-1"].contains(text)) {
+        let (number, own_unit) =
+            numbers.read(text)?.with_context(|| format!("it must be a number of {}", unit.name))?;
+        *total.get_or_insert(0.0) += number * own_unit.unwrap_or(unit).micros;
+    }
+    ensure!(
+        total.is_none_or(|micros| (0.0..=3_600e6).contains(&micros)),
+        "it must be from 0 to the limit of one hour"
+    );
+    Ok(total.map(|micros: f64| micros.round() as u32))
+}
+
+/// The status of a proxy's last try, or 0 for a call that got no response.
 pub fn status(cell: &str) -> Result<u16> {
-    if ["error", "timeout"].iter().any(|word| cell.eq_ignore_ascii_case(word)) {
+    // nginx and AWS log these for a client that gave up waiting.
+    const CLIENT_LEFT: [u16; 2] = [499, 460];
+    let cell = tries(cell).last().unwrap_or(cell);
+    if ["error", "timeout", "-"].iter().any(|word| cell.eq_ignore_ascii_case(word)) {
         return Ok(0);
     }
     // A reason phrase may follow, and a spreadsheet may have added decimals.
     let code = cell.split_whitespace().next().unwrap_or_default();
     let (whole, decimals) = code.split_once(['.', ',']).unwrap_or((code, ""));
-    let status = whole.parse().ok().filter(|_| decimals.bytes().all(|digit| digit == b'0'));
-    status
-        .filter(|status| matches!(status, 0 | 100..600))
-        .context("it must be an HTTP status, or 0, \"error\" or \"timeout\" for a call with no response")
+    match whole.parse() {
+        Ok(status @ (0 | 100..600)) if decimals.bytes().all(|digit| digit == b'0') => {
+            Ok(if CLIENT_LEFT.contains(&status) { 0 } else { status })
+        }
+        _ => bail!("it must be an HTTP status, or 0, \"error\" or \"timeout\" for a call with no response"),
+    }
 }

@@ -1,162 +1,214 @@
 //! Finds the table in a CSV file as a spreadsheet saves it, and reads its rows.
 
-use std::fs::File;
-use std::io::Read;
+use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use csv::{Reader, ReaderBuilder, StringRecord};
-use encoding_rs::UTF_8;
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use tripline::OneLine;
+use anyhow::{Result, anyhow};
+use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use super::Row;
-use super::cells::{self, Clock, Numbers, Unit};
+use super::cells::Numbers;
+use super::collector::Collector;
+use super::fields::{Field, Heading, Record};
+use super::lines::Lines;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
-const HEADER_WITHIN_BYTES: u64 = 64 << 10;
-const MAX_FILE_BYTES: u64 = 2 << 30;
+const HEADER_WITHIN_LINES: u64 = 1_000;
+/// A quoted cell that runs over more lines is taken for one whose closing quote is missing.
+const MAX_LINES_IN_CELL: usize = 50;
 
-/// The headings of each column, best first, without case, punctuation or unit.
-const HEADINGS: [&[&str]; 3] = [
-    &["timestamp", "datetime", "starttime", "time", "start", "startedat", "ts", "date"],
-    &["latency", "duration", "responsetime", "elapsed"],
-    &["status", "statuscode", "httpstatus", "httpstatuscode", "responsecode", "code"],
-];
+/// Splits lines into cells. It never reads past a line by itself, so an unclosed quote cannot swallow the file.
+struct Splitter {
+    parser: Reader,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+    count: usize,
+    /// Whether the last line ended inside a quoted cell.
+    is_in_quotes: bool,
+}
+
+impl Splitter {
+    fn new(delimiter: u8) -> Self {
+        let parser = ReaderBuilder::new().delimiter(delimiter).build();
+        Self { parser, text: Vec::new(), ends: Vec::new(), count: 0, is_in_quotes: false }
+    }
+
+    fn split(&mut self, line: &str) {
+        self.parser.reset();
+        self.text.resize(self.text.len().max(line.len() + 2), 0);
+        self.ends.resize(self.ends.len().max(line.len() + 2), 0);
+        let mut written = 0;
+        self.count = 0;
+        self.is_in_quotes = false;
+        // An empty input tells the parser that the file has ended.
+        for input in [line.as_bytes(), b"\n", b""] {
+            let (result, _, bytes, cells) =
+                self.parser.read_record(input, &mut self.text[written..], &mut self.ends[self.count..]);
+            written += bytes;
+            self.count += cells;
+            if result != ReadRecordResult::InputEmpty {
+                return;
+            }
+            self.is_in_quotes = input == b"\n";
+        }
+    }
+
+    /// A cell past the end of the row is empty.
+    fn cell(&self, index: usize) -> &str {
+        if index >= self.count {
+            return "";
+        }
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        str::from_utf8(&self.text[start..self.ends[index]]).unwrap_or_default().trim()
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        (0..self.count).map(|index| self.cell(index))
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Column {
     index: usize,
-    unit: Option<Unit>,
+    heading: Heading,
 }
 
-struct Layout {
+pub struct Layout {
     delimiter: u8,
-    header: StringRecord,
-    /// How many records come before the first call.
-    skipped: usize,
-    /// Time, latency and status.
-    columns: [Column; 3],
+    header: Vec<String>,
+    header_line: u64,
+    time: Column,
+    latency: Column,
+    status: Column,
     /// A column of dates beside one of times of day.
-    date: Option<Column>,
+    date: Option<usize>,
+    method: Option<usize>,
+    upstreams: Vec<usize>,
 }
 
-/// Gives the rows in the file's order, and a sentence on the units that they were read in.
-pub(super) fn read(path: &Path) -> Result<(Vec<Row>, String)> {
-    let metadata = path.metadata()?;
-    ensure!(metadata.is_file(), "it is read more than once, so it must be a plain file");
-    ensure!(metadata.len() <= MAX_FILE_BYTES, "the file is past the limit of 2 GiB");
-    let layout = Layout::find(path)?;
-    let [time_column, latency_column, _] = layout.columns;
-
-    // Whether 1,250 is over a thousand may only show further down.
-    let mut numbers = Numbers::new(layout.delimiter);
-    layout.for_each_call(path, |[time, latency, _], _| {
-        numbers.learn(time);
-        numbers.learn(latency);
-        Ok(())
-    })?;
-
-    let (mut rows, mut clock) = (Vec::new(), Clock::new(time_column.unit));
-    let latency_unit = latency_column.unit.unwrap_or(Unit::MILLISECONDS);
-    layout.for_each_call(path, |[time, latency, status], date| {
-        let place = |column: &str, cell: &str| format!("the {column} \"{}\"", OneLine(cell));
-        rows.push(Row {
-            time: clock.read(time, date, &numbers).with_context(|| place("time", time))?,
-            latency_micros: cells::latency(latency, latency_unit, &numbers)
-                .with_context(|| place("latency", latency))?,
-            status: cells::status(status).with_context(|| place("status", status))?,
-        });
-        Ok(())
-    })?;
-    ensure!(
-        time_column.unit.is_some() || clock.unit().is_none() || !may_be_days(&rows),
-        "the times are ambiguous, as they may be seconds or a spreadsheet's days; save them as \
-         2025-03-14 09:26:53.5, or name the column time_s"
-    );
-    let time_unit = clock.unit().map_or(String::new(), |unit| format!("times in {} and ", unit.name));
-    let units = format!(
-        "Recorded calls, with {time_unit}latencies in {}. A heading such as time_ms or latency_s sets the unit.",
-        latency_unit.name
-    );
-    Ok((rows, units))
+/// What the search for a header found.
+pub enum Header {
+    Whole(Box<Layout>),
+    /// The best candidate lacks this field.
+    Lacking(Field),
+    None,
 }
 
-/// Whether bare times look like a spreadsheet's dates of this century, or its times of day.
-fn may_be_days(rows: &[Row]) -> bool {
-    let seconds = || rows.iter().map(|row| row.time as f64 / 1e6);
-    let (first, last) = (seconds().fold(f64::MAX, f64::min), seconds().fold(f64::MIN, f64::max));
-    let is_in_a_day = first > 0.0 && last < 1.0 && last - first < rows.len() as f64 * 1e-3;
-    rows.len() > 1 && (is_in_a_day || (first >= 36_526.0 && last < 73_051.0))
-}
-
-fn open(path: &Path, delimiter: u8, limit: u64) -> Result<Reader<impl Read>> {
-    let text = DecodeReaderBytesBuilder::new()
-        .encoding(Some(UTF_8))
-        .bom_override(true)
-        .build(File::open(path)?.take(limit));
-    Ok(ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text))
-}
-
-fn find_column(header: &StringRecord, names: &[&str]) -> Option<Column> {
-    let letters = |heading: &str| heading.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
-    let headings: Vec<String> = header.iter().map(letters).collect();
-    names.iter().find_map(|name| {
-        headings.iter().enumerate().find_map(|(index, heading)| match heading.strip_prefix(name)? {
-            "" | "utc" => Some(Column { index, unit: None }),
-            suffix => Some(Column { index, unit: Some(Unit::named(suffix.trim_start_matches("in"))?) }),
-        })
-    })
+/// The header is the first row that names a time, a latency and a status, whatever stands above it.
+pub fn find_header(path: &Path) -> Result<Header> {
+    let mut lines = Lines::open(path)?;
+    let mut splitters = DELIMITERS.map(Splitter::new);
+    let mut best = Header::None;
+    let mut most_found = 0;
+    while let Some(line) = lines.next()?
+        && lines.number <= HEADER_WITHIN_LINES
+        && !line.starts_with("{\"")
+    {
+        for (splitter, delimiter) in splitters.iter_mut().zip(DELIMITERS) {
+            splitter.split(&line);
+            let column = |(index, text)| Some(Column { index, heading: Heading::of(text)? });
+            let mut columns: Vec<_> = splitter.cells().enumerate().filter_map(column).collect();
+            columns.sort_by_key(|column| column.heading.rank);
+            let all = |field| columns.iter().copied().filter(move |column| column.heading.field == field);
+            let required = Field::REQUIRED.map(|field| all(field).next());
+            if let [Some(time), Some(latency), Some(status)] = required {
+                let date = splitter.cells().position(|text| text.eq_ignore_ascii_case("date"));
+                return Ok(Header::Whole(Box::new(Layout {
+                    delimiter,
+                    header: splitter.cells().map(str::to_owned).collect(),
+                    header_line: lines.number,
+                    time,
+                    latency,
+                    status,
+                    date: date.filter(|index| *index != time.index),
+                    method: all(Field::Method).next().map(|column| column.index),
+                    upstreams: all(Field::Upstream).map(|column| column.index).collect(),
+                })));
+            }
+            let found = required.iter().flatten().count();
+            if found > most_found {
+                most_found = found;
+                let lacking = Field::REQUIRED.into_iter().find(|field| all(*field).next().is_none());
+                best = lacking.map_or(Header::None, Header::Lacking);
+            }
+        }
+    }
+    Ok(best)
 }
 
 impl Layout {
-    /// The header is the first row that names all three columns, whatever stands above it.
-    fn find(path: &Path) -> Result<Self> {
-        let mut nearest = [None; 3];
-        for delimiter in DELIMITERS {
-            for (index, header) in open(path, delimiter, HEADER_WITHIN_BYTES)?.into_records().enumerate() {
-                let header = header?;
-                let found = HEADINGS.map(|names| find_column(&header, names));
-                if let [Some(time), Some(latency), Some(status)] = found {
-                    let date = find_column(&header, &["date"]).filter(|date| date.index != time.index);
-                    let columns = [time, latency, status];
-                    return Ok(Self { delimiter, header, skipped: index + 1, columns, date });
-                }
-                if found.iter().flatten().count() > nearest.iter().flatten().count() {
-                    nearest = found;
-                }
-            }
-        }
-        match HEADINGS.iter().zip(nearest).find(|(_, column)| column.is_none()) {
-            Some((names, _)) if nearest.iter().any(Option::is_some) => {
-                bail!("the header lacks a column named one of {}", names.join(", "))
-            }
-            _ => bail!("found no header: a CSV file of calls needs a row such as `time,latency,status`"),
+    pub fn read(&self, path: &Path, collector: &mut Collector) -> Result<()> {
+        // Whether 1,250 is over a thousand may only show further down.
+        let mut numbers = Numbers::new(self.delimiter);
+        self.for_each_row(path, |_, row| {
+            numbers.learn(row.cell(self.time.index));
+            numbers.learn(row.cell(self.latency.index));
+            Ok(if numbers.knows_decimal_mark() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        })?;
+        collector.numbers = numbers;
+
+        self.for_each_row(path, |line, row| {
+            let record = if row.cells().skip(self.header.len()).all(str::is_empty) {
+                Ok(self.record(row))
+            } else {
+                Err(anyhow!("it has more cells than the header; a number with a comma in it needs quotes"))
+            };
+            collector.add(line, record).map(ControlFlow::Continue)
+        })
+    }
+
+    fn record<'a>(&self, row: &'a Splitter) -> Record<'a> {
+        Record {
+            time: row.cell(self.time.index),
+            date: self.date.map_or("", |index| row.cell(index)),
+            time_unit: self.time.heading.unit,
+            is_end_time: self.time.heading.is_end_time,
+            latency: Some(row.cell(self.latency.index)),
+            latency_unit: self.latency.heading.unit,
+            end_time: None,
+            status: row.cell(self.status.index),
+            method: self.method.map_or("", |index| row.cell(index)),
+            upstreams: self.upstreams.iter().map(|index| row.cell(*index)).collect(),
         }
     }
 
-    fn for_each_call(&self, path: &Path, mut take: impl FnMut([&str; 3], &str) -> Result<()>) -> Result<()> {
-        let (mut reader, mut record) = (open(path, self.delimiter, u64::MAX)?, StringRecord::new());
-        for _ in 0..self.skipped {
-            reader.read_record(&mut record)?;
-        }
-        while reader.read_record(&mut record)? {
-            let cell = |index: usize| record.get(index).unwrap_or_default().trim();
-            let is_blank_from = |start| (start..record.len()).all(|index| cell(index).is_empty());
-            // A spreadsheet's errors begin with the same sign: #N/A.
-            let is_comment = cell(0).starts_with(if record.len() == 1 { "#" } else { "# " });
-            if is_blank_from(0) || is_comment || record == self.header {
-                continue;
+    /// Visits each row below the header with its line's number. Blank rows, comments and repeated headers are no rows.
+    fn for_each_row(
+        &self,
+        path: &Path,
+        mut visit: impl FnMut(u64, &Splitter) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let mut lines = Lines::open(path)?;
+        while lines.number < self.header_line && lines.next()?.is_some() {}
+        let mut row = Splitter::new(self.delimiter);
+        let mut lookahead = Splitter::new(self.delimiter);
+        let mut next = lines.next()?;
+        while let Some(mut text) = next {
+            let number = lines.number;
+            next = lines.next()?;
+            row.split(&text);
+            // A quoted cell goes on in the next line, unless that line is a whole row.
+            for _ in 0..MAX_LINES_IN_CELL {
+                let (true, Some(line)) = (row.is_in_quotes, &next) else { break };
+                lookahead.split(line);
+                if lookahead.count > self.last_needed_column() {
+                    break;
+                }
+                text = format!("{text}\n{line}");
+                row.split(&text);
+                next = lines.next()?;
             }
-            let line = || format!("line {}", record.position().map_or(0, csv::Position::line));
-            ensure!(
-                is_blank_from(self.header.len()),
-                "{}: it has more cells than the header; a number with a comma in it needs quotes",
-                line()
-            );
-            let date = self.date.map_or("", |date| cell(date.index));
-            take(self.columns.map(|column| cell(column.index)), date).with_context(line)?;
+
+            // A spreadsheet's errors begin with the same sign as a comment: #N/A.
+            let is_comment = row.cell(0).starts_with(if row.count == 1 { "#" } else { "# " });
+            let is_row = !is_comment && !row.cells().all(str::is_empty) && !row.cells().eq(&self.header);
+            if is_row && visit(number, &row)?.is_break() {
+                break;
+            }
         }
         Ok(())
+    }
+
+    fn last_needed_column(&self) -> usize {
+        self.time.index.max(self.latency.index).max(self.status.index)
     }
 }
