@@ -224,6 +224,7 @@ impl Part for Bulkhead {
             Slot::None => {}
             Slot::Queued { gives_up_at, .. } => return Err(self.keep_waiting(gives_up_at, request, cx)),
             Slot::Displaced => return Err(FULL),
+            Slot::Held { .. } if cx.settings.bulkhead.is_none() => self.release(slot, cx),
             Slot::Held { was_queued: true } if cx.now > self.last_start(request, cx) => return Err(FULL),
             Slot::Held { .. } => return Ok(()),
         }

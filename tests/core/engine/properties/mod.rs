@@ -23,6 +23,8 @@ use crate::test;
 use inputs::{Input, inputs, origin, settings, span, tree};
 use world::World;
 
+const YEAR: Nanos = Nanos::from_secs(365 * 86_400);
+
 fn check<S: Strategy>(strategy: S, property: impl Fn(S::Value)) {
     let mut config = Config { failure_persistence: None, max_shrink_iters: 20_000, ..Config::default() };
     let seed = match config.rng_seed {
@@ -50,8 +52,11 @@ fn interleaved_calls_keep_every_limit_and_leak_nothing() {
 fn a_run_on_the_fast_path_decides_as_one_without() {
     let absorbed = Cell::new(0);
     check((tree(), origin(), inputs()), |(tree, origin, mut inputs)| {
-        // The fast path trusts the host's clock.
-        inputs.retain(|input| !matches!(input, Input::Rewind(_)));
+        // The fast path trusts the host's clock, and cannot tell the end of its range from "never".
+        let origin = origin.min(YEAR);
+        inputs.retain(|input| {
+            !matches!(input, Input::Rewind(_)) && !matches!(input, Input::Advance(by) if *by > YEAR)
+        });
         let run = |uses_fast_path| World::run(read(tree.clone()).unwrap(), origin, &inputs, uses_fast_path);
         let (with, without) = (run(true), run(false));
         assert_eq!(with.seen.iter().zip(&without.seen).find(|(with, without)| with != without), None);

@@ -31,7 +31,7 @@ impl World {
             let is_first = self.arrivals.iter().all(|(other, _)| rank(priority) < *other);
             assert!(was_served || is_first, "a newcomer overtakes a waiter");
         }
-        Holding { has_slot: was_served || readings.max_allowed_concurrent_calls.is_some(), probe_of, since }
+        Holding { has_slot: readings.max_allowed_concurrent_calls.is_some(), probe_of, since }
     }
 
     fn holdings(&self) -> impl Iterator<Item = &Holding> {
