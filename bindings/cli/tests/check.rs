@@ -48,7 +48,7 @@ fn the_worst_case_counts_every_wait() {
     }
 }
 
-/// Of 40 breakers that each get 10,000 calls with random errors, how many open.
+/// Of 100 breakers that each get 10,000 calls with random errors, how many open.
 fn openings(breaker: &str, percent: u32) -> usize {
     let tree = serde_json::from_str(&format!(r#"{{ "circuitBreaker": {breaker} }}"#)).unwrap();
     let settings = ValidSettings::read(&tree).unwrap();
@@ -62,7 +62,7 @@ fn openings(breaker: &str, percent: u32) -> usize {
             false
         })
     };
-    (0..40).filter(opens).count()
+    (0..100).filter(opens).count()
 }
 
 #[test]
@@ -77,8 +77,8 @@ fn a_real_breaker_starts_to_open_by_chance_at_the_error_rate_that_is_printed() {
         let report = explained(&format!("policies.a.circuitBreaker: {breaker}"));
         let (_, rest) = report.split_once("by chance once ").unwrap();
         let percent: u32 = rest.split_once('%').unwrap().0.parse().unwrap();
-        assert!(openings(breaker, percent.saturating_sub(3)) < 20, "{breaker} opens well below {percent}%");
-        assert!(openings(breaker, percent + 2) > 20, "{breaker} stays closed well above {percent}%");
+        assert!(openings(breaker, percent.saturating_sub(3)) < 50, "{breaker} opens well below {percent}%");
+        assert!(openings(breaker, percent + 2) > 50, "{breaker} stays closed well above {percent}%");
     }
 }
 

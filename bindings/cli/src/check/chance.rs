@@ -12,16 +12,14 @@ const MAX_FILLING_CALLS: u32 = 300;
 /// The lowest such error rate, as a whole percentage. A time window is taken at its smallest: the minimum of calls.
 pub fn error_percent(breaker: &CircuitBreaker) -> u32 {
     let percents: Vec<u32> = (1..100).collect();
-    // Openings are rare and independent, so ln 2 of them are expected when the odds of one are even.
-    let is_safe =
-        |percent: &u32| expected_openings(breaker, f64::from(*percent) / 100.0) < std::f64::consts::LN_2;
+    let is_safe = |percent: &u32| chance_of_opening(breaker, f64::from(*percent) / 100.0) < 0.5;
     percents.partition_point(is_safe) as u32 + 1
 }
 
-fn expected_openings(breaker: &CircuitBreaker, error_rate: f64) -> f64 {
+fn chance_of_opening(breaker: &CircuitBreaker, error_rate: f64) -> f64 {
     let threshold = breaker.failure_rate_threshold / 100.0;
     if error_rate >= threshold {
-        return f64::INFINITY;
+        return 1.0;
     }
     let size = match breaker.sliding_window_type {
         WindowType::CountBased => breaker.sliding_window_size,
@@ -42,9 +40,10 @@ fn expected_openings(breaker: &CircuitBreaker, error_rate: f64) -> f64 {
     let repeats = (error_rate * (1.0 - threshold)) / (threshold * (1.0 - error_rate));
 
     let run = |length: u32| f64::from(CALLS) * libm::pow(error_rate, length.into()) * (1.0 - error_rate);
-    at_first_verdict
-        + (while_filling + once_full) * (1.0 - repeats)
-        + breaker.consecutive_failures.map_or(0.0, run)
+    let at_start = at_first_verdict + while_filling * (1.0 - repeats);
+    // Later openings are rare and independent, so their number has a Poisson distribution.
+    let expected_later = once_full * (1.0 - repeats) + breaker.consecutive_failures.map_or(0.0, run);
+    1.0 - (1.0 - at_start) * libm::exp(-expected_later)
 }
 
 /// The chance that exactly `failures` of so many calls fail.
