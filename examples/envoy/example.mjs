@@ -7,9 +7,9 @@ import { generate, launch } from "./envoy.mjs";
 
 /**
  * Serves /flights and /recommendations at `url`. After `fail(n)` the backend answers n requests with 503.
- * @param {{ port?: number, adminPort?: number, onLog?: (text: string) => void }} options
+ * @param {{ port?: number, adminPort?: number, onLog?: (text: string) => void, edit?: (bootstrap: object) => void }} options
  */
-export async function startExample({ port, adminPort, onLog } = {}) {
+export async function startExample({ port, adminPort, onLog, edit } = {}) {
   let failures = 0;
   const backend = createServer((request, response) => {
     if (failures-- > 0) response.writeHead(503).end("down");
@@ -20,7 +20,9 @@ export async function startExample({ port, adminPort, onLog } = {}) {
 
   const file = fileURLToPath(new URL("tripline.yaml", import.meta.url));
   const routes = [`/flights=amadeus@${address}`, `/recommendations=recommendations@${address}`];
-  const envoy = await launch(generate(file, routes, { port, adminPort }), { onLog });
+  const bootstrap = generate(file, routes, { port, adminPort });
+  edit?.(bootstrap);
+  const envoy = await launch(bootstrap, { onLog });
   return {
     url: envoy.url,
     admin: envoy.admin,

@@ -1,5 +1,4 @@
 policies:
-  # Retries, so its route gets the internal hop.
   amadeus:
     circuitBreaker:
       slidingWindowSize: 10

@@ -140,7 +140,7 @@ impl History {
         if delay >= time_left { Err(Reason::NoTimeLeft) } else { Ok(delay) }
     }
 
-    fn give_up(
+    pub fn give_up(
         &self,
         settings: &Settings,
         outcome: &Outcome<'_>,

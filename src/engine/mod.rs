@@ -9,4 +9,6 @@ pub(crate) mod history;
 pub(crate) mod packed;
 pub(crate) mod permit;
 pub(crate) mod policy;
+#[cfg(feature = "proxy")]
+mod sharing;
 pub(crate) mod stall;

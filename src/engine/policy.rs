@@ -247,4 +247,8 @@ impl Policy {
     pub(crate) fn shared_parts_mut(&mut self) -> &mut crate::parts::SharedParts {
         &mut self.parts.shared
     }
+
+    pub(super) fn parts_mut(&mut self) -> &mut Parts {
+        &mut self.parts
+    }
 }

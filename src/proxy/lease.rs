@@ -1,121 +1,123 @@
-//! Whose the bulkhead's slots and waiters are, so that those of a worker that died come back.
+//! Which worker holds which of the bulkhead's slots and queue places, so that those of a dead worker come back.
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::priority::Priority;
 use crate::base::time::Nanos;
-use crate::parts::bulkhead::Slots;
+use crate::parts::bulkhead::Occupancy;
 
 /// A lease outlasts several heartbeats, so that a busy worker keeps it.
 const LEASE_SECONDS: u32 = 5;
 /// A worker hands its freed slots straight to its own waiters, until another's have waited this long.
 const TURN_MILLIS: u32 = 5;
 
-/// A part of the bulkhead's counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Share {
-    in_use: u32,
-    queued: u32,
-}
-
-impl Share {
-    pub fn of(slots: &Slots) -> Self {
-        Self { in_use: slots.in_use, queued: slots.queued }
-    }
-
-    /// This share, of which the part `old` has become `new`.
-    fn replacing(self, old: Self, new: Self) -> Self {
-        Self {
-            in_use: self.in_use.saturating_add(new.in_use).saturating_sub(old.in_use),
-            queued: self.queued.saturating_add(new.queued).saturating_sub(old.queued),
-        }
-    }
-
-    fn replace_in(slots: &mut Slots, old: Self, new: Self) {
-        Self { in_use: slots.in_use, queued: slots.queued } = Self::of(slots).replacing(old, new);
+/// `total`, after the part of it that was `old` has become `new`.
+fn replaced(total: Occupancy, old: Occupancy, new: Occupancy) -> Occupancy {
+    let count = |total: u32, old: u32, new: u32| total.saturating_add(new).saturating_sub(old);
+    Occupancy {
+        in_use: count(total.in_use, old.in_use, new.in_use),
+        queued: std::array::from_fn(|rank| count(total.queued[rank], old.queued[rank], new.queued[rank])),
     }
 }
 
-/// The cell's record of what one worker holds.
+/// The shared record of what one worker holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Lease {
-    holder: u32,
-    share: Share,
+    worker: u32,
+    held: Occupancy,
     /// In whole seconds, so that renewing it seldom needs a write of its own.
     renewed: u32,
-    /// The wrapping millisecond since which its waiters have had no slot.
+    /// The wrapping millisecond since which the worker's waiters have had no slot.
     unserved_since: u32,
 }
 
 impl Lease {
     /// With counts of up to two million.
-    pub const MAX_BYTES: usize = 21;
+    pub const MAX_BYTES: usize = 27;
 }
 
-/// A worker's own record of what it holds, which is the truth if the cell's differs.
+/// A worker's own record of what it holds. If the shared record differs, this one is right.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Holder {
-    id: u32,
+pub(super) struct Holdings {
+    worker: u32,
     max_leases: usize,
-    share: Share,
-    /// What the cell counts for this worker without a lease, for lack of room. It cannot be reclaimed.
-    unleased: Share,
+    held: Occupancy,
+    /// What the bulkhead counts for this worker without a lease, for lack of room. It cannot be reclaimed.
+    unleased: Occupancy,
     unserved_since: u32,
 }
 
-impl Holder {
-    pub fn new(id: u32, max_leases: usize) -> Self {
-        Self { id, max_leases, share: Share::default(), unleased: Share::default(), unserved_since: 0 }
+impl Holdings {
+    pub fn new(worker: u32, max_leases: usize) -> Self {
+        let nothing = Occupancy::default();
+        Self { worker, max_leases, held: nothing, unleased: nothing, unserved_since: 0 }
     }
 
-    /// Frees what silent workers held, and makes the counts include what this one really holds. The leases
-    /// of the live ones go to `others`.
-    pub fn check_in(&self, leases: &[Lease], others: &mut Vec<Lease>, slots: &mut Slots, now: Nanos) {
-        Share::replace_in(slots, self.unleased, self.share);
+    pub fn max_leases(&self) -> usize {
+        self.max_leases
+    }
+
+    /// Corrects the bulkhead's `total` before an input: it loses what silent workers held, and includes what
+    /// this worker really holds. The leases of the other live workers go to `others`.
+    pub fn correct(
+        &self,
+        total: Occupancy,
+        leases: &[Lease],
+        others: &mut Vec<Lease>,
+        now: Nanos,
+    ) -> Occupancy {
+        let mut total = replaced(total, self.unleased, self.held);
         others.clear();
         for lease in leases {
             let is_live = (now.as_secs() as u32).wrapping_sub(lease.renewed) <= LEASE_SECONDS;
-            if is_live && lease.holder != self.id {
+            if is_live && lease.worker != self.worker {
                 others.push(*lease);
             } else {
-                Share::replace_in(slots, lease.share, Share::default());
+                total = replaced(total, lease.held, Occupancy::default());
             }
         }
+        total
     }
 
-    /// How many of the other workers are owed a slot before this one.
-    pub fn others_ahead(&self, others: &[Lease], now: Nanos) -> u32 {
+    /// How many of the other workers are owed a slot before this one's waiter of this priority.
+    pub fn others_ahead(&self, others: &[Lease], priority: Priority, now: Nanos) -> u32 {
         let waited = |since: u32| (now.as_millis() as u32).wrapping_sub(since);
         let longest_own = waited(self.unserved_since).max(TURN_MILLIS);
-        others
-            .iter()
-            .filter(|lease| lease.share.queued > 0 && waited(lease.unserved_since) > longest_own)
-            .count() as u32
+        let is_ahead = |lease: &&Lease| {
+            lease.held.queued[priority.rank()] > 0 && waited(lease.unserved_since) > longest_own
+        };
+        others.iter().filter(is_ahead).count() as u32
     }
 
-    /// Books an input's change of the counts to this worker, and gives the holder that it is then.
-    pub fn check_out(&self, leases: &mut Vec<Lease>, before: Share, slots: &Slots, now: Nanos) -> Self {
-        let share = self.share.replacing(before, Share::of(slots));
-        let starts_turn = self.share.queued == 0 || share.in_use > self.share.in_use;
-        let unserved_since = match share.queued {
+    /// The holdings after an input that changed the bulkhead's total from `before` to `after`. The worker's new
+    /// lease is added to `leases`.
+    pub fn after_input(
+        &self,
+        leases: &mut Vec<Lease>,
+        before: Occupancy,
+        after: Occupancy,
+        now: Nanos,
+    ) -> Self {
+        let held = replaced(self.held, before, after);
+        let starts_turn = self.held.all_queued() == 0 || held.in_use > self.held.in_use;
+        let unserved_since = match held.all_queued() {
             0 => 0,
             _ if starts_turn => now.as_millis() as u32,
             _ => self.unserved_since,
         };
-        let mut holder = Self { share, unserved_since, unleased: share, ..*self };
-        if share != Share::default() && leases.len() < self.max_leases {
-            // In order, so that a lease that has not changed leaves the cell as it was.
-            let place = leases.partition_point(|lease| lease.holder < self.id);
-            leases.insert(
-                place,
-                Lease { holder: self.id, share, renewed: now.as_secs() as u32, unserved_since },
-            );
-            holder.unleased = Share::default();
+        let mut holdings = Self { held, unserved_since, unleased: held, ..*self };
+        if held != Occupancy::default() && leases.len() < self.max_leases {
+            // In order, so that a lease that has not changed needs no write.
+            let place = leases.partition_point(|lease| lease.worker < self.worker);
+            let renewed = now.as_secs() as u32;
+            leases.insert(place, Lease { worker: self.worker, held, renewed, unserved_since });
+            holdings.unleased = Occupancy::default();
         }
-        holder
+        holdings
     }
 
-    /// The holder of what `next` holds, when the cell was not told.
-    pub fn carrying(&self, next: &Self) -> Self {
+    /// The holdings after an input whose write was lost: the shared state still counts what it did before.
+    pub fn after_lost_write(&self, next: &Self) -> Self {
         Self { unleased: self.unleased, ..*next }
     }
 }

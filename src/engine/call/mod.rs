@@ -3,6 +3,8 @@
 mod admission;
 mod body;
 mod ending;
+#[cfg(feature = "proxy")]
+mod proxied;
 mod step;
 
 use body::Reading;

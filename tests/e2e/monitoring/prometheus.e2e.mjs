@@ -73,17 +73,21 @@ const HOSTS = {
     };
   },
 
-  async envoy(t) {
-    const { url, admin, fail, stop } = await startExample();
-    t.after(stop);
-    return {
-      metrics: `${admin}/stats/prometheus`,
-      policy: "recommendations",
-      url: `${url}/recommendations`,
-      fail: () => fail(Number.POSITIVE_INFINITY),
-    };
-  },
+  envoy: (t) => envoyHost(t),
+  // As in Istio and Envoy Gateway.
+  untagged: (t) => envoyHost(t, (bootstrap) => delete bootstrap.stats_config),
 };
+
+async function envoyHost(t, edit) {
+  const { url, admin, fail, stop } = await startExample({ edit });
+  t.after(stop);
+  return {
+    metrics: `${admin}/stats/prometheus`,
+    policy: "recommendations",
+    url: `${url}/recommendations`,
+    fail: () => fail(Number.POSITIVE_INFINITY),
+  };
+}
 
 /** Prometheus does not say which port 0 turned out to be. */
 async function freeAddress() {
@@ -176,6 +180,7 @@ test("Prometheus scrapes all three hosts", async (t) => {
         },
       );
 
+      if (job === "untagged") continue;
       await t.test(`${job} has the series that are not whole numbers`, async () => {
         const of = `{job="${job}", name="${policy}"}`;
         await answers(`50 <= resilience4j_circuitbreaker_failure_rate${of} <= 100`);

@@ -1,35 +1,40 @@
 //! The filter's own config. It is written short, since the filter has the limits of any config file.
 
-use std::collections::BTreeMap;
-
 use anyhow::Context;
 use serde_json::json;
-use tripline::config::{Config, Environment, Format};
+use tripline::config::{Format, parse_tree};
+use tripline::proxy::FilterConfig;
 use tripline::settings::Preset;
 use tripline::{Settings, ValidSettings, Value};
 
-/// JSON that the filter, which takes it for YAML, reads as these very policies.
-pub fn config_text(policies: &BTreeMap<&str, &ValidSettings>) -> anyhow::Result<String> {
+use super::Policies;
+
+/// JSON that the filter, which takes it for YAML, reads as these very policies. Each has a line of its own.
+pub fn config_text(policies: &Policies<'_>, fleet: Option<serde_json::Value>) -> anyhow::Result<String> {
     // The placeholders are already filled in, so what still looks like one is text. A name has none.
     let entry = |(name, settings): (&&str, &&ValidSettings)| {
-        format!("{}:{}", json!(name), shortest_json(settings).replace("${", r"\\${"))
+        format!(" {}:{}", json!(name), shortest_json(settings).replace("${", r"\\${"))
     };
     let entries: Vec<_> = policies.iter().map(entry).collect();
+    let fleet = fleet.map(|fleet| format!(r#""fleet":{fleet},"#)).unwrap_or_default();
     let mut text = String::new();
-    for c in format!(r#"{{"policies":{{{}}}}}"#, entries.join(",")).chars() {
+    for c in format!("{{{fleet}\"policies\":{{\n{}}}}}", entries.join(",\n")).chars() {
         match c {
-            // YAML takes these only as escapes.
-            '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => text += &format!(r"\u{:04x}", u32::from(c)),
+            // YAML takes these only as escapes, or for line breaks.
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!(r"\u{:04x}", u32::from(c));
+            }
             _ => text.push(c),
         }
     }
-    Config::parse(text.as_bytes(), Format::Yaml, &Environment::default()).with_context(|| {
+    let tree = parse_tree(text.as_bytes(), Format::Yaml).with_context(|| {
         format!(
             "the filter would refuse its config, which is {} bytes with what each policy inherits written out; \
              spread the routes over several Envoys",
             text.len()
         )
     })?;
+    FilterConfig::read(&tree).context("the filter would refuse its config")?;
     Ok(text)
 }
 

@@ -1,18 +1,17 @@
-//! The `--route` argument.
+//! The `--route` argument, and the addresses in it.
 
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use tripline::ValidSettings;
-use tripline::proxy::hop;
+use tripline::proxy::router;
 
 /// `PREFIX[=POLICY]@[grpc://]HOST:PORT`.
 #[derive(Clone, Debug)]
 pub struct WrittenRoute {
     pub prefix: String,
     pub policy: Option<String>,
-    pub host: String,
-    pub port: u16,
+    pub backend: Address,
     pub is_http2: bool,
 }
 
@@ -24,14 +23,8 @@ pub struct Route<'a> {
 }
 
 impl Route<'_> {
-    pub fn needs_hop(&self) -> bool {
-        self.policy.is_some_and(|(_, settings)| hop::is_needed(settings))
-    }
-}
-
-impl WrittenRoute {
-    pub fn needs_dns(&self) -> bool {
-        self.host.parse::<IpAddr>().is_err()
+    pub fn may_retry(&self) -> bool {
+        self.policy.is_some_and(|(_, settings)| router::may_retry(settings))
     }
 }
 
@@ -57,23 +50,41 @@ impl FromStr for WrittenRoute {
                 return Err(format!("the backend must be http:// or grpc://, without TLS, not {scheme}://"));
             }
         };
-        let (host, port) = host_and_port(address.trim_end_matches('/')).ok_or_else(|| {
-            format!("the backend {address:?} must be HOST:PORT, with a port from 1 to 65535")
-        })?;
-        Ok(Self { prefix: prefix.into(), policy: policy.map(Into::into), host, port, is_http2 })
+        let backend =
+            address.trim_end_matches('/').parse().map_err(|problem| format!("the backend {problem}"))?;
+        Ok(Self { prefix: prefix.into(), policy: policy.map(Into::into), backend, is_http2 })
     }
 }
 
-fn host_and_port(address: &str) -> Option<(String, u16)> {
-    let is_name = |host: &str| {
-        !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
-    };
-    let (host, port) = match address.parse::<SocketAddr>() {
-        Ok(socket) => (socket.ip().to_string(), socket.port()),
-        Err(_) => {
-            let (host, port) = address.rsplit_once(':').filter(|(host, _)| is_name(host))?;
-            (host.to_owned(), port.parse().ok()?)
-        }
-    };
-    (port != 0).then_some((host, port))
+/// `HOST:PORT`.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub fn needs_dns(&self) -> bool {
+        self.host.parse::<IpAddr>().is_err()
+    }
+
+    fn with_host_name(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        let is_name = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+        (is_name && !host.is_empty()).then_some(Self { host: host.to_owned(), port: port.parse().ok()? })
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = match text.parse::<SocketAddr>() {
+            Ok(socket) => Some(Self { host: socket.ip().to_string(), port: socket.port() }),
+            Err(_) => Self::with_host_name(text),
+        };
+        address
+            .filter(|address| address.port != 0)
+            .ok_or_else(|| format!("{text:?} must be HOST:PORT, with a port from 1 to 65535"))
+    }
 }

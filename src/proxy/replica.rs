@@ -1,0 +1,399 @@
+//! One worker's copy of a policy, which it keeps in step with the shared state.
+
+use super::keys::{KeyLocation, KeySummary};
+use super::lease::{Holdings, Lease};
+use super::shared_state::{self, Claim, SharedState};
+use super::store::Store;
+use crate::base::counters::Counters;
+use crate::base::event::{Event, Topic};
+use crate::base::state::State;
+use crate::base::time::Nanos;
+use crate::engine::call::{Call, CallOptions, Step};
+use crate::engine::policy::Policy;
+use crate::parts::retention::FORGOTTEN_AFTER;
+use crate::settings::{SettingsError, ValidSettings};
+use crate::telemetry::Readings;
+
+/// How often an input is tried. The last try stands for this worker alone: the window or the rate limiter
+/// misses that one input, and the next write puts the bulkhead right.
+pub const MAX_TRIES: u32 = 10_000;
+/// How often a replica must be updated to keep its bulkhead slots and its waiters' places.
+pub const HEARTBEAT: Nanos = Nanos::from_secs(1);
+
+/// For this long after a read, a success that changes nothing needs no other read.
+const FRESH: Nanos = Nanos::from_millis(1);
+/// How late the retry budget may hear of a call.
+const BUDGET_LAG: Nanos = Nanos::from_millis(10);
+
+/// The kind of an input. Those of a healthy call skip the work that they can do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// A call asks to be let in.
+    Admission,
+    /// An attempt succeeded. If that changes nothing in a state that was read a moment ago, it is taken
+    /// to have ended at that moment, which only a call that ran beside it could tell.
+    Success,
+    /// Anything else. It also tells the retry budget of the calls that have [begun](Transaction::begin).
+    Other,
+}
+
+/// Why a config may be the one that is in force now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// It was loaded at this time, and the proxy has accepted it.
+    Loaded(Nanos),
+    /// It serves a connection with this id, which the worker has not seen before. Going back to a config that
+    /// still drains shows only like this, since the proxy does not load it again.
+    NewConnection(u64),
+    /// The config with this [fingerprint](Replica::fingerprint) is gone.
+    Removed(u64),
+}
+
+#[derive(Debug)]
+enum Location {
+    Entry(String),
+    Key(KeyLocation),
+}
+
+/// One worker's view of a shared [`Policy`].
+#[derive(Debug)]
+pub struct Replica {
+    pub(super) policy: Policy,
+    location: Location,
+    holdings: Holdings,
+    fingerprint: u64,
+    /// Whether the next input fits a key's state to these settings.
+    refits_key: bool,
+    /// The state as it was last read or written, as bytes and decoded. A lost write empties the bytes.
+    bytes: Vec<u8>,
+    state: SharedState,
+    read_at: Nanos,
+    /// The calls that the retry budget has not heard of. Counting each at once would cost it a write.
+    uncounted_calls: u32,
+    /// The other workers' leases during a try, and all of them after it.
+    leases: Vec<Lease>,
+}
+
+/// One try of an input on the latest state.
+#[derive(Debug)]
+pub struct Transaction<'a> {
+    /// The policy. Whatever else the input changes, such as a [`Call`], must be a clone.
+    pub policy: &'a mut Policy,
+    /// The time of this try.
+    pub now: Nanos,
+    claim: Claim,
+    uncounted_calls: u32,
+    holdings: &'a Holdings,
+    other_leases: &'a [Lease],
+}
+
+/// What a try leaves behind, besides the policy's own state.
+struct Change {
+    needs_write: bool,
+    claim: Claim,
+    holdings: Holdings,
+    uncounted_calls: u32,
+}
+
+/// What a read found, for the write that follows.
+struct Read {
+    version: u32,
+    is_valid: bool,
+    /// The whole bucket, if the state is a key's.
+    bucket: Vec<u8>,
+}
+
+impl Transaction<'_> {
+    /// A call that begins now.
+    pub fn begin(&mut self, options: &CallOptions) -> Call {
+        if self.policy.settings().retry.is_some() {
+            self.uncounted_calls = self.uncounted_calls.saturating_add(1);
+        }
+        Call::uncounted(self.policy.settings(), options, self.now)
+    }
+
+    /// As [`Call::try_leave_queue`], but a free slot is left to any worker whose waiters have gone without one for
+    /// longer, and goes only to this worker's first waiter.
+    pub fn try_leave_queue(&mut self, call: &mut Call, is_first: bool) -> Option<Step> {
+        let priority = call.queued_as()?;
+        let free = self.policy.free_slots(priority);
+        let is_others_turn =
+            !is_first || free <= self.holdings.others_ahead(self.other_leases, priority, self.now);
+        if free > 0 && is_others_turn { None } else { call.try_leave_queue(self.policy) }
+    }
+
+    fn refit(&mut self, claim: Claim) {
+        self.policy.apply_settings();
+        self.claim = claim;
+    }
+}
+
+impl Replica {
+    /// A replica of the state in `entry`. Every replica needs its own random `seed`.
+    pub fn new(entry: String, settings: ValidSettings, seed: u64, now: Nanos) -> Result<Self, SettingsError> {
+        let holdings = Holdings::new(seed as u32, shared_state::room_for_leases(&settings)?);
+        let fingerprint = shared_state::fingerprint(&settings);
+        Ok(Self::assemble(Policy::new(settings, seed, now), Location::Entry(entry), holdings, fingerprint))
+    }
+
+    /// A replica for one of this policy's keys. Let it [`follow`](Self::follow) this one before each call.
+    pub fn for_key(&self, location: KeyLocation, seed: u64, now: Nanos) -> Self {
+        let mut policy = Policy::new(self.policy.settings().clone(), seed, now);
+        // The policy itself has given the warnings about its settings.
+        policy.events.pending.clear();
+        let holdings = Holdings::new(seed as u32, self.holdings.max_leases());
+        Self::assemble(policy, Location::Key(location), holdings, self.fingerprint)
+    }
+
+    fn assemble(mut policy: Policy, location: Location, holdings: Holdings, fingerprint: u64) -> Self {
+        policy.subscribe(Topic::LOGGED.iter().copied().chain([Topic::Shadow]));
+        let claim = Claim { settings: fingerprint, ..Claim::default() };
+        let state = SharedState { claim, parts: policy.shared_parts().clone(), leases: Vec::new() };
+        Self {
+            policy,
+            location,
+            holdings,
+            fingerprint,
+            refits_key: false,
+            bytes: Vec::new(),
+            state,
+            read_at: Nanos::ZERO,
+            uncounted_calls: 0,
+            leases: Vec::new(),
+        }
+    }
+
+    /// Makes a key's replica follow its policy's: the state is refitted only if that config is in force.
+    pub fn follow(&mut self, policy: &Self) {
+        self.refits_key = policy.is_in_force();
+    }
+
+    /// Copies what another replica of this worker has learnt of the upstream's latency. A key's replica lives
+    /// only while it has calls, so it starts from its policy's knowledge and hands its own back.
+    pub fn learn_latency_from(&mut self, other: &mut Self) {
+        self.policy.latency_mut().clone_from(other.policy.latency_mut());
+    }
+
+    /// Tells these settings from those of another config that shares the state.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
+    /// Whether the state was fitted to these settings when it was last read.
+    pub fn is_in_force(&self) -> bool {
+        self.state.claim.settings == self.fingerprint
+    }
+
+    /// Fits the state to these settings, as [`Policy::reconfigure`] does, if any of the evidence shows that their
+    /// config is the newest. Gives the fingerprint of the settings that are then in force.
+    pub fn claim(&mut self, store: &mut impl Store, evidence: &[Evidence]) -> u64 {
+        let settings = self.fingerprint;
+        self.update(store, Input::Other, |transaction| {
+            let old = transaction.claim;
+            let now = transaction.now;
+            let newer = evidence.iter().find_map(|evidence| match *evidence {
+                Evidence::Loaded(at) if at >= old.since => Some(Claim { settings, since: at, ..old }),
+                Evidence::NewConnection(id) if id > old.connection => {
+                    Some(Claim { settings, since: now, connection: id })
+                }
+                Evidence::Removed(gone) if gone == old.settings => Some(Claim { settings, ..old }),
+                _ => None,
+            });
+            match newer {
+                Some(claim) if old.settings != settings => transaction.refit(claim),
+                _ => {}
+            }
+            // The config in force notes its connections, so that no earlier one can speak for an older config.
+            for evidence in evidence {
+                if let Evidence::NewConnection(id) = *evidence
+                    && transaction.claim.settings == settings
+                {
+                    transaction.claim.connection = transaction.claim.connection.max(id);
+                }
+            }
+            transaction.claim.settings
+        })
+    }
+
+    /// Gives the policy an input. `act` may run several times, and only its last run counts.
+    pub fn update<T>(
+        &mut self,
+        store: &mut impl Store,
+        input: Input,
+        mut act: impl FnMut(&mut Transaction<'_>) -> T,
+    ) -> T {
+        let counters = self.policy.counters.clone();
+        let latency = self.policy.latency_mut().clone();
+        let mut skips_read = input == Input::Success && self.tell_time(store) - self.read_at < FRESH;
+        let mut tries = 0;
+        loop {
+            let read = if skips_read { None } else { Some(self.read(store)) };
+            skips_read = false;
+            let (value, mut change) = self.try_input(input, &mut act);
+            let stands = match read {
+                Some(read) => {
+                    tries += 1;
+                    (read.is_valid && !change.needs_write) || self.write(store, &read, change.claim)
+                }
+                None => !change.needs_write,
+            };
+            if !stands {
+                self.policy.shared_parts_mut().clone_from(&self.state.parts);
+                if tries < MAX_TRIES {
+                    self.policy.counters.clone_from(&counters);
+                    self.policy.latency_mut().clone_from(&latency);
+                    self.policy.events.pending.clear();
+                    continue;
+                }
+                change.holdings = self.holdings.after_lost_write(&change.holdings);
+            }
+            self.holdings = change.holdings;
+            self.uncounted_calls = change.uncounted_calls;
+            self.refits_key = false;
+            return value;
+        }
+    }
+
+    /// The time of the last input.
+    pub fn now(&self) -> Nanos {
+        self.policy.now()
+    }
+
+    /// The breaker's state at the last input.
+    pub fn state(&self) -> State {
+        self.policy.last_state()
+    }
+
+    /// When to [`sync`](Self::sync) at the latest; [`Nanos::NEVER`] if the shared state lacks nothing.
+    pub fn sync_at(&self) -> Nanos {
+        if self.uncounted_calls > 0 { self.now() + BUDGET_LAG } else { Nanos::NEVER }
+    }
+
+    /// Tells the retry budget of the calls that have begun here.
+    pub fn sync(&mut self, store: &mut impl Store) {
+        if self.uncounted_calls > 0 {
+            self.update(store, Input::Other, |_| ());
+        }
+    }
+
+    /// The next event that this worker's inputs set off. Take them all after every update.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.policy.poll_event()
+    }
+
+    /// What this worker has counted since the counters were last taken.
+    pub fn take_counters(&mut self) -> Counters {
+        std::mem::take(&mut self.policy.counters)
+    }
+
+    /// Adds the counters of a key's replica to this one's.
+    pub fn add_counters(&mut self, counters: &Counters) {
+        self.policy.counters.merge(counters);
+    }
+
+    /// The metrics, with the [counters taken](Self::take_counters). Their gauges are valid only if these settings
+    /// are [in force](Self::is_in_force). It also does what [`sync`](Self::sync) does, and counts as a [`HEARTBEAT`].
+    pub fn take_readings(&mut self, store: &mut impl Store) -> Readings {
+        let counters = self.take_counters();
+        let fingerprint = self.fingerprint;
+        let mut readings = self.update(store, Input::Other, |transaction| {
+            if transaction.claim.settings == fingerprint {
+                Readings::of(transaction.policy, transaction.now)
+            } else {
+                Readings::new(transaction.policy.settings().clone())
+            }
+        });
+        readings.add_counters(&counters);
+        readings
+    }
+
+    fn tell_time(&mut self, store: &mut impl Store) -> Nanos {
+        let now = self.policy.tick(store.now());
+        let (due, fired) = store.latest_stall();
+        self.policy.note_timer(due, fired);
+        now
+    }
+
+    fn try_input<T>(&mut self, input: Input, act: &mut impl FnMut(&mut Transaction<'_>) -> T) -> (T, Change) {
+        let Self { policy, holdings, state, leases, .. } = self;
+        let now = policy.now();
+        let before = holdings.correct(policy.occupancy(), &state.leases, leases, now);
+        policy.set_occupancy(before);
+        let mut uncounted_calls = self.uncounted_calls;
+        if input == Input::Other && uncounted_calls > 0 {
+            policy.count_calls(std::mem::take(&mut uncounted_calls));
+        }
+
+        let mut transaction =
+            Transaction { policy, now, claim: state.claim, uncounted_calls, holdings, other_leases: leases };
+        if self.refits_key && state.claim.settings != self.fingerprint {
+            transaction.refit(Claim { settings: self.fingerprint, ..Claim::default() });
+        }
+        let value = act(&mut transaction);
+        let Transaction { claim, uncounted_calls, .. } = transaction;
+
+        let holdings = holdings.after_input(leases, before, policy.occupancy(), now);
+        let needs_write =
+            claim != state.claim || *leases != state.leases || *policy.shared_parts() != state.parts;
+        (value, Change { needs_write, claim, holdings, uncounted_calls })
+    }
+
+    /// Takes on the shared state. If it is missing or damaged, the last known state stays.
+    fn read(&mut self, store: &mut impl Store) -> Read {
+        let (bytes, bucket, version) = match &self.location {
+            Location::Entry(name) => {
+                let (bytes, version) = store.load(name);
+                (bytes, Vec::new(), version)
+            }
+            Location::Key(key) => {
+                let (bucket, version) = store.load(key.bucket());
+                (key.state_in(&bucket).to_vec(), bucket, version)
+            }
+        };
+        // Read after the state, the clock is never behind a time that is in it.
+        self.read_at = self.tell_time(store);
+        if bytes.is_empty() || !shared_state::is_same(&bytes, &self.bytes) {
+            let Some(state) = SharedState::decode(&bytes) else {
+                return Read { version, is_valid: false, bucket };
+            };
+            self.policy.shared_parts_mut().clone_from(&state.parts);
+            self.bytes = bytes;
+            self.state = state;
+        }
+        Read { version, is_valid: true, bucket }
+    }
+
+    fn write(&mut self, store: &mut impl Store, read: &Read, claim: Claim) -> bool {
+        SharedState::encode(claim, self.policy.shared_parts(), &self.leases, &mut self.bytes);
+        let is_written = match &self.location {
+            Location::Entry(name) => store.swap(name, &self.bytes, read.version),
+            Location::Key(key) => {
+                key.swap(store, (&read.bucket, read.version), &self.bytes, self.key_summary())
+            }
+        };
+        if is_written {
+            self.state.claim = claim;
+            self.state.parts.clone_from(self.policy.shared_parts());
+            std::mem::swap(&mut self.state.leases, &mut self.leases);
+        } else {
+            self.bytes.clear();
+        }
+        is_written
+    }
+
+    fn key_summary(&self) -> KeySummary {
+        let now = self.now();
+        let retention = self.policy.retention(now);
+        let much_later = now + FORGOTTEN_AFTER;
+        let protected_until = if retention.must_stay_live { much_later } else { retention.protected_until };
+        KeySummary {
+            protected_until,
+            useful_until: if retention.has_history {
+                protected_until.max(much_later)
+            } else {
+                protected_until
+            },
+            is_open: matches!(self.state(), State::Open | State::HalfOpen),
+        }
+    }
+}

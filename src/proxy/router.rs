@@ -1,0 +1,135 @@
+//! How the filter has Envoy's router retry.
+//!
+//! A filter cannot send a request again, but it can set the request headers that tell the router when to. The
+//! router calls each sending a try. The same filter is listed under the router as the gate, where it holds each
+//! try until the policy admits it, and marks the responses that are to be retried.
+
+use crate::base::outcome::Outcome;
+use crate::base::time::Nanos;
+use crate::http::Resend;
+use crate::settings::Settings;
+
+/// The response header that tells the router how many seconds to wait, if the route's retry policy names it.
+pub const WAIT_HEADER: &str = "x-tripline-wait";
+/// The `root_id` of a gate that needs no config, and that no cluster replaces by filters of its own.
+pub const GATE_ROOT_ID: &str = "gate-on-every-cluster";
+/// The largest request body that is sent again: Envoy's default buffer.
+pub const MAX_BODY_BYTES: u64 = 1 << 20;
+
+/// These say that nothing was sent, or that the gate asks for a retry.
+const RETRY_ON_UNSENT: &str = "connect-failure,refused-stream,reset-before-request,retriable-headers";
+/// `reset` includes the router's own timeout of a try.
+const RETRY_ON_ANY: &str = "reset,retriable-headers";
+/// The longest that the router waits between two tries by itself.
+const ROUTERS_BACKOFF: Nanos = Nanos::from_millis(250);
+/// The router aborts a try this much later than the policy times it out, at most.
+const LONGEST_SLACK: Nanos = Nanos::from_secs(2);
+const TIMER_MARGIN: Nanos = Nanos::from_millis(10);
+
+/// Whether a policy can send a request twice.
+pub fn may_retry(settings: &Settings) -> bool {
+    !settings.is_shadow() && settings.retry.as_ref().is_some_and(|retry| retry.max_attempts > 1)
+}
+
+/// What the router is told about one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RetryPlan {
+    /// The value of `x-envoy-retry-on`.
+    pub retry_on: &'static str,
+    /// The value of `x-envoy-max-retries`.
+    pub max_retries: u32,
+    /// When the router aborts a try, counted from its arrival at the gate; [`Nanos::NEVER`] if it does not.
+    /// Nothing else can abort an attempt and leave the request alive.
+    pub per_try_timeout: Nanos,
+    /// How long a try can be held and still have the whole of its timeout.
+    slack: Nanos,
+}
+
+impl RetryPlan {
+    /// The plan for a call that may make `retries` more attempts after the one that is starting.
+    pub(super) fn new(settings: &Settings, resend: Resend, retries: u32, has_gate: bool) -> Self {
+        let retries = if resend == Resend::Never { 0 } else { retries };
+        let longest_wait = settings.retry.as_ref().map_or(Nanos::ZERO, |retry| {
+            let backoff = retry.backoff();
+            backoff.bounds(1).1.max(backoff.bounds(retry.max_attempts - 1).1)
+        });
+        let slack = longest_wait.min(LONGEST_SLACK) + TIMER_MARGIN;
+        let is_repeatable = resend >= Resend::Assumed && retries > 0;
+        Self {
+            retry_on: if is_repeatable { RETRY_ON_ANY } else { RETRY_ON_UNSENT },
+            max_retries: if has_gate {
+                retries.saturating_add(spare_tries(longest_wait, retries))
+            } else {
+                retries
+            },
+            per_try_timeout: if is_repeatable { settings.attempt_timeout() + slack } else { Nanos::NEVER },
+            slack,
+        }
+    }
+
+    /// Whether a try that has been held for `span` has enough of its time left. If not, the router soon replaces it.
+    pub(super) fn may_release(&self, span: Nanos) -> bool {
+        span <= self.slack + Nanos((self.per_try_timeout - self.slack).0 / 2)
+    }
+
+    /// Whether a try that ended after `span` was aborted by the router's timer.
+    pub(super) fn was_aborted(&self, span: Nanos) -> bool {
+        span + TIMER_MARGIN > self.per_try_timeout
+    }
+
+    /// The value of [`WAIT_HEADER`] before a retry that is due after `wait`.
+    ///
+    /// The router waits 1 to 1.5 times as long, and the gate holds the try for the rest. A held try takes up a
+    /// connection and its own time, so the router gets as much of the wait as it can without being late, and at
+    /// least what is over the slack.
+    pub(super) fn wait_seconds(&self, wait: Nanos) -> u64 {
+        let never_late = Nanos(wait.0 / 3 * 2).as_secs();
+        if self.per_try_timeout == Nanos::NEVER {
+            never_late
+        } else {
+            never_late.max((wait - self.slack).ceil_secs())
+        }
+    }
+
+    /// How long all the tries may take, if the router times them by itself.
+    pub(super) fn time_without_gate(&self) -> Nanos {
+        (self.per_try_timeout + ROUTERS_BACKOFF).times(u64::from(self.max_retries) + 1)
+    }
+}
+
+/// The router connects a try before the gate sees it. So while an upstream refuses connections, a wait uses up
+/// about eight tries a second that are never sent.
+fn spare_tries(longest_wait: Nanos, retries: u32) -> u32 {
+    /// For a `Retry-After`, which is not known yet.
+    const MARGIN: u64 = 50;
+    u32::try_from(MARGIN + longest_wait.times(retries.into()).as_millis() / 100).unwrap_or(u32::MAX)
+}
+
+/// The responses that the router retries by itself, for a request that may meet no gate.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RetriedStatuses {
+    /// The value of `x-envoy-retriable-status-codes`.
+    pub http: String,
+    /// The value of `x-envoy-retry-grpc-on`.
+    pub grpc: String,
+}
+
+impl RetriedStatuses {
+    /// The statuses that the policy retries. For an unsafe request, only those that say that nothing was executed.
+    pub fn new(settings: &Settings, is_repeatable: bool) -> Self {
+        const GRPC: [(u16, &str); 4] = [
+            (429, "resource-exhausted"),
+            (500, "internal"),
+            (503, "unavailable"),
+            (504, "deadline-exceeded"),
+        ];
+        let is_retried = |status: u16| {
+            let judgement = settings.judge(&Outcome::response(status));
+            judgement.retryable && (is_repeatable || !judgement.may_have_executed)
+        };
+        let http: Vec<_> = (200..600).filter(|status| is_retried(*status)).map(|it| it.to_string()).collect();
+        let grpc: Vec<_> =
+            GRPC.iter().filter(|(status, _)| is_retried(*status)).map(|(_, word)| *word).collect();
+        Self { http: http.join(","), grpc: grpc.join(",") }
+    }
+}
