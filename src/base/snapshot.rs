@@ -23,8 +23,10 @@ pub struct Snapshot {
     pub slow_failed_calls: u32,
     /// The calls that the breaker has refused, ever.
     pub not_permitted_calls: u64,
-    /// The rate limiter's permits left in this period; negative if later periods are booked.
+    /// The rate limiter's permits that are left; negative if calls wait for more, or have reserved them.
     pub available_permissions: Option<i64>,
+    /// What is left of the cost limiter's limit; negative if calls wait for more, or have cost more.
+    pub available_cost: Option<i64>,
     /// The bulkhead's free slots.
     pub available_concurrent_calls: Option<u32>,
     /// The bulkhead's limit, which moves if it is adaptive.
@@ -47,6 +49,7 @@ impl Snapshot {
         slow_failed_calls: 0,
         not_permitted_calls: 0,
         available_permissions: None,
+        available_cost: None,
         available_concurrent_calls: None,
         max_allowed_concurrent_calls: None,
         concurrent_calls: 0,
@@ -67,6 +70,7 @@ impl Snapshot {
             ("slowFailedCalls", number(self.slow_failed_calls.into())),
             ("notPermittedCalls", number(self.not_permitted_calls as f64)),
             ("availablePermissions", optional(self.available_permissions.map(|permits| permits as f64))),
+            ("availableCost", optional(self.available_cost.map(|cost| cost as f64))),
             ("availableConcurrentCalls", optional(self.available_concurrent_calls.map(f64::from))),
             ("maxAllowedConcurrentCalls", optional(self.max_allowed_concurrent_calls.map(f64::from))),
             ("concurrentCalls", number(self.concurrent_calls.into())),

@@ -61,6 +61,7 @@ impl Policy {
     #[inline]
     pub(crate) fn start_attempt(&mut self, mut admission: Admission) -> (StartedAttempt, AttemptPlan) {
         let mut plan = AttemptPlan {
+            waited_for_permits: false,
             starts_at: self.now(),
             hedge_delay: Nanos::NEVER,
             injected_delay: Nanos::ZERO,

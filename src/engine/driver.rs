@@ -1,9 +1,10 @@
-//! Keeps the calls that wait for a bulkhead slot in order, and says which to wake.
+//! Keeps the calls that wait for permits or a bulkhead slot in order, and says which to wake.
 
 use std::collections::BTreeMap;
 
 use crate::base::priority::Priority;
 use crate::engine::call::{Call, Step};
+use crate::engine::permit_queue::PermitQueue;
 use crate::engine::policy::Policy;
 use crate::parts::bulkhead::Slot;
 
@@ -27,11 +28,17 @@ pub struct Driver<W> {
     waiting: BTreeMap<Place, (Priority, W)>,
     /// What each call that was woken gets at its next input.
     woken: BTreeMap<Place, Slot>,
+    awaiting_permits: PermitQueue<W>,
 }
 
 impl<W> Default for Driver<W> {
     fn default() -> Self {
-        Self { arrivals: 0, waiting: BTreeMap::new(), woken: BTreeMap::new() }
+        Self {
+            arrivals: 0,
+            waiting: BTreeMap::new(),
+            woken: BTreeMap::new(),
+            awaiting_permits: PermitQueue::default(),
+        }
     }
 }
 
@@ -48,14 +55,24 @@ impl<W> Driver<W> {
             call.place = None;
             call.leave_queue(slot);
         }
+        self.awaiting_permits.before_input(call);
         let answer = input(call);
-        self.track(call, waiter);
+        // A call waits for permits or for a slot, never for both, so at most one queue needs the waiter.
+        let mut waiter = Some(waiter);
+        self.awaiting_permits.after_input(call, || waiter.take().map(|make| make()));
+        self.follow(call, || waiter.map(|make| make()));
         answer
     }
 
-    /// The next call whose wait is over, because it has a slot or has lost its place to a call of higher priority.
+    /// The next call whose wait is over, because it has a slot or has lost its place to a call of higher priority,
+    /// or whose permits come sooner than it expects. A call that waits for permits was told [`Step::Sleep`].
     #[inline]
     pub fn next_to_wake(&mut self, policy: &mut Policy) -> Option<W> {
+        self.next_for_slot(policy).or_else(|| self.awaiting_permits.next_to_wake(policy))
+    }
+
+    #[inline]
+    fn next_for_slot(&mut self, policy: &mut Policy) -> Option<W> {
         let first = self.waiting.first_key_value()?.1.0;
         let last = self.waiting.last_key_value()?.1.0;
         let (slot, (place, (_, waiter))) = match policy.serve_waiter(first) {
@@ -69,7 +86,7 @@ impl<W> Driver<W> {
     /// Whether no call waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+        self.waiting.is_empty() && self.awaiting_permits.is_empty()
     }
 
     /// Gives `call` a place if it has joined the queue, and takes its place away if it has left.
@@ -78,11 +95,17 @@ impl<W> Driver<W> {
     /// last try, and serves its [`first`](Self::first) and [`last`](Self::last) waiter with [`Call::try_leave_queue`].
     #[inline]
     pub fn track(&mut self, call: &mut Call, waiter: impl FnOnce() -> W) {
+        self.follow(call, || Some(waiter()));
+    }
+
+    #[inline]
+    fn follow(&mut self, call: &mut Call, waiter: impl FnOnce() -> Option<W>) {
         match (call.queued_as(), call.place) {
             (Some(priority), None) => {
+                let Some(waiter) = waiter() else { return };
                 self.arrivals += 1;
                 let place = Place { rank: priority.rank(), arrival: self.arrivals };
-                self.waiting.insert(place, (priority, waiter()));
+                self.waiting.insert(place, (priority, waiter));
                 call.place = Some(place);
             }
             (None, Some(place)) => {

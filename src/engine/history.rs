@@ -30,6 +30,7 @@ pub(crate) struct History {
     pub hedges: u32,
     pub max_attempts: u32,
     permits: u32,
+    cost: u32,
     priority: Priority,
     pub resend: Resend,
     pub may_have_executed: bool,
@@ -47,6 +48,7 @@ impl History {
             hedges: 0,
             max_attempts: options.max_attempts.unwrap_or(u32::MAX),
             permits: options.permits,
+            cost: options.cost,
             priority: options.priority,
             resend: options.resend.unwrap_or_else(|| settings.resend(&Request::FUNCTION)),
             may_have_executed: false,
@@ -56,9 +58,10 @@ impl History {
     /// What the call's next attempt asks of the parts.
     #[inline]
     pub fn request(&self, patience: Patience) -> AdmissionRequest {
-        let Self { permits, priority, started, deadline, .. } = *self;
+        let Self { permits, cost, priority, started, deadline, .. } = *self;
         AdmissionRequest {
             permits,
+            cost,
             priority,
             patience,
             started,

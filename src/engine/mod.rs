@@ -8,6 +8,7 @@ pub(crate) mod fast_path;
 pub(crate) mod history;
 pub(crate) mod packed;
 pub(crate) mod permit;
+pub(crate) mod permit_queue;
 pub(crate) mod policy;
 #[cfg(feature = "proxy")]
 mod sharing;

@@ -14,8 +14,8 @@ use crate::parts::bulkhead::TimedOutSlot;
 use crate::parts::latency::RecentLatency;
 use crate::parts::part::Context;
 use crate::parts::pause::ServerPause;
-use crate::parts::rate_limiter::Limiter;
-use crate::settings::{RateLimiter, Retry, ValidSettings};
+use crate::parts::rate_limiter::Limiters;
+use crate::settings::{Retry, ValidSettings};
 
 /// The protection of one upstream. It does no I/O and reads no clock: every input carries `now`.
 ///
@@ -162,6 +162,17 @@ impl Policy {
         self.parts.shared.bulkhead.release_timed_out(slot, self.now);
     }
 
+    /// Corrects the cost of an attempt that started at `sent_at`, from what it was `charged` to the `actual` cost.
+    ///
+    /// A lower cost frees the difference, unless its period is over. A higher one is charged to the current period,
+    /// even past the limit. The attempt may have ended. Without a cost limiter, this does nothing.
+    pub fn settle_cost(&mut self, charged: u32, actual: u32, sent_at: Nanos, now: Nanos) {
+        let now = self.tick(now);
+        if let Some(settings) = &self.settings.cost_limiter {
+            self.parts.shared.limiters.settle_cost(settings, charged, actual, sent_at, now);
+        }
+    }
+
     /// Runs `act` on the parts, at the latest time that the policy was told.
     #[inline(always)]
     pub(crate) fn with_parts<T>(&mut self, act: impl FnOnce(&mut Parts, &mut Context<'_>) -> T) -> T {
@@ -178,12 +189,9 @@ impl Policy {
         self.with_parts(|parts, cx| Some(act(&mut parts.shared.breaker, &mut cx.for_breaker()?)))
     }
 
-    /// Runs `act` on the rate limiter, if there is one.
-    pub(crate) fn with_rate_limiter<T>(
-        &mut self,
-        act: impl FnOnce(&mut Limiter, &RateLimiter) -> T,
-    ) -> Option<T> {
-        Some(act(&mut self.parts.shared.limiter, self.settings.rate_limiter.as_ref()?))
+    /// Runs `act` on the rate limiter and the cost limiter.
+    pub(crate) fn with_limiters<T>(&mut self, act: impl FnOnce(&mut Limiters, &mut Context<'_>) -> T) -> T {
+        self.with_parts(|parts, cx| act(&mut parts.shared.limiters, cx))
     }
 
     /// Runs `act` on the server's pause, if one can hold back every caller.

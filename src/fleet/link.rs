@@ -1,23 +1,23 @@
 //! One policy's part in a round: it takes in what the summary says of it, and gives its line of the report.
 
 use super::Options;
-use super::knowledge::Knowledge;
 use super::manual::Manual;
 use super::quorum::Quorum;
 use super::share::Claim;
+use super::view::FleetView;
 use super::wire::{Field, Fields};
 use crate::base::time::Nanos;
 use crate::engine::policy::Policy;
 use crate::parts::pause::ServerPause;
-use crate::settings::Retry;
+use crate::settings::{LimitKind, Retry};
 
 /// The pace at which callers are let back in after a pause that a peer was told of.
 const ROUND_TRIP: Nanos = Nanos::from_millis(50);
 
 /// What the parts of a [`Link`] are given.
-pub(super) struct Scene<'a> {
+pub(super) struct SyncContext<'a> {
     pub options: &'a Options,
-    pub fleet: &'a Knowledge,
+    pub fleet: &'a FleetView,
     /// The policy's line of the latest summary.
     pub heard: &'a Fields,
     /// Whether the policy sees that summary for the first time.
@@ -27,7 +27,7 @@ pub(super) struct Scene<'a> {
     pub now: Nanos,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Link {
     /// Its lines in the latest summary, and in the next report.
     pub heard: Fields,
@@ -37,7 +37,7 @@ pub(super) struct Link {
     pub manual: Manual,
     stamp: u64,
     quorum: Quorum,
-    claim: Claim,
+    pub claim: Claim,
     pause: Pause,
 }
 
@@ -52,26 +52,31 @@ impl Link {
         self.visited + 1 >= round
     }
 
+    /// Applies the summary to the policy, and writes its line of the next report. A cost limiter has a link of
+    /// its own, for which `limit` is [`LimitKind::Cost`].
     pub fn sync(
         &mut self,
         policy: &mut Policy,
+        limit: LimitKind,
         options: &Options,
-        fleet: &Knowledge,
+        fleet: &FleetView,
         chance: f64,
-        now: Nanos,
     ) {
-        let is_news = std::mem::replace(&mut self.stamp, fleet.stamp) != fleet.stamp;
-        let scene = Scene { options, fleet, heard: &self.heard, is_news, chance, now: policy.catch_up(now) };
+        let is_news = self.stamp != fleet.stamp;
+        self.stamp = fleet.stamp;
+        let sync = SyncContext { options, fleet, heard: &self.heard, is_news, chance, now: policy.now() };
         self.line = Fields::default();
-        self.manual.sync(policy, &scene);
-        self.quorum.sync(policy, &scene, &mut self.line);
-        self.claim.sync(policy, &scene, &mut self.line);
-        self.pause.sync(policy, &scene, &mut self.line);
+        self.claim.sync(policy, limit, &sync, &mut self.line);
+        if limit == LimitKind::Rate {
+            self.manual.sync(policy, &sync);
+            self.quorum.sync(policy, &sync, &mut self.line);
+            self.pause.sync(policy, &sync, &mut self.line);
+        }
     }
 }
 
 /// A server's pause travels as the time that is left of it, so clocks need not agree.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Pause {
     /// The end of the latest pause, whoever was told of it.
     until: Nanos,
@@ -80,20 +85,26 @@ struct Pause {
 }
 
 impl Pause {
-    fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>, line: &mut Fields) {
-        policy.with_server_pause(|pause, retry| self.sync_pause(pause, retry, scene, line));
+    fn sync(&mut self, policy: &mut Policy, sync: &SyncContext<'_>, line: &mut Fields) {
+        policy.with_server_pause(|pause, retry| self.sync_pause(pause, retry, sync, line));
     }
 
-    fn sync_pause(&mut self, pause: &mut ServerPause, retry: &Retry, scene: &Scene<'_>, line: &mut Fields) {
-        let now = scene.now;
+    fn sync_pause(
+        &mut self,
+        pause: &mut ServerPause,
+        retry: &Retry,
+        sync: &SyncContext<'_>,
+        line: &mut Fields,
+    ) {
+        let now = sync.now;
         if let Some(until) = pause.holds_until(now).filter(|until| *until > self.until) {
             (self.until, self.own_until) = (until, until);
         }
-        let heard_until = scene.fleet.read_at + Nanos::from_millis(scene.heard[Field::Pause]);
+        let heard_until = sync.fleet.read_at + Nanos::from_millis(sync.heard[Field::Pause]);
         // A report ages on its way here, so a known pause comes back seeming up to this much longer.
         let is_another =
-            self.until == Nanos::ZERO || heard_until > self.until + scene.options.interval.times(3);
-        if heard_until > now && is_another && scene.is_news {
+            self.until == Nanos::ZERO || heard_until > self.until + sync.options.interval.times(3);
+        if heard_until > now && is_another && sync.is_news {
             pause.pause(retry, heard_until - now, false, ROUND_TRIP, now);
             self.until = pause.holds_until(now).unwrap_or(now);
         }

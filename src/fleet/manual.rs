@@ -5,7 +5,7 @@
 //! which also refills a store that was emptied.
 
 use super::MAX_OVERRIDE;
-use super::link::Scene;
+use super::link::SyncContext;
 use super::wire::{Field, Fields};
 use crate::base::state::State;
 use crate::base::time::Nanos;
@@ -26,7 +26,7 @@ struct Override {
     is_stored: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Manual {
     /// How long the next transition by hand lasts, if that was stated.
     pub next_duration: Option<Nanos>,
@@ -40,13 +40,13 @@ pub(super) struct Manual {
 }
 
 impl Manual {
-    pub fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>) {
+    pub fn sync(&mut self, policy: &mut Policy, sync: &SyncContext<'_>) {
         policy.with_breaker(|breaker, cx| {
             if let Some(state) = breaker.take_manual_move() {
-                let duration = self.next_duration.take().unwrap_or(scene.options.override_duration);
-                self.begin(state, scene.now + duration, scene);
+                let duration = self.next_duration.take().unwrap_or(sync.options.override_duration);
+                self.begin(state, sync.now + duration, sync);
             }
-            self.compare(scene);
+            self.compare(sync);
             self.current.take_if(|current| current.until <= cx.now);
             let held = self.current.map(|current| current.state).filter(|state| *state != State::Closed);
             let was_holding = std::mem::replace(&mut self.is_holding, held.is_some());
@@ -61,13 +61,13 @@ impl Manual {
         });
     }
 
-    fn begin(&mut self, state: State, mut until: Nanos, scene: &Scene<'_>) {
+    fn begin(&mut self, state: State, mut until: Nanos, sync: &SyncContext<'_>) {
         let state = if is_held(state) { state } else { State::Closed };
         if state == State::Closed {
             // A release must outlive whatever it releases.
             until = until.max(self.current.map_or(Nanos::ZERO, |current| current.until));
         }
-        self.replace(Override { state, until, stamp: None, is_stored: false }, scene.now);
+        self.replace(Override { state, until, stamp: None, is_stored: false }, sync.now);
     }
 
     fn replace(&mut self, next: Override, now: Nanos) {
@@ -79,25 +79,25 @@ impl Manual {
         }
     }
 
-    fn compare(&mut self, scene: &Scene<'_>) {
-        let stamp = scene.heard[Field::Stamp];
-        let state = STATES.iter().zip(1..).find(|(_, number)| *number == scene.heard[Field::Override]);
-        let until = scene.fleet.read_at + Nanos::from_millis(scene.heard[Field::Remaining]).min(MAX_OVERRIDE);
+    fn compare(&mut self, sync: &SyncContext<'_>) {
+        let stamp = sync.heard[Field::Stamp];
+        let state = STATES.iter().zip(1..).find(|(_, number)| *number == sync.heard[Field::Override]);
+        let until = sync.fleet.read_at + Nanos::from_millis(sync.heard[Field::Time]).min(MAX_OVERRIDE);
         if self.current.is_none() && self.replaced.iter().any(|(replaced, _)| *replaced == stamp) {
             // An instance that missed a shorter one has put this back.
-            self.begin(State::Closed, until, scene);
+            self.begin(State::Closed, until, sync);
         }
         match (&mut self.current, state) {
-            _ if scene.fleet.stamp == 0 && !scene.fleet.is_leaving => {}
+            _ if sync.fleet.stamp == 0 && !sync.fleet.is_leaving => {}
             (Some(own @ Override { stamp: None, .. }), _) => {
-                let tie_breaker = (scene.chance * TIE_BREAKERS as f64) as u64;
+                let tie_breaker = (sync.chance * TIE_BREAKERS as f64) as u64;
                 self.last_stamp =
                     (stamp.max(self.last_stamp) / TIE_BREAKERS + 1) * TIE_BREAKERS + tie_breaker;
                 own.stamp = Some(self.last_stamp);
             }
             (Some(own), _) if own.stamp >= Some(stamp) => own.is_stored |= own.stamp == Some(stamp),
             (_, Some((&state, _))) if stamp != self.last_stamp => {
-                self.replace(Override { state, until, stamp: Some(stamp), is_stored: true }, scene.now);
+                self.replace(Override { state, until, stamp: Some(stamp), is_stored: true }, sync.now);
                 self.last_stamp = stamp;
             }
             _ => {}

@@ -23,8 +23,9 @@ part! {
         /// How long a manual override lasts, unless it states its own time; at most 30 days.
         "overrideDuration" override_duration: Nanos = Nanos::from_secs(3_600),
             Duration(Nanos::from_millis(1)), duration;
-        /// An instance that has never reached the store divides a fleet's limit by this.
-        "expectedInstances" expected_instances: u32 = 1, Whole(1, 1_000_000), u32;
+        /// An instance that has never reached the store divides a fleet's limit by this. Without it, such an
+        /// instance takes a tenth, spread over the period.
+        "expectedInstances" expected_instances: Option<u32> = None, Whole(1, 1_000_000), u32;
     }
 }
 

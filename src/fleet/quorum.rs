@@ -1,8 +1,8 @@
 //! Opens a breaker when most of the fleet has, and closes it when they recover.
 
 use super::Options;
-use super::knowledge::Knowledge;
-use super::link::Scene;
+use super::link::SyncContext;
+use super::view::FleetView;
 use super::wire::{Field, Fields};
 use crate::base::counters::Counter;
 use crate::base::state::State;
@@ -18,12 +18,12 @@ const RECENT: Nanos = Nanos::from_secs(10);
 const MEMORY: Nanos = Nanos::from_secs(1);
 
 /// Those who opened because of peers abstain, so that newcomers cannot dilute a quorum.
-pub(super) fn is_met(heard: &Fields, fleet: &Knowledge, options: &Options) -> bool {
+pub(super) fn is_met(heard: &Fields, fleet: &FleetView, options: &Options) -> bool {
     let (votes, electorate) = (heard[Field::Votes], fleet.live.saturating_sub(heard[Field::Followers]));
     votes >= MIN_VOTES && votes * 100 > electorate * u64::from(options.quorum)
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Quorum {
     /// Since when a quorum has been open.
     outage_since: Option<Nanos>,
@@ -36,21 +36,21 @@ pub(super) struct Quorum {
 }
 
 impl Quorum {
-    pub fn sync(&mut self, policy: &mut Policy, scene: &Scene<'_>, line: &mut Fields) {
+    pub fn sync(&mut self, policy: &mut Policy, sync: &SyncContext<'_>, line: &mut Fields) {
         let counters = policy.counters();
         self.evidence.weigh(
             counters[Counter::SuccessfulAttempts],
             counters[Counter::FailedAttempts],
-            scene.now,
+            sync.now,
         );
         policy.with_breaker(|breaker, cx| {
             if breaker.state() == State::Closed && self.was_open {
                 // Its own probes closed it, or an operator did: neither is for peers to undo.
                 self.evidence.vouch(cx.now);
-                self.recovered_until = cx.now + scene.options.settling_time();
+                self.recovered_until = cx.now + sync.options.settling_time();
             }
-            if scene.fleet.is_whole {
-                self.follow(breaker, cx, scene);
+            if sync.fleet.is_whole {
+                self.follow(breaker, cx, sync);
             }
             let opener = breaker.opener();
             self.was_open = opener.is_some();
@@ -60,23 +60,23 @@ impl Quorum {
         });
     }
 
-    fn follow(&mut self, breaker: &mut Breaker, cx: &mut BreakerContext<'_>, scene: &Scene<'_>) {
-        if is_met(scene.heard, scene.fleet, scene.options) {
+    fn follow(&mut self, breaker: &mut Breaker, cx: &mut BreakerContext<'_>, sync: &SyncContext<'_>) {
+        if is_met(sync.heard, sync.fleet, sync.options) {
             let since = *self.outage_since.get_or_insert(cx.now);
             if breaker.state() == State::Closed && !self.evidence.is_good_since(since - RECENT) {
                 breaker.open_with_peers(cx);
             }
             let generation = Some(breaker.epoch().generation);
             if std::mem::replace(&mut self.staggered, generation) != generation {
-                breaker.stagger_probes(scene.chance, cx.now);
+                breaker.stagger_probes(sync.chance, cx.now);
             }
         } else {
             let has_just_ended = self.outage_since.take().is_some();
             // Without a recovery, the voters have only left or fallen silent, and a probe must tell.
-            match (breaker.opener(), scene.heard[Field::Recovered] > 0) {
+            match (breaker.opener(), sync.heard[Field::Recovered] > 0) {
                 (Some(Opener::Peers), true) => breaker.recover(cx.now, cx),
                 (Some(Opener::Peers), false) | (Some(Opener::Evidence { .. }), true) if has_just_ended => {
-                    breaker.probe_within(scene.options.interval.times(4), scene.chance, cx.now);
+                    breaker.probe_within(sync.options.interval.times(4), sync.chance, cx.now);
                 }
                 _ => {}
             }
@@ -85,7 +85,7 @@ impl Quorum {
 }
 
 /// How an instance's own latest calls went. It is read off the counters, so a call does nothing for it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Evidence {
     successes: u64,
     failures: u64,

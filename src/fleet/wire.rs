@@ -7,7 +7,7 @@ use crate::base::value::MAX_BYTES;
 
 const FORMAT: &str = "tripline/1";
 /// Shares and demand are written in millionths of the limit.
-const WHOLE: f64 = 1e6;
+pub(super) const WHOLE: u64 = 1_000_000;
 /// Fifteen digits, so that sums have room and any language can hold a number.
 const MAX_NUMBER: u64 = 999_999_999_999_999;
 
@@ -26,7 +26,7 @@ pub(super) enum Field {
     Excess,
     Pause,
     Override,
-    Remaining,
+    Time,
 }
 
 const LETTERS: [u8; 13] = *b"nxusvfrdhepot";
@@ -50,16 +50,24 @@ impl IndexMut<Field> for Fields {
 }
 
 impl Fields {
+    pub fn of(numbers: impl IntoIterator<Item = (Field, u64)>) -> Self {
+        let mut fields = Self::default();
+        for (field, number) in numbers {
+            fields[field] = number;
+        }
+        fields
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
     pub fn fraction(&self, field: Field) -> f64 {
-        self[field] as f64 / WHOLE
+        self[field] as f64 / WHOLE as f64
     }
 
     pub fn set_fraction(&mut self, field: Field, fraction: f64) {
-        self[field] = (fraction * WHOLE + 0.5) as u64;
+        self[field] = (fraction * WHOLE as f64 + 0.5) as u64;
     }
 
     /// The first line of a text.
@@ -124,6 +132,11 @@ pub(super) fn policy_id(name: &str, key: Option<&str>) -> String {
         escape(key, &mut id);
     }
     id
+}
+
+/// The id of a policy's cost limiter. No policy has it, since `%` is otherwise followed by two hex digits.
+pub(super) fn cost_id(policy_id: &str) -> String {
+    format!("{policy_id}%cost")
 }
 
 fn escape(text: &str, id: &mut String) {

@@ -118,8 +118,9 @@ impl Part for Latency {
     }
 
     #[inline]
-    fn start(&mut self, is_sample: &mut bool, _plan: &mut AttemptPlan, cx: &mut Context<'_>) {
-        *is_sample = cx.now >= self.next_sample_at && is_needed(cx.settings);
+    fn start(&mut self, is_sample: &mut bool, plan: &mut AttemptPlan, cx: &mut Context<'_>) {
+        // The limiters need the summary only while calls wait for them, so they keep no call off the fast path.
+        *is_sample = if is_needed(cx.settings) { cx.now >= self.next_sample_at } else { plan.waited_for_permits };
         if *is_sample {
             self.next_sample_at = cx.now + SAMPLE_INTERVAL;
         }
@@ -127,7 +128,7 @@ impl Part for Latency {
 
     #[inline]
     fn answer(&mut self, is_sample: &mut bool, report: &Report<'_>, cx: &mut Context<'_>) {
-        if report.verdict != Verdict::Success || !report.shows_latency || !is_needed(cx.settings) {
+        if report.verdict != Verdict::Success || !report.shows_latency || !(*is_sample || is_needed(cx.settings)) {
             return;
         }
         if *is_sample || !self.recent.is_warm() {

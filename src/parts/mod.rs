@@ -6,6 +6,7 @@ pub(crate) mod bulkhead;
 pub(crate) mod chaos;
 pub(crate) mod drain;
 pub(crate) mod hedge;
+mod late_starts;
 pub(crate) mod latency;
 pub(crate) mod part;
 pub(crate) mod pause;
@@ -22,7 +23,7 @@ walk::parts! {
         budget: budget::RetryBudget,
         breaker: breaker::Breaker,
         pause: pause::ServerPause,
-        limiter: rate_limiter::Limiter,
+        limiters: rate_limiter::Limiters,
         bulkhead: bulkhead::Bulkhead,
     }
     per_worker {

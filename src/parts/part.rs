@@ -46,6 +46,9 @@ pub(crate) trait Part {
         Ok(())
     }
 
+    /// The attempt has passed this part, but waits in the queue before it is asked again.
+    fn queue(&mut self, _grant: &mut Self::Grant, _cx: &mut Context<'_>) {}
+
     /// The attempt starts, and the part may shape it.
     fn start(&mut self, _grant: &mut Self::Grant, _plan: &mut AttemptPlan, _cx: &mut Context<'_>) {}
 
@@ -89,6 +92,7 @@ pub(crate) struct Context<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AdmissionRequest {
     pub permits: u32,
+    pub cost: u32,
     pub priority: Priority,
     pub patience: Patience,
     /// When the call began.
@@ -98,13 +102,6 @@ pub(crate) struct AdmissionRequest {
     pub is_repeat: bool,
     /// Whether the call waits for a bulkhead slot, and so cannot be sent yet whatever another part says.
     pub is_queued: bool,
-}
-
-impl AdmissionRequest {
-    #[inline]
-    pub fn time_left(&self, now: Nanos) -> Nanos {
-        if self.deadline == Nanos::NEVER { Nanos::NEVER } else { self.deadline - now }
-    }
 }
 
 /// Which waits an attempt accepts in place of a refusal.
@@ -133,6 +130,8 @@ pub(crate) enum Objection {
 pub(crate) struct AttemptPlan {
     /// Later than now only for a turn that was [reserved](Patience::Reserve).
     pub starts_at: Nanos,
+    /// Whether the attempt has waited at the rate limiter or the cost limiter.
+    pub waited_for_permits: bool,
     /// How long the attempt runs before it is hedged.
     pub hedge_delay: Nanos,
     /// How much of the attempt's time passes before its work begins.

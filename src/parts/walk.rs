@@ -126,6 +126,10 @@ macro_rules! parts {
                 Ok(())
             }
 
+            pub fn queue(&mut self, admission: &mut Admission, cx: &mut Context<'_>) {
+                $(Part::queue(&mut self.$($place)+, &mut admission.$name, cx);)+
+            }
+
             #[inline]
             pub fn start(&mut self, admission: &mut Admission, plan: &mut AttemptPlan, cx: &mut Context<'_>) {
                 $(Part::start(&mut self.$($place)+, &mut admission.$name, plan, cx);)+

@@ -98,8 +98,11 @@ fn check_scope(settings: &Settings, has_fleet: bool) -> Result<(), SettingsError
     } else {
         return Ok(());
     };
-    if settings.rate_limiter.as_ref().is_some_and(|limiter| limiter.scope == LimitScope::Fleet) {
-        return Err(SettingsError::new(problem).under("scope").under("rateLimiter"));
+    for (part, limiter) in [("rateLimiter", &settings.rate_limiter), ("costLimiter", &settings.cost_limiter)]
+    {
+        if limiter.as_ref().is_some_and(|limiter| limiter.scope == LimitScope::Fleet) {
+            return Err(SettingsError::new(problem).under("scope").under(part));
+        }
     }
     Ok(())
 }

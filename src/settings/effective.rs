@@ -1,6 +1,6 @@
 //! What the settings amount to, with absent parts and keys resolved. A limit that is absent is [`Nanos::NEVER`].
 
-use super::{Budget, Bulkhead, Mode, Retry, RetryAfterScope, Settings};
+use super::{Budget, Bulkhead, LimitKind, LimitScope, Mode, RateLimiter, Retry, RetryAfterScope, Settings};
 use crate::base::time::Nanos;
 
 const DEFAULT_IDLE_TIMEOUT: Nanos = Nanos::from_secs(30);
@@ -40,6 +40,19 @@ impl Settings {
     #[inline]
     pub(crate) fn budget(&self) -> Option<&Budget> {
         self.retry.as_ref()?.budget.as_ref()
+    }
+
+    /// The rate limiter and the cost limiter, as far as they are on.
+    #[inline]
+    pub(crate) fn limiters(&self) -> impl Iterator<Item = (LimitKind, &RateLimiter)> {
+        let rate = self.rate_limiter.as_ref().map(|limiter| (LimitKind::Rate, limiter));
+        let cost = self.cost_limiter.as_ref().map(|limiter| (LimitKind::Cost, limiter));
+        rate.into_iter().chain(cost)
+    }
+
+    /// Whether a limit has `scope: fleet`.
+    pub(crate) fn shares_a_limit(&self) -> bool {
+        self.limiters().any(|(_, limiter)| limiter.scope == LimitScope::Fleet)
     }
 
     /// The retry settings, if a server's pause holds back every caller.

@@ -88,20 +88,46 @@ words! {
 }
 
 part! {
-    /// Limits how many calls start in each period.
+    /// Limits how many calls start in each period; as `costLimiter`, how much they cost together.
     RateLimiter {
-        /// The permits of one period.
+        /// The permits of one period; in `costLimiter`, its total cost.
         "limitForPeriod" limit_for_period: u32 = 50, Whole(1, MAX_COUNT), u32;
         /// The length of a period.
         "limitRefreshPeriod" limit_refresh_period: Nanos = Nanos::from_secs(1), Duration(Nanos(1)), duration;
-        /// How long a call waits for a later period's permit.
+        /// How long a call waits for its permits. One that would have to wait longer is refused at once.
         "timeoutDuration" timeout_duration: Nanos = Nanos::from_secs(5), Duration(Nanos::ZERO), duration;
+        /// Whether no span of one period may hold more than the limit, wherever it starts: false in `rateLimiter`,
+        /// and true in `costLimiter`.
+        "sliding" sliding: Option<bool> = None, Flag, bool;
         /// Whether each instance has the limit, or a fleet that shares its state divides it by demand.
         "scope" scope: LimitScope = LimitScope::Instance, OneOf(LimitScope::WORDS), LimitScope;
         /// Whether the health document lists this rate limiter.
         "registerHealthIndicator" register_health_indicator: bool = false, Flag, bool;
         /// Whether the service itself is reported down while this rate limiter refuses calls.
         "allowHealthIndicatorToFail" allow_health_indicator_to_fail: bool = false, Flag, bool;
+    }
+}
+
+/// What a limiter counts: the call option `permits`, or `cost`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LimitKind {
+    Rate,
+    Cost,
+}
+
+impl RateLimiter {
+    pub(super) fn fill_in(&mut self, kind: LimitKind) {
+        self.sliding.get_or_insert(kind == LimitKind::Cost);
+    }
+
+    #[inline]
+    pub(crate) fn limit(&self) -> u64 {
+        self.limit_for_period.max(1).into()
+    }
+
+    #[inline]
+    pub(crate) fn is_sliding(&self) -> bool {
+        self.sliding == Some(true)
     }
 }
 

@@ -38,6 +38,7 @@ pub use duration::parse_duration;
 pub use error::SettingsError;
 pub use exceptions::Exception;
 pub use fallback::Fallback;
+pub(crate) use limits::LimitKind;
 pub use limits::{Adaptive, Bulkhead, LimitScope, RateLimiter, TimeLimiter};
 pub use preset::Preset;
 pub use proxy::{Proxy, ProxyKey, RequestHeader};
@@ -80,6 +81,8 @@ part! {
         "bulkhead" bulkhead: Option<Bulkhead> = None, Part(Bulkhead::KEYS), Bulkhead;
         /// Limits how many calls start in each period.
         "rateLimiter" rate_limiter: Option<RateLimiter> = None, Part(RateLimiter::KEYS), RateLimiter;
+        /// Limits the total `cost` of the calls that start in each period, such as their tokens or bytes.
+        "costLimiter" cost_limiter: Option<RateLimiter> = None, Part(RateLimiter::KEYS), RateLimiter;
         /// Starts a second attempt beside a slow first one.
         "hedge" hedge: Option<Hedge> = None, Part(Hedge::KEYS), Hedge;
         /// Injects errors and delays.
@@ -184,6 +187,8 @@ impl Settings {
         self.retry.iter_mut().for_each(Retry::fill_in);
         self.time_limiter.iter_mut().for_each(TimeLimiter::fill_in);
         self.bulkhead.iter_mut().for_each(Bulkhead::fill_in);
+        self.rate_limiter.iter_mut().for_each(|limiter| limiter.fill_in(LimitKind::Rate));
+        self.cost_limiter.iter_mut().for_each(|limiter| limiter.fill_in(LimitKind::Cost));
         self.hedge.iter_mut().for_each(Hedge::fill_in);
         Ok(ValidSettings(Arc::new(self)))
     }

@@ -100,9 +100,7 @@ impl Readings {
         self.add_up(Gauge::BookedPermits, (-permits).max(0.0));
         self.add_state(snapshot.state);
         if permits < 0.0 {
-            let is_refusing =
-                policy.with_rate_limiter(|limiter, settings| limiter.is_refusing(settings, now));
-            self.is_rate_limited |= is_refusing == Some(true);
+            self.is_rate_limited |= policy.with_limiters(|limiters, cx| limiters.next_refusal(cx)).is_some();
         }
         self.add_counters(policy.counters());
     }

@@ -12,6 +12,7 @@ use crate::engine::policy::Policy;
 use crate::http::Resend;
 use crate::parts::bulkhead::Slot;
 use crate::parts::part::{AdmissionRequest, Objection, Patience, Repeat};
+use crate::parts::rate_limiter::{Claim, Waiter};
 
 impl Call {
     /// Asks the parts for the next attempt, unless the call is still asleep.
@@ -37,6 +38,7 @@ impl Call {
                 self.sleep_until(time)
             }
             Err(Objection::QueueUntil(time)) => {
+                policy.with_parts(|parts, cx| parts.queue(&mut self.admission, cx));
                 self.wake_at = time;
                 Step::Queue
             }
@@ -161,6 +163,25 @@ impl Call {
         match self.admission.bulkhead {
             Slot::Queued { priority, .. } => Some(priority),
             _ => None,
+        }
+    }
+
+    /// The call as the limiters know it, while it waits for permits, and when it next looks at them.
+    #[inline]
+    pub(crate) fn awaiting_permits(&self) -> Option<(Waiter, Nanos)> {
+        match self.admission.limiters {
+            Claim::Waiting(waiter) => Some((waiter, self.wake_at)),
+            _ => None,
+        }
+    }
+
+    /// Tells a call that waits for permits whether another is ahead of it, and whether to look at its next input.
+    pub(crate) fn note_place(&mut self, is_behind: bool, is_woken: bool) {
+        if let Claim::Waiting(waiter) = &mut self.admission.limiters {
+            waiter.is_behind = is_behind;
+        }
+        if is_woken {
+            self.wake_at = Nanos::ZERO;
         }
     }
 

@@ -18,6 +18,7 @@ use crate::base::time::Nanos;
 use crate::engine::attempt::{StartedAttempt, Upload};
 use crate::engine::driver::Place;
 use crate::engine::history::History;
+use crate::engine::permit_queue::PermitPlace;
 use crate::engine::policy::Policy;
 use crate::http::Resend;
 use crate::parts::Admission;
@@ -104,6 +105,7 @@ pub struct Call {
     /// A bit for each attempt that timed out and whose work has not been reported since.
     timed_out: u64,
     pub(super) place: Option<Place>,
+    pub(super) permit_place: Option<PermitPlace>,
     /// Whether the call runs untouched. It is fixed as the call begins, so that a reload splits no call in two.
     is_shadow: bool,
 }
@@ -133,6 +135,7 @@ impl Call {
             wake_at: history.started,
             timed_out: 0,
             place: None,
+            permit_place: None,
             is_shadow,
         }
     }

@@ -64,7 +64,8 @@ impl FastRefusal {
             ErrorCode::CircuitBreakerOpen => now < own_deadline,
             // A deadline changes how long a call would wait for its turn.
             ErrorCode::RateLimited => {
-                is_ordinary && options.total_duration.is_none() && own_deadline == Nanos::NEVER
+                let is_normal = options.priority == Priority::Normal;
+                is_ordinary && is_normal && options.total_duration.is_none() && own_deadline == Nanos::NEVER
             }
             _ => is_ordinary && now < own_deadline,
         };

@@ -8,10 +8,10 @@ pub use timed_out::TimedOutSlot;
 use timed_out::{LONGEST_HOLD, TimedOutSlots};
 
 use crate::base::failure::{ErrorCode, Refusal};
-use crate::base::outcome::{Kind, Verdict};
 use crate::base::priority::Priority;
 use crate::base::snapshot::Snapshot;
 use crate::base::time::Nanos;
+use crate::parts::late_starts::LateStarts;
 use crate::parts::part::{
     AdmissionRequest, BatchedCounts, Context, FastGrant, Objection, Part, Patience, Report, Skip, SkipLimits,
     saturated,
@@ -20,8 +20,6 @@ use crate::parts::retention::{Retention, SharedPart};
 use crate::settings::{self, Settings};
 
 const FULL: Objection = Objection::Refuse(Refusal { code: ErrorCode::BulkheadFull, retry_after: None });
-/// Ten doublings of the time that a waiter needs outgrow any deadline that is worth queueing for.
-const MAX_LATE_STARTS: u32 = 10;
 
 /// How many calls hold a slot, and how many wait for one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -65,8 +63,7 @@ pub(crate) enum Slot {
 pub(crate) struct Bulkhead {
     occupancy: Occupancy,
     adaptive: AdaptiveLimit,
-    /// Waiters that started with too little time left, less the successes since.
-    late_starts: u32,
+    late_starts: LateStarts,
     /// Always empty in a proxy, whose reply cancels the work.
     #[serde(skip)]
     timed_out: TimedOutSlots,
@@ -155,18 +152,8 @@ impl Bulkhead {
         *queued = queued.saturating_sub(1);
     }
 
-    /// The last moment at which a waiter can start and still expect its answer. Starting later would waste a
-    /// slot, and in an overload every waiter starts at this moment.
-    fn last_start(&self, request: &AdmissionRequest, cx: &Context<'_>) -> Nanos {
-        if request.deadline == Nanos::NEVER {
-            return Nanos::NEVER;
-        }
-        let needed = cx.latency.time_to_allow(request.deadline - request.started);
-        request.deadline - needed.times(1 << self.late_starts.min(MAX_LATE_STARTS))
-    }
-
     fn keep_waiting(&self, gives_up_at: Nanos, request: &AdmissionRequest, cx: &Context<'_>) -> Objection {
-        let last_moment = gives_up_at.min(self.last_start(request, cx));
+        let last_moment = gives_up_at.min(self.late_starts.last_start(request, cx));
         if cx.now >= last_moment {
             return FULL;
         }
@@ -209,7 +196,7 @@ impl Part for Bulkhead {
     fn absorb(&mut self, _epoch: u32, counts: &BatchedCounts, _cx: &mut Context<'_>) {
         self.occupancy.in_use =
             saturated(u64::from(self.occupancy.in_use).saturating_add_signed(counts.slots));
-        self.late_starts = self.late_starts.saturating_sub(saturated(counts.successes));
+        self.late_starts.count_successes(saturated(counts.successes));
     }
 
     #[inline]
@@ -225,7 +212,7 @@ impl Part for Bulkhead {
             Slot::Queued { gives_up_at, .. } => return Err(self.keep_waiting(gives_up_at, request, cx)),
             Slot::Displaced => return Err(FULL),
             Slot::Held { .. } if cx.settings.bulkhead.is_none() => self.release(slot, cx),
-            Slot::Held { was_queued: true } if cx.now > self.last_start(request, cx) => return Err(FULL),
+            Slot::Held { was_queued: true } if cx.now > self.late_starts.last_start(request, cx) => return Err(FULL),
             Slot::Held { .. } => return Ok(()),
         }
         let Some(settings) = &cx.settings.bulkhead else { return Ok(()) };
@@ -256,16 +243,9 @@ impl Part for Bulkhead {
         }
     }
 
-    /// When the upstream slows down, no waiter succeeds and so none shows how much time is needed now. Each one
-    /// that runs out of time therefore doubles the time that the next must have left.
     #[inline]
     fn record(&mut self, slot: &mut Slot, report: &Report<'_>, _cx: &mut Context<'_>) {
-        let ran_out = report.is_cut_short && report.outcome.kind == Kind::Deadline;
-        if ran_out && *slot == (Slot::Held { was_queued: true }) {
-            self.late_starts = (self.late_starts + 1).min(MAX_LATE_STARTS);
-        } else if report.verdict == Verdict::Success {
-            self.late_starts = self.late_starts.saturating_sub(1);
-        }
+        self.late_starts.record(*slot == Slot::Held { was_queued: true }, report);
     }
 
     #[inline]

@@ -1,121 +1,146 @@
-//! The rate limiter: fixed periods, counted from the policy's creation, as in Resilience4j.
+//! The rate limiter and the cost limiter.
+//!
+//! Permits are taken at the moment that an attempt starts, never before. A call that waits is only counted, so
+//! that later calls stay behind it. Thus a caller who leaves has nothing to give back, and no wait can make a
+//! period start more than its limit.
 
-mod allowance;
+mod admission;
+mod demand;
+mod fixed;
+mod high_priority;
+mod log;
 mod part;
+mod share;
+mod waiting;
+mod window;
 
-use allowance::Allowance;
+pub(crate) use admission::Claim;
+use high_priority::HighPriorityDemand;
+pub(crate) use share::{Allowance, Usage};
+pub(crate) use waiting::Waiter;
+use waiting::Waiting;
+use window::Window;
 
+use crate::base::priority::Priority;
 use crate::base::time::Nanos;
-use crate::settings::{LimitScope, RateLimiter};
+use crate::settings::{LimitKind, RateLimiter, Settings};
 
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Limiter {
-    period_start: Nanos,
-    /// Permits taken from this period and booked from later ones. Unlike a balance, it outlives a new limit.
-    taken: u64,
-    /// In a fleet, what counts in place of the limit and `taken`.
-    #[serde(skip)]
-    allowance: Option<Box<Allowance>>,
+/// An amount for each limiter, by [`LimitKind`].
+type Amounts = [u32; 2];
+
+/// Whether a call may take more than the limit, by waiting out several periods, as it may in Resilience4j.
+fn can_spread((kind, settings): (LimitKind, &RateLimiter)) -> bool {
+    kind == LimitKind::Rate && !settings.is_sliding()
 }
 
-impl Limiter {
-    pub fn new(origin: Nanos) -> Self {
-        Self { period_start: origin, taken: 0, allowance: None }
-    }
+/// Both limiters are one part, because an attempt must have room in both at the same moment.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Limiters {
+    /// By [`LimitKind`].
+    windows: [Window; 2],
+    /// These two exist only under overload, so that a policy which is one of a million stays small.
+    waiting: Option<Box<Waiting>>,
+    high_priority: Option<Box<HighPriorityDemand>>,
+}
 
+impl Limiters {
+    /// When one limiter will have room for `amount`, after the `ahead` that other calls wait for.
     #[inline]
-    pub fn catch_up(&mut self, settings: &RateLimiter, now: Nanos) {
-        let (elapsed, period) = (now - self.period_start, settings.limit_refresh_period);
-        if elapsed >= period {
-            let periods = elapsed.0 / period.0.max(1);
-            self.period_start += period.times(periods);
-            self.taken = self.taken.saturating_sub(periods.saturating_mul(settings.limit_for_period.into()));
-            self.allowance.take_if(|_| settings.scope != LimitScope::Fleet);
-            if let Some(allowance) = &mut self.allowance {
-                allowance.roll(settings, periods);
+    fn turn(
+        &self,
+        (kind, settings): (LimitKind, &RateLimiter),
+        amount: u32,
+        ahead: u64,
+        priority: Priority,
+        now: Nanos,
+    ) -> Nanos {
+        let window = &self.windows[kind as usize];
+        let amount = u64::from(amount);
+        if amount == 0 {
+            return now;
+        }
+        if let Some(share) = window.share()
+            && share.is_too_small_for(settings, amount)
+        {
+            return share.saved_up_at(settings, ahead + amount, now);
+        }
+        if priority != Priority::Low && self.high_priority.is_none() {
+            return window.available_at(settings, ahead + amount, now);
+        }
+
+        let capacity = window.capacity(settings);
+        let mut kept = capacity - u64::from(priority.usable(capacity as u32));
+        if kept > 0 && amount + kept > capacity {
+            return Nanos::NEVER;
+        }
+        if let Some(demand) = &self.high_priority
+            && priority != Priority::High
+        {
+            let expected = window.reserve_for(settings, |span| demand.expected(kind, span, now), now);
+            kept = kept.max(expected.min(capacity.saturating_sub(amount)));
+        }
+        // The permits that are kept back are missing from every period that the wait spans.
+        let periods = (ahead + amount).div_ceil((capacity - kept).max(1));
+        window.available_at(settings, (ahead + amount).saturating_add(kept.saturating_mul(periods)), now)
+    }
+
+    /// When every limiter will have room for a waiter that no other of its rank is ahead of.
+    pub fn turn_of(&self, waiter: &Waiter, settings: &Settings, now: Nanos) -> Nanos {
+        let turns = settings.limiters().map(|limiter @ (kind, settings)| {
+            let ahead = self.waiting.as_ref().map_or(0, |waiting| waiting.before_rank(kind, waiter.rank));
+            let amount = waiter.amounts[kind as usize];
+            // A reload can lower a limit below what a waiter wants.
+            if amount > settings.limit_for_period && !can_spread(limiter) {
+                return Nanos::NEVER;
             }
-        }
+            self.turn(limiter, amount.min(settings.limit_for_period), ahead, waiter.priority, now)
+        });
+        turns.fold(now.max(waiter.not_before), Nanos::max)
     }
 
-    pub fn allowance(&self) -> Option<&Allowance> {
-        self.allowance.as_deref()
+    /// What the calls that wait want of one limiter.
+    fn wanted(&self, kind: LimitKind) -> u64 {
+        self.waiting.as_ref().map_or(0, |waiting| waiting.total(kind))
     }
 
-    /// From `now` on, admits only this part of the limit.
-    pub fn set_share(&mut self, settings: &RateLimiter, share: f64, now: Nanos) {
-        self.catch_up(settings, now);
-        let remaining = (self.period_end(settings) - now).0 as f64 / settings.limit_refresh_period.0 as f64;
-        match &mut self.allowance {
-            Some(allowance) => allowance.set_share(settings, share, remaining),
-            None => {
-                self.allowance =
-                    Some(Box::new(Allowance::new(settings, share, std::mem::take(&mut self.taken))));
-            }
-        }
+    /// What is left of one limit; negative if calls wait for more than that.
+    fn balance(&self, (kind, settings): (LimitKind, &RateLimiter)) -> i64 {
+        self.windows[kind as usize].balance(settings).saturating_sub_unsigned(self.wanted(kind))
     }
 
-    /// The permits left in this period; negative if later periods are booked.
-    pub fn balance(&self, settings: &RateLimiter) -> i64 {
-        let alone = || i64::from(settings.limit_for_period).saturating_sub_unsigned(self.taken);
-        self.allowance().map_or_else(alone, Allowance::balance)
-    }
-
-    /// The start of the current period.
-    pub fn period(&self) -> Nanos {
-        self.period_start
-    }
-
-    /// Takes back unused `permits` that were booked for `turn`, if no later period is booked.
-    pub fn give_back(&mut self, settings: &RateLimiter, permits: u32, turn: Nanos) {
-        let last_booked = self.taken.saturating_sub(1) / u64::from(settings.limit_for_period).max(1);
-        if turn >= self.period_start + settings.limit_refresh_period.times(last_booked) {
-            self.taken = self.taken.saturating_sub(permits.into());
-        }
-    }
-
-    pub fn period_end(&self, settings: &RateLimiter) -> Nanos {
-        self.period_start + settings.limit_refresh_period
-    }
-
-    /// Books `permits` and gives the wait for them. If that is over `max_wait`, books nothing and gives
-    /// the time after which it would not be, or `None` if so many permits can never be had.
-    #[inline]
-    pub fn reserve(
+    /// Corrects what an attempt that started at `sent_at` was `charged`. More is charged to the present, since
+    /// the period of a long attempt may be over.
+    pub fn settle_cost(
         &mut self,
         settings: &RateLimiter,
-        permits: u32,
-        max_wait: Nanos,
+        charged: u32,
+        actual: u32,
+        sent_at: Nanos,
         now: Nanos,
-    ) -> Result<Nanos, Option<Nanos>> {
-        self.catch_up(settings, now);
-        if let Some(allowance) = &mut self.allowance {
-            return allowance.reserve(settings, permits, max_wait, now - self.period_start);
+    ) {
+        let window = &mut self.windows[LimitKind::Cost as usize];
+        window.catch_up(settings, now);
+        if actual > charged {
+            window.take(settings, (actual - charged).into(), now);
+        } else {
+            window.give_back(settings, (charged - actual).into(), sent_at, now);
         }
-        let wait = self.wait_for(settings, permits, now);
-        if wait > max_wait {
-            let (later, mut then) = (wait - max_wait, Self { allowance: None, ..*self });
-            then.catch_up(settings, now + later);
-            return Err((then.wait_for(settings, permits, now + later) <= max_wait).then_some(later));
-        }
-        self.take(permits.into());
-        Ok(wait)
-    }
-
-    #[inline]
-    pub fn take(&mut self, permits: u64) {
-        match &mut self.allowance {
-            Some(allowance) => allowance.take(permits),
-            None => self.taken = self.taken.saturating_add(permits),
+        if let Some(share) = window.share_mut() {
+            share.demand.correct(charged, actual);
         }
     }
 
-    #[inline]
-    fn wait_for(&self, settings: &RateLimiter, permits: u32, now: Nanos) -> Nanos {
-        let (needed, limit) =
-            (self.taken.saturating_add(permits.into()), u64::from(settings.limit_for_period));
-        if needed <= limit {
-            return Nanos::ZERO;
-        }
-        settings.limit_refresh_period.times((needed - 1) / limit.max(1)) - (now - self.period_start)
+    /// From `now` on, admits only a share of one limit, and gives what there is to report of it.
+    pub fn share_limit(
+        &mut self,
+        (kind, settings): (LimitKind, &RateLimiter),
+        allowance: Allowance,
+        fleet_time: Option<Nanos>,
+        now: Nanos,
+    ) -> Option<Usage<'_>> {
+        let wanted = self.wanted(kind);
+        let window = &mut self.windows[kind as usize];
+        window.set_allowance(settings, allowance, fleet_time, now);
+        Some(window.share_mut()?.usage(settings, wanted, now))
     }
 }

@@ -1,140 +1,179 @@
-//! The rate limiter as a part of a policy. A permit belongs to the moment of sending: one that is not used goes
-//! back, and one whose period ended while its call waited is booked again.
+//! The limiters as a part of a policy.
 
-use super::Limiter;
-use crate::base::failure::{ErrorCode, Refusal};
+use super::Limiters;
+use super::admission::Claim;
+use super::waiting::{HOLDS_SLOT, Waiter, rank_of};
+use super::window::Window;
+use crate::base::failure::Refusal;
 use crate::base::snapshot::Snapshot;
 use crate::base::time::Nanos;
 use crate::parts::part::{
-    AdmissionRequest, AttemptPlan, BatchedCounts, Context, Objection, Part, Patience, Skip, SkipLimits,
+    AdmissionRequest, AttemptPlan, BatchedCounts, Context, Objection, Part, Report, Skip, SkipLimits,
 };
 use crate::parts::retention::{Retention, SharedPart};
-use crate::settings::{RateLimiter, Settings};
+use crate::settings::{LimitKind, Settings};
 
-/// Permits that are booked for an attempt that has not started.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Booking {
-    permits: u32,
-    turn: Nanos,
-}
-
-/// The longest wait for a turn. A turn at the deadline itself would leave no time to use it.
-#[inline]
-fn longest_wait(settings: &RateLimiter, time_left: Nanos) -> Nanos {
-    settings.timeout_duration.min(time_left - Nanos(1))
-}
-
-impl Limiter {
-    /// Whether a call for one permit would be refused.
-    pub fn is_refusing(&self, settings: &RateLimiter, now: Nanos) -> bool {
-        self.clone().reserve(settings, 1, settings.timeout_duration, now).is_err()
-    }
-}
-
-impl Part for Limiter {
-    type Grant = Option<Booking>;
+impl Part for Limiters {
+    type Grant = Claim;
 
     fn new(now: Nanos) -> Self {
-        Self::new(now)
+        Self { windows: [Window::new(now), Window::new(now)], waiting: None, high_priority: None }
     }
 
+    /// The fast path has one count of permits, so it serves a policy that has one of the two limiters.
     fn fast_path(&mut self, limits: &mut SkipLimits, cx: &mut Context<'_>) -> Skip {
-        let Some(settings) = &cx.settings.rate_limiter else { return Skip::Admit };
-        let permits = u64::try_from(self.balance(settings)).unwrap_or(0);
-        limits.until = limits.until.min(self.period_end(settings));
-        limits.permits = Some(permits);
-        limits.counts_calls = true;
-        if permits > 0 {
-            return Skip::Admit;
-        }
-        // A share of a fleet's limit counts the calls that it refuses.
-        if self.allowance().is_some() {
+        let mut limiters = cx.settings.limiters();
+        let Some(limiter @ (kind, settings)) = limiters.next() else { return Skip::Admit };
+        if limiters.next().is_some() || kind == LimitKind::Cost || self.high_priority.is_some() {
             return Skip::Ask;
         }
-        let wait = longest_wait(settings, cx.settings.total_duration());
-        match self.clone().reserve(settings, 1, wait, cx.now) {
-            Err(Some(retry_after)) => {
-                Skip::Refuse { code: ErrorCode::RateLimited, opens_at: cx.now + retry_after }
+        let window = &self.windows[kind as usize];
+        limits.until = limits.until.min(window.steady_until(settings));
+        limits.counts_calls = true;
+        let balance = self.balance(limiter);
+        if balance > 0 && self.waiting.is_none() && window.available_at(settings, 1, cx.now) == cx.now {
+            limits.permits = Some(balance.unsigned_abs());
+            return Skip::Admit;
+        }
+        // A share of a fleet's limit must count the calls that it refuses.
+        if window.share().is_some() {
+            return Skip::Ask;
+        }
+        if let Some(waiting) = &self.waiting {
+            limits.until = limits.until.min(waiting.next_change());
+        }
+        match self.next_refusal(cx) {
+            Some(Refusal { code, retry_after: Some(wait) }) if cx.now + wait != Nanos::NEVER => {
+                Skip::Refuse { code, opens_at: cx.now + wait }
             }
             _ => Skip::Ask,
         }
     }
 
-    fn absorb(&mut self, _epoch: u32, counts: &BatchedCounts, _cx: &mut Context<'_>) {
-        self.take(counts.permits);
+    fn absorb(&mut self, _epoch: u32, counts: &BatchedCounts, cx: &mut Context<'_>) {
+        if let Some((kind, settings)) = cx.settings.limiters().next() {
+            self.windows[kind as usize].take_batch(settings, counts.permits, cx.now);
+        }
     }
 
     #[inline]
     fn admit(
         &mut self,
-        grant: &mut Option<Booking>,
+        claim: &mut Claim,
         request: &AdmissionRequest,
         cx: &mut Context<'_>,
     ) -> Result<(), Objection> {
-        let Some(settings) = &cx.settings.rate_limiter else { return Ok(()) };
-        if request.is_queued {
+        let is_unlimited = cx.settings.limiters().next().is_none() && matches!(claim, Claim::None);
+        if is_unlimited || request.is_queued {
             return Ok(());
         }
-        self.catch_up(settings, cx.now);
-        let turn = match *grant {
-            Some(booking) if booking.turn >= self.period() => booking.turn,
-            _ => {
-                *grant = None;
-                let max_wait = match request.patience {
-                    Patience::None => Nanos::ZERO,
-                    Patience::Reserve => settings.timeout_duration,
-                    Patience::Any => longest_wait(settings, request.time_left(cx.now)),
-                };
-                let wait =
-                    self.reserve(settings, request.permits, max_wait, cx.now).map_err(|retry_after| {
-                        Objection::Refuse(Refusal { code: ErrorCode::RateLimited, retry_after })
-                    })?;
-                grant.insert(Booking { permits: request.permits, turn: cx.now + wait }).turn
+        self.catch_up(cx);
+        let rank = match *claim {
+            Claim::None | Claim::StartedLate => {
+                self.note_request(request, cx);
+                rank_of(request.priority)
+            }
+            Claim::Waiting(waiter) => return self.look_again(claim, waiter, request, cx),
+            Claim::Admitted { .. } | Claim::Queued { .. } => {
+                self.release(claim, cx);
+                HOLDS_SLOT
             }
         };
-        if turn > cx.now && request.patience == Patience::Any {
-            Err(Objection::WaitUntil(turn))
-        } else {
-            Ok(())
-        }
+        self.arrive(claim, request, rank, cx)
     }
 
-    #[inline]
-    fn start(&mut self, grant: &mut Option<Booking>, plan: &mut AttemptPlan, _cx: &mut Context<'_>) {
-        if let Some(booking) = grant.take() {
-            plan.starts_at = plan.starts_at.max(booking.turn);
-        }
-    }
-
-    #[inline]
-    fn release(&mut self, grant: &mut Option<Booking>, cx: &mut Context<'_>) {
-        if let Some(booking) = grant.take()
-            && let Some(settings) = &cx.settings.rate_limiter
+    fn queue(&mut self, claim: &mut Claim, cx: &mut Context<'_>) {
+        let refills = cx
+            .settings
+            .limiters()
+            .map(|(kind, settings)| self.windows[kind as usize].period_end(settings, cx.now));
+        if let Claim::Admitted { amounts, .. } = *claim
+            && let Some(until) = refills.min()
         {
-            self.catch_up(settings, cx.now);
-            self.give_back(settings, booking.permits, booking.turn);
+            let counted_until = self.waiting.get_or_insert_default().join_queued(amounts, until);
+            *claim = Claim::Queued { amounts, counted_until };
         }
     }
 
-    fn catch_up(&mut self, cx: &mut Context<'_>) {
-        if let Some(settings) = &cx.settings.rate_limiter {
-            self.catch_up(settings, cx.now);
+    #[inline]
+    fn start(&mut self, claim: &mut Claim, plan: &mut AttemptPlan, cx: &mut Context<'_>) {
+        let (amounts, starts_at, has_waited) = match *claim {
+            Claim::None | Claim::StartedLate => return,
+            Claim::Admitted { amounts, starts_at, has_waited } => (amounts, starts_at, has_waited),
+            // In shadow mode a call starts without waiting.
+            Claim::Waiting(Waiter { amounts, .. }) | Claim::Queued { amounts, .. } => {
+                (amounts, cx.now, false)
+            }
+        };
+        self.release(claim, cx);
+        if has_waited {
+            *claim = Claim::StartedLate;
+            plan.waited_for_permits = true;
         }
+        plan.starts_at = plan.starts_at.max(starts_at);
+        for (kind, settings) in cx.settings.limiters() {
+            self.windows[kind as usize].take(settings, amounts[kind as usize].into(), starts_at);
+        }
+    }
+
+    #[inline]
+    fn record(&mut self, claim: &mut Claim, report: &Report<'_>, _cx: &mut Context<'_>) {
+        if let (Claim::StartedLate, Some(waiting)) = (claim, &mut self.waiting) {
+            waiting.late_starts.record(true, report);
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, claim: &mut Claim, _cx: &mut Context<'_>) {
+        match (std::mem::take(claim), &mut self.waiting) {
+            (Claim::Waiting(waiter), Some(waiting)) => waiting.leave(&waiter),
+            (Claim::Queued { amounts, counted_until }, Some(waiting)) => {
+                waiting.leave_queued(amounts, counted_until)
+            }
+            _ => {}
+        }
+    }
+
+    fn reconfigure(&mut self, cx: &mut Context<'_>) {
+        if cx.settings.cost_limiter.is_none() {
+            // A window that starts at zero packs into the fewest bytes.
+            self.windows[LimitKind::Cost as usize] = Window::new(Nanos::ZERO);
+        }
+        self.catch_up(cx);
+    }
+
+    #[inline]
+    fn catch_up(&mut self, cx: &mut Context<'_>) {
+        for (kind, settings) in cx.settings.limiters() {
+            self.windows[kind as usize].catch_up(settings, cx.now);
+        }
+        self.waiting.take_if(|waiting| !waiting.catch_up(cx.now));
+        self.high_priority.take_if(|demand| demand.is_over(cx.now));
     }
 
     fn describe(&self, snapshot: &mut Snapshot, settings: &Settings) {
-        snapshot.available_permissions =
-            settings.rate_limiter.as_ref().map(|settings| self.balance(settings));
+        for limiter @ (kind, _) in settings.limiters() {
+            let balance = Some(self.balance(limiter));
+            match kind {
+                LimitKind::Rate => snapshot.available_permissions = balance,
+                LimitKind::Cost => snapshot.available_cost = balance,
+            }
+        }
     }
 }
 
-impl SharedPart for Limiter {
+impl SharedPart for Limiters {
     fn retention(&self, settings: &Settings, now: Nanos) -> Retention {
-        let Some(settings) = &settings.rate_limiter else { return Retention::NOTHING };
-        if self.allowance().is_some() {
+        if self.waiting.as_ref().is_some_and(|waiting| waiting.has_waiters()) {
             return Retention::LIVE;
         }
-        let periods = self.taken.div_ceil(u64::from(settings.limit_for_period).max(1));
-        Retention::until(self.period_start + settings.limit_refresh_period.times(periods), now)
+        let retentions = settings.limiters().map(|(kind, settings)| match &self.windows[kind as usize] {
+            Window::Fixed(fixed) => Retention::until(fixed.all_free_at(settings), now),
+            Window::Sliding(log) => Retention::until(log.all_free_at(), now),
+            // The fleet hears only of the policies that are live.
+            Window::Shared(share) if share.is_in_use(settings) => Retention::LIVE,
+            Window::Shared(_) => Retention::NOTHING,
+        });
+        retentions.fold(Retention::NOTHING, Retention::and)
     }
 }

@@ -88,8 +88,11 @@ fn the_limit_holds_while_instances_join_and_die() {
 
             let (low, high) = starts.extremes(from, world.now, 5);
             assert!(low >= 180.0 && high <= 210.0, "{low} {high} {settings}");
-            let (_, high) = starts.extremes(from, world.now, 1);
-            assert!(high <= 230.0, "{high} {settings}");
+            for second in from.as_secs() + 1..world.now.as_secs() {
+                // Clocks agree to within a round trip, so a period's first calls can seem that much early.
+                let rate = starts.rate(Nanos::from_secs(second) - Nanos::from_millis(3), 1);
+                assert!(rate <= 210.0, "{rate} {settings}");
+            }
         }
     }
 }
@@ -151,8 +154,15 @@ fn a_limit_below_the_number_of_instances_holds() {
         );
         let (mut world, mut starts) = (World::new(&settings, 1).with_instances(10), Starts::default());
         starts.offer(&mut world, &[20; 10], 120);
-        assert_near(starts.rate(world.now, 100), 3.0, 10.0);
+        assert_near(starts.rate(world.now, 100), 2.85, 10.0);
     }
+}
+
+#[test]
+fn a_fleet_whose_demand_is_noisy_uses_nearly_all_of_its_limit() {
+    let (mut world, mut starts) = (World::new(REFUSING, 1).with_instances(20), Starts::default());
+    starts.offer(&mut world, &[20; 20], 30);
+    assert_near(starts.rate(world.now, 20), 200.0, 7.0);
 }
 
 #[test]

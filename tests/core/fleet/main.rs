@@ -2,6 +2,7 @@
 
 mod breaker;
 mod changeovers;
+mod deploys;
 mod limit;
 mod manual;
 mod rounds;

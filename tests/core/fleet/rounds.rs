@@ -54,6 +54,7 @@ impl Lone {
                     self.now += span;
                     return sent;
                 }
+                Step::Done => return sent,
                 _ => {}
             }
         }
@@ -85,8 +86,11 @@ fn demand(sent: &[Command]) -> &str {
 }
 
 #[test]
-fn a_newcomer_counts_itself_in() {
+fn a_newcomer_counts_itself_in_and_takes_its_share_after_three_summaries() {
     let mut lone = Lone::limited(1_000, "1s", "0s");
+    lone.round(3, "");
+    lone.round(3, "");
+    assert_eq!(lone.permits_after(0), 100);
     lone.round(3, "");
     assert_eq!(lone.permits_after(1), 250);
 }
@@ -100,7 +104,7 @@ fn a_share_grows_only_by_its_part_of_what_is_free() {
         lone.round(2, "");
         lone.ask(100);
         lone.round(2, "");
-        lone.round(2, fields);
+        (0..3).for_each(|_| drop(lone.round(2, fields)));
         assert_eq!(lone.permits_after(1), permits, "{fields}");
     }
 }
@@ -139,7 +143,10 @@ fn turns_that_are_booked_add_to_the_demand() {
 fn a_share_below_one_permit_adds_up_whether_or_not_anybody_looks() {
     let joined = || {
         let mut lone = Lone::limited(1, "1s", "0s");
-        lone.round(4, "");
+        (0..4).for_each(|_| drop(lone.round(5, "")));
+        // An instance that has left keeps its share without rounds.
+        lone.fleet.leave();
+        lone.round(5, "");
         lone
     };
     let mut watched = joined();

@@ -14,6 +14,7 @@ pub struct Store {
     /// Each key's text, and when it expires.
     pub texts: BTreeMap<String, (String, Nanos)>,
     pub index: BTreeSet<String>,
+    pub spent_index: BTreeSet<String>,
     /// The command that its access rules forbid.
     pub forbidden: &'static str,
     pub commands: u64,
@@ -25,6 +26,7 @@ impl Store {
     fn run(&mut self, command: &Command, now: Nanos) -> Vec<String> {
         let words: Vec<&str> = command.iter().map(String::as_str).collect();
         let live = |key: &str| self.texts.get(key).filter(|(_, until)| now < *until);
+        let set = if words[1].ends_with("spent-index") { &mut self.spent_index } else { &mut self.index };
         let replies = match words[..] {
             ["SET", key, _, "PX", _, "NX"] if live(key).is_some() => vec![String::new()],
             ["SET", key, text, "PX", millis, ..] => {
@@ -39,11 +41,11 @@ impl Store {
                 vec![live(key).map_or("-2".into(), |(_, until)| (*until - now).as_millis().to_string())]
             }
             ["DEL", key] => vec![u8::from(self.texts.remove(key).is_some()).to_string()],
-            ["SADD", _, name] => vec![u8::from(self.index.insert(name.into())).to_string()],
+            ["SADD", _, name] => vec![u8::from(set.insert(name.into())).to_string()],
             ["SREM", _, ref names @ ..] => {
-                vec![names.iter().filter(|name| self.index.remove(**name)).count().to_string()]
+                vec![names.iter().filter(|name| set.remove(**name)).count().to_string()]
             }
-            ["SMEMBERS", _] => self.index.iter().cloned().collect(),
+            ["SMEMBERS", _] => set.iter().cloned().collect(),
             ["PEXPIRE", ..] => vec!["1".into()],
             _ => panic!("unknown command {words:?}"),
         };
@@ -60,6 +62,8 @@ pub struct Instance {
     pub policies: Vec<Policy>,
     pub is_running: bool,
     pub is_cut_off: bool,
+    /// A frozen process runs no code, and its clock goes on.
+    pub is_frozen: bool,
     pub is_ready: bool,
     pub log: Vec<Level>,
     /// No two instances' clocks agree.
@@ -118,6 +122,7 @@ impl World {
             policies: (0..self.names.len()).map(make).collect(),
             is_running: true,
             is_cut_off: false,
+            is_frozen: false,
             is_ready: false,
             log: Vec::new(),
             skew,
@@ -146,6 +151,9 @@ impl World {
     /// The whole of a host. It gives the time until the instance's next step.
     fn drive(&mut self, index: usize) -> Option<Nanos> {
         let instance = Some(&mut self.instances[index]).filter(|instance| instance.is_running)?;
+        if instance.is_frozen {
+            return Some(Nanos::from_millis(20));
+        }
         let now = self.now + instance.skew;
         loop {
             match instance.fleet.advance(std::mem::replace(&mut instance.replies, Ok(Vec::new())), now) {

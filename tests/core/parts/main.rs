@@ -7,6 +7,7 @@ mod hedge;
 #[allow(dead_code)]
 #[path = "../engine/host.rs"]
 mod host;
+mod limiters;
 mod pacing;
 mod quota;
 mod ramp_up;

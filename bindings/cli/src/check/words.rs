@@ -13,7 +13,7 @@ use crate::simulate::grouped;
 const MOST_WAITS_SHOWN: u32 = 6;
 
 /// Each topic with its sentences. A part that is off has none.
-pub fn describe(settings: &Settings) -> [(&'static str, Vec<String>); 8] {
+pub fn describe(settings: &Settings) -> [(&'static str, Vec<String>); 9] {
     fn of<Part>(part: &Option<Part>, say: fn(&Part) -> Vec<String>) -> Vec<String> {
         part.as_ref().map(say).unwrap_or_default()
     }
@@ -22,7 +22,14 @@ pub fn describe(settings: &Settings) -> [(&'static str, Vec<String>); 8] {
         ("Retry", of(&settings.retry, retry)),
         ("Hedge", of(&settings.hedge, hedge)),
         ("Timeout", of(&settings.time_limiter, time_limiter)),
-        ("Rate limit", of(&settings.rate_limiter, rate_limiter)),
+        (
+            "Rate limit",
+            of(&settings.rate_limiter, |rate| limiter(rate, &count(rate.limit_for_period, "call"))),
+        ),
+        (
+            "Cost limit",
+            of(&settings.cost_limiter, |cost| limiter(cost, &format!("A cost of {}", cost.limit_for_period))),
+        ),
         ("Bulkhead", of(&settings.bulkhead, bulkhead)),
         (
             "Fallback",
@@ -155,17 +162,14 @@ fn time_limiter(limits: &TimeLimiter) -> Vec<String> {
     vec![attempt.into_iter().chain(total).collect::<Vec<_>>().join(", ") + "."]
 }
 
-fn rate_limiter(limiter: &RateLimiter) -> Vec<String> {
+fn limiter(limiter: &RateLimiter, amount: &str) -> Vec<String> {
     let others = match limiter.timeout_duration {
         Nanos::ZERO => "are refused".to_owned(),
         wait => format!("wait up to {wait}"),
     };
     let scope = if limiter.scope == LimitScope::Fleet { " in the whole fleet" } else { "" };
-    vec![format!(
-        "{} every {}{scope}; others {others}.",
-        count(limiter.limit_for_period, "call"),
-        limiter.limit_refresh_period
-    )]
+    let each = if limiter.sliding == Some(true) { "in any" } else { "every" };
+    vec![format!("{amount} {each} {}{scope}; others {others}.", limiter.limit_refresh_period)]
 }
 
 /// How long a call may wait for a slot.
@@ -196,8 +200,9 @@ fn worst_case(settings: &Settings) -> Vec<String> {
     let timeout = limits.and_then(|limits| limits.timeout_duration).unwrap_or(Nanos::NEVER);
     let deadline = limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER);
     let attempts = settings.retry.as_ref().map_or(1, |retry| retry.max_attempts);
+    let limiters = settings.rate_limiter.iter().chain(&settings.cost_limiter);
     let attempt = timeout
-        + settings.rate_limiter.as_ref().map_or(Nanos::ZERO, |limiter| limiter.timeout_duration)
+        + limiters.map(|limiter| limiter.timeout_duration).max().unwrap_or_default()
         + settings.bulkhead.as_ref().map_or(Nanos::ZERO, queue_wait);
     // A hedge can start just before the first attempt's timeout, and has a timeout of its own.
     let hedge = settings.hedge.as_ref().map_or(Nanos::ZERO, |hedge| match hedge.percentile {

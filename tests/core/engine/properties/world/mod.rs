@@ -287,10 +287,12 @@ impl World {
         self.policy.state(now);
         input(self);
         while let Some(id) = self.driver.next_to_wake(&mut self.policy) {
-            let ends = [self.arrivals.first(), self.arrivals.last()];
-            assert!(ends.iter().any(|end| end.unwrap().1 == id), "the queue is served out of order");
-            self.arrivals.retain(|(_, waiter)| *waiter != id);
-            self.calls.get_mut(&id).unwrap().was_served = true;
+            // Any other call that is woken was waiting for permits.
+            if let Some(place) = self.arrivals.iter().position(|(_, waiter)| *waiter == id) {
+                assert!(place == 0 || place == self.arrivals.len() - 1, "the queue is served out of order");
+                self.arrivals.remove(place);
+                self.calls.get_mut(&id).unwrap().was_served = true;
+            }
             if std::mem::take(&mut self.declines_next) {
                 self.cancel(id);
             } else {

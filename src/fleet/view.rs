@@ -1,11 +1,13 @@
 //! What an instance believes of its fleet. A store that was down or emptied shows too few instances for a while.
 
 use super::Options;
+use super::clock::FleetClock;
+use super::share::CONFIRMATIONS;
 use super::wire::{Field, Fields};
 use crate::base::time::Nanos;
 
 #[derive(Debug, Default)]
-pub(super) struct Knowledge {
+pub(super) struct FleetView {
     /// Names the latest summary; 0 before the first.
     pub stamp: u64,
     /// When that summary was read.
@@ -18,13 +20,18 @@ pub(super) struct Knowledge {
     pub is_whole: bool,
     /// Whether this instance is about to leave, and so cannot wait to know more.
     pub is_leaving: bool,
-    /// Whether the store has ever failed to answer.
-    pub has_failed: bool,
+    /// Whether the store has failed since the latest summary.
+    pub is_cut_off: bool,
+    pub clock: FleetClock,
+    /// When this instance began to join.
+    pub started_at: Nanos,
+    /// How many summaries it has read.
+    summaries: usize,
     /// Until when a smaller fleet is not believed. The time runs from the next summary.
     doubts_until: Option<Nanos>,
 }
 
-impl Knowledge {
+impl FleetView {
     /// Takes the header of a new summary.
     pub fn learn(&mut self, header: &Fields, options: &Options, now: Nanos) {
         if header[Field::Unsettled] != 0 {
@@ -37,11 +44,21 @@ impl Knowledge {
         if self.is_whole {
             self.live = header[Field::Live].max(1);
         }
-        (self.stamp, self.read_at) = (header[Field::Stamp], now);
+        self.stamp = header[Field::Stamp];
+        self.read_at = now;
+        self.is_cut_off = false;
+        self.summaries = self.summaries.saturating_add(1);
+    }
+
+    /// Whether the others have had time to notice this instance, and to make room for it.
+    pub fn is_settled(&self) -> bool {
+        self.summaries >= CONFIRMATIONS
     }
 
     /// The store has failed, or lost something.
     pub fn doubt(&mut self) {
-        (self.is_whole, self.doubts_until) = (false, Some(Nanos::NEVER));
+        self.is_whole = false;
+        self.doubts_until = Some(Nanos::NEVER);
+        self.clock.is_confirmed = false;
     }
 }

@@ -1,0 +1,8 @@
+//! The rate limiter and the cost limiter under calls that wait, leave and differ in priority.
+
+mod cost;
+mod priorities;
+mod property;
+mod service;
+mod sliding;
+mod waiting;
