@@ -18,6 +18,11 @@ fn header(name: &str, value: impl ToString) -> (String, String) {
     (name.to_owned(), value.to_string())
 }
 
+/// The code `TIMEOUT` alone would not keep a client from multiplying the retries that were made.
+fn timed_out_repeatedly(failure: &Failure) -> bool {
+    failure.code == ErrorCode::Timeout && failure.attempts > 1
+}
+
 impl Settings {
     /// The fixed response for a caller. A gRPC client gets none, since it could not read it.
     pub fn fallback_for(&self, is_grpc: bool) -> Option<&Fallback> {
@@ -57,6 +62,9 @@ impl Reply {
             headers.push(header("retry-after", wait.ceil_secs()));
             body += &format!(r#","retryAfterMs":{}"#, wait.ceil_millis());
         }
+        if timed_out_repeatedly(failure) {
+            headers.push(header("x-should-retry", false));
+        }
         body.push('}');
         Self { status, headers, body }
     }
@@ -69,7 +77,11 @@ impl Reply {
             header("grpc-message", failure),
             header(Self::ERROR_HEADER, failure.code),
         ];
-        headers.extend(failure.retry_after.map(|wait| header("grpc-retry-pushback-ms", wait.ceil_millis())));
+        if timed_out_repeatedly(failure) {
+            headers.push(header("grpc-retry-pushback-ms", -1));
+        } else if let Some(wait) = failure.retry_after {
+            headers.push(header("grpc-retry-pushback-ms", wait.ceil_millis()));
+        }
         Self { status: 200, headers, body: String::new() }
     }
 

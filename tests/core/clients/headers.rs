@@ -1,8 +1,8 @@
 //! Headers that change what a status means.
 
 use serde_json::json;
-use tripline::http::Hints;
-use tripline::{Kind, Outcome, Settings};
+use tripline::http::{Hints, Reply};
+use tripline::{ErrorCode, Failure, Kind, Outcome, Settings};
 
 use crate::host::{Host, OK};
 use crate::{FAILURE, IGNORED, RETRIED_FAILURE, RETRIED_SUCCESS, SUCCESS, THROTTLED, effect, effect_under};
@@ -61,6 +61,18 @@ fn a_layer_that_gave_up_is_a_failure_and_is_not_asked_again() {
         assert_eq!(effect(response(status, headers)), FAILURE);
     }
     assert_eq!(effect(response(503, "x-tripline-error: BULKHEAD_FULL")), RETRIED_FAILURE);
+}
+
+#[test]
+fn a_layer_that_timed_out_is_asked_again_only_if_it_made_one_attempt() {
+    for (attempts, expected) in [(1, RETRIED_FAILURE), (3, FAILURE)] {
+        let failure = Failure::of_error(ErrorCode::Timeout, attempts, None, true);
+        for reply in [Reply::problem("gateway", &failure), Reply::grpc(&failure)] {
+            let lines: Vec<_> =
+                reply.headers.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+            assert_eq!(effect(response(504, &lines.join("\n"))), expected, "{lines:?}");
+        }
+    }
 }
 
 #[test]
