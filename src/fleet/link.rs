@@ -1,4 +1,4 @@
-//! One policy's part in a round: it takes in what the summary says of it, and gives its line of the report.
+//! Links one policy to the fleet: applies the policy's line of the summary, and writes its line of the report.
 
 use super::Options;
 use super::manual::Manual;
@@ -14,7 +14,7 @@ use crate::settings::{LimitKind, Retry};
 /// The pace at which callers are let back in after a pause that a peer was told of.
 const ROUND_TRIP: Nanos = Nanos::from_millis(50);
 
-/// What the parts of a [`Link`] are given.
+/// What a [`Link`] knows while it visits its policy.
 pub(super) struct SyncContext<'a> {
     pub options: &'a Options,
     pub fleet: &'a FleetView,
@@ -29,12 +29,14 @@ pub(super) struct SyncContext<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Link {
-    /// Its lines in the latest summary, and in the next report.
+    /// The policy's line in the latest summary.
     pub heard: Fields,
+    /// Its line in the next report.
     pub line: Fields,
     /// The last round in which the host showed the policy.
     pub visited: u64,
     pub manual: Manual,
+    /// The stamp of the last summary that the policy has seen.
     stamp: u64,
     quorum: Quorum,
     pub claim: Claim,
@@ -42,12 +44,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Drops what was known of an evicted policy, whose place another takes.
+    /// Forgets an evicted policy, when a new one takes its name and key.
     pub fn forget_policy(&mut self) {
         *self = Self { heard: self.heard, manual: std::mem::take(&mut self.manual), ..Self::default() };
     }
 
-    /// Whether the policy was there in this round or the last.
+    /// Whether the host showed the policy in this round or the last.
     pub fn is_recent(&self, round: u64) -> bool {
         self.visited + 1 >= round
     }
@@ -78,9 +80,10 @@ impl Link {
 /// A server's pause travels as the time that is left of it, so clocks need not agree.
 #[derive(Clone, Debug, Default)]
 struct Pause {
-    /// The end of the latest pause, whoever was told of it.
+    /// The end of the latest pause, whichever instance the server told of it.
     until: Nanos,
-    /// The end of the latest that this instance was told itself. Passing on the others would prolong them.
+    /// The end of the latest pause that the server told this instance of. Only that one is reported, because
+    /// passing on the pauses of others would prolong them.
     own_until: Nanos,
 }
 
@@ -98,7 +101,8 @@ impl Pause {
     ) {
         let now = sync.now;
         if let Some(until) = pause.holds_until(now).filter(|until| *until > self.until) {
-            (self.until, self.own_until) = (until, until);
+            self.until = until;
+            self.own_until = until;
         }
         let heard_until = sync.fleet.read_at + Nanos::from_millis(sync.heard[Field::Pause]);
         // A report ages on its way here, so a known pause comes back seeming up to this much longer.

@@ -1,8 +1,8 @@
 //! Carries a manual transition to every instance, and ends it when its time is up.
 //!
 //! The override with the highest stamp wins. A release is an override too, so that an instance which was
-//! cut off cannot bring back what was released. Whoever knows a later one than the store writes it there,
-//! which also refills a store that was emptied.
+//! cut off cannot bring back what was released. An instance that knows a later override than the store writes it
+//! there, which also refills a store that was emptied.
 
 use super::MAX_OVERRIDE;
 use super::link::SyncContext;
@@ -33,7 +33,7 @@ pub(super) struct Manual {
     current: Option<Override>,
     /// The stamp of the last override taken on. A summary may show it for a moment after it has ended.
     last_stamp: u64,
-    /// The stamps of those that gave way to another, and when they would have ended.
+    /// The stamps of the overrides that another has replaced, and when they would have ended.
     replaced: Vec<(u64, Nanos)>,
     /// Whether the breaker is in its state because of an override.
     is_holding: bool,
@@ -46,17 +46,21 @@ impl Manual {
                 let duration = self.next_duration.take().unwrap_or(sync.options.override_duration);
                 self.begin(state, sync.now + duration, sync);
             }
-            self.compare(sync);
+            self.compare_with_summary(sync);
             self.current.take_if(|current| current.until <= cx.now);
-            let held = self.current.map(|current| current.state).filter(|state| *state != State::Closed);
-            let was_holding = std::mem::replace(&mut self.is_holding, held.is_some());
-            // An override that runs out gives way to what the settings say.
-            let resting =
-                Some(cx.settings.initial_state).filter(|state| is_held(*state) && self.current.is_none());
-            let wanted =
-                held.or((was_holding && is_held(breaker.state())).then(|| resting.unwrap_or_default()));
-            if let Some(state) = wanted.filter(|state| *state != breaker.state()) {
-                breaker.enter(state, cx.now, cx);
+
+            let was_holding = self.is_holding;
+            self.is_holding = self.current.is_some_and(|current| is_held(current.state));
+            let initial = cx.settings.initial_state;
+            let wanted = match self.current {
+                Some(current) if self.is_holding => current.state,
+                _ if !was_holding || !is_held(breaker.state()) => return,
+                // An override that runs out gives way to what the settings say. A release closes the breaker.
+                None if is_held(initial) => initial,
+                _ => State::Closed,
+            };
+            if wanted != breaker.state() {
+                breaker.enter(wanted, cx.now, cx);
             }
         });
     }
@@ -79,15 +83,16 @@ impl Manual {
         }
     }
 
-    fn compare(&mut self, sync: &SyncContext<'_>) {
+    fn compare_with_summary(&mut self, sync: &SyncContext<'_>) {
         let stamp = sync.heard[Field::Stamp];
         let state = STATES.iter().zip(1..).find(|(_, number)| *number == sync.heard[Field::Override]);
         let until = sync.fleet.read_at + Nanos::from_millis(sync.heard[Field::Time]).min(MAX_OVERRIDE);
         if self.current.is_none() && self.replaced.iter().any(|(replaced, _)| *replaced == stamp) {
-            // An instance that missed a shorter one has put this back.
+            // An instance that missed the shorter override which replaced this one has stored it again.
             self.begin(State::Closed, until, sync);
         }
         match (&mut self.current, state) {
+            // Before the first summary, the stamp that a new override must beat is not known.
             _ if sync.fleet.stamp == 0 && !sync.fleet.is_leaving => {}
             (Some(own @ Override { stamp: None, .. }), _) => {
                 let tie_breaker = (sync.chance * TIE_BREAKERS as f64) as u64;
@@ -106,9 +111,14 @@ impl Manual {
 
     /// The text and the lifetime of an override that the store lacks.
     ///
-    /// One that has been there is not put back in its last `margin`: it has expired, a moment before it does here.
+    /// An override that was stored is not stored again in its last `margin`. It is missing then because it expires
+    /// in the store a moment before it does here.
     pub fn missing_from(&self, heard: &Fields, margin: Nanos, now: Nanos) -> Option<(String, Nanos)> {
-        let own = self.current.filter(|own| own.until > if own.is_stored { now + margin } else { now })?;
+        let own = self.current?;
+        let margin = if own.is_stored { margin } else { Nanos::ZERO };
+        if own.until <= now + margin {
+            return None;
+        }
         let mut fields = Fields::default();
         fields[Field::Stamp] = own.stamp.filter(|stamp| *stamp > heard[Field::Stamp])?;
         fields[Field::Override] = STATES.iter().zip(1..).find(|(state, _)| **state == own.state)?.1;

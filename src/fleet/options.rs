@@ -76,7 +76,8 @@ impl Options {
         self.pace().times(40)
     }
 
-    /// A short interval does not make networks quicker or a process's pauses shorter.
+    /// The unit of the timeouts above. It has a floor, since a short interval makes networks no quicker and a
+    /// process's pauses no shorter.
     fn pace(&self) -> Nanos {
         self.interval.max(Nanos::from_millis(250))
     }

@@ -10,25 +10,27 @@ use crate::base::time::Nanos;
 use crate::engine::policy::Policy;
 use crate::parts::breaker::{Breaker, BreakerContext, Opener};
 
-/// One sick instance opens nobody else, however small the fleet or the quorum.
+/// One instance alone never opens the others, however small the fleet or the quorum.
 const MIN_VOTES: u64 = 2;
-/// Successes this long before an outage still speak for an instance.
+/// An instance whose calls succeeded this shortly before an outage stays closed.
 const RECENT: Nanos = Nanos::from_secs(10);
 /// In the balance of successes and failures, a call's weight halves in about this time.
 const MEMORY: Nanos = Nanos::from_secs(1);
 
-/// Those who opened because of peers abstain, so that newcomers cannot dilute a quorum.
+/// Whether enough breakers are open for the rest to follow. Followers abstain, so that new instances, which
+/// all start as followers, cannot dilute a quorum.
 pub(super) fn is_met(heard: &Fields, fleet: &FleetView, options: &Options) -> bool {
-    let (votes, electorate) = (heard[Field::Votes], fleet.live.saturating_sub(heard[Field::Followers]));
-    votes >= MIN_VOTES && votes * 100 > electorate * u64::from(options.quorum)
+    let votes = heard[Field::Votes];
+    let voters = fleet.live.saturating_sub(heard[Field::Followers]);
+    votes >= MIN_VOTES && votes * 100 > voters * u64::from(options.quorum)
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Quorum {
-    /// Since when a quorum has been open.
+    /// Since when the quorum has been met.
     outage_since: Option<Nanos>,
     evidence: Evidence,
-    /// The generation whose open wait was staggered.
+    /// The breaker's epoch whose open wait has been lengthened at random.
     staggered: Option<u32>,
     was_open: bool,
     /// Until when the report says that this breaker has recovered.
@@ -38,15 +40,15 @@ pub(super) struct Quorum {
 impl Quorum {
     pub fn sync(&mut self, policy: &mut Policy, sync: &SyncContext<'_>, line: &mut Fields) {
         let counters = policy.counters();
-        self.evidence.weigh(
+        self.evidence.update(
             counters[Counter::SuccessfulAttempts],
             counters[Counter::FailedAttempts],
             sync.now,
         );
         policy.with_breaker(|breaker, cx| {
             if breaker.state() == State::Closed && self.was_open {
-                // Its own probes closed it, or an operator did: neither is for peers to undo.
-                self.evidence.vouch(cx.now);
+                // Its own probes or an operator closed the breaker, and the other instances must not reopen it.
+                self.evidence.count_as_good(cx.now);
                 self.recovered_until = cx.now + sync.options.settling_time();
             }
             if sync.fleet.is_whole {
@@ -67,7 +69,8 @@ impl Quorum {
                 breaker.open_with_peers(cx);
             }
             let generation = Some(breaker.epoch().generation);
-            if std::mem::replace(&mut self.staggered, generation) != generation {
+            if self.staggered != generation {
+                self.staggered = generation;
                 breaker.stagger_probes(sync.chance, cx.now);
             }
         } else {
@@ -95,17 +98,21 @@ struct Evidence {
 }
 
 impl Evidence {
-    fn weigh(&mut self, successes: u64, failures: u64, now: Nanos) {
-        let good = successes.saturating_sub(std::mem::replace(&mut self.successes, successes));
-        let bad = failures.saturating_sub(std::mem::replace(&mut self.failures, failures));
+    fn update(&mut self, successes: u64, failures: u64, now: Nanos) {
+        let good = successes.saturating_sub(self.successes);
+        let bad = failures.saturating_sub(self.failures);
+        self.successes = successes;
+        self.failures = failures;
         if good > 0 || bad > 0 {
             let kept = MEMORY.0 as f64 / (MEMORY + (now - self.last_call)).0 as f64;
-            (self.balance, self.last_call) = (self.balance * kept + good as f64 - bad as f64, now);
+            self.balance = self.balance * kept + good as f64 - bad as f64;
+            self.last_call = now;
         }
     }
 
-    fn vouch(&mut self, now: Nanos) {
-        (self.balance, self.last_call) = (self.balance.max(1.0), now);
+    fn count_as_good(&mut self, now: Nanos) {
+        self.balance = self.balance.max(1.0);
+        self.last_call = now;
     }
 
     fn is_good_since(&self, since: Nanos) -> bool {

@@ -37,8 +37,8 @@ pub(super) struct Claim {
     held: f64,
     /// What each of the latest summaries allowed. The share is the least of these.
     allowed: [f64; CONFIRMATIONS],
-    /// When the last allowance lapses; `None` before the first.
-    valid_until: Option<Nanos>,
+    /// What the limiter was last allowed; `None` before the first round.
+    last: Option<Allowance>,
     /// Its lines in the instance's [`SpentRecord`](super::spent::SpentRecord).
     pub spent: Vec<Fields>,
 }
@@ -70,15 +70,14 @@ impl Claim {
         if fleet.live == 0 {
             self.allowed.fill(share_without_store(settings, sync));
         } else {
-            match self.valid_until {
+            match self.last {
                 None if fleet.is_settled() => {
                     self.allowed = [self.allowed_by_summary(free, sync); CONFIRMATIONS]
                 }
                 None => self.allowed.fill(cautious_share(settings, sync, Nanos::ZERO).min(free)),
                 // The process was frozen, and the others have taken it for dead.
-                Some(lapse) if now >= lapse => {
-                    let share = cautious_share(settings, sync, Nanos::ZERO).min(self.share());
-                    self.allowed.fill(share);
+                Some(last) if now >= last.valid_until => {
+                    self.allowed.fill(last.lapsed_share);
                     self.held = 0.0;
                 }
                 Some(_) => {}
@@ -90,10 +89,16 @@ impl Claim {
         }
 
         let is_alone = fleet.is_cut_off || fleet.is_leaving;
-        let valid_until = if is_alone { Nanos::NEVER } else { now + options.lifetime() };
-        self.valid_until = Some(valid_until);
-        let obtainable = if is_alone { self.share() } else { (self.held + free).min(1.0) };
-        Allowance { share: self.share(), obtainable, valid_until }
+        let share = self.share();
+        // The others take over a share once its report has expired and further summaries have confirmed that.
+        let lifetime = options.lifetime() + options.interval.times(CONFIRMATIONS as u64 - 1);
+        *self.last.insert(Allowance {
+            share,
+            obtainable: if is_alone { share } else { (self.held + free).min(1.0) },
+            valid_until: if is_alone { Nanos::NEVER } else { now + lifetime },
+            // In a fleet that was far below its limit, a process that stalled should not refuse its calls.
+            lapsed_share: share.min(cautious_share(settings, sync, Nanos::ZERO) * free),
+        })
     }
 
     fn share(&self) -> f64 {

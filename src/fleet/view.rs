@@ -8,7 +8,7 @@ use crate::base::time::Nanos;
 
 #[derive(Debug, Default)]
 pub(super) struct FleetView {
-    /// Names the latest summary; 0 before the first.
+    /// The random number that identifies the latest summary; 0 before the first.
     pub stamp: u64,
     /// When that summary was read.
     pub read_at: Nanos,
@@ -37,9 +37,12 @@ impl FleetView {
         if header[Field::Unsettled] != 0 {
             self.doubts_until.get_or_insert(Nanos::NEVER);
         }
-        // Peers that have yet to reconnect still use their shares, and have not recovered.
-        let doubts_until = self.doubts_until.map(|until| until.min(now + options.settling_time()));
-        self.doubts_until = doubts_until.filter(|until| now < *until && header[Field::Live] < self.live);
+        // Instances that have yet to reconnect still use their shares, so a smaller fleet is not believed at once.
+        if let Some(until) = self.doubts_until {
+            let until = until.min(now + options.settling_time());
+            let looks_smaller = header[Field::Live] < self.live;
+            self.doubts_until = (looks_smaller && now < until).then_some(until);
+        }
         self.is_whole = self.doubts_until.is_none();
         if self.is_whole {
             self.live = header[Field::Live].max(1);
@@ -55,7 +58,7 @@ impl FleetView {
         self.summaries >= CONFIRMATIONS
     }
 
-    /// The store has failed, or lost something.
+    /// Notes that the store has failed or lost data, so that the next summaries may lack instances.
     pub fn doubt(&mut self) {
         self.is_whole = false;
         self.doubts_until = Some(Nanos::NEVER);

@@ -20,6 +20,8 @@ pub(crate) struct Allowance {
     pub obtainable: f64,
     /// When the share lapses. The other instances divide up the share of a process that has been frozen.
     pub valid_until: Nanos,
+    /// The share that is left to it then.
+    pub lapsed_share: f64,
 }
 
 /// What an instance tells the fleet about one limit, in multiples of that limit.
@@ -70,7 +72,7 @@ impl Share {
 
     pub(super) fn catch_up(&mut self, settings: &RateLimiter, now: Nanos) {
         if now >= self.allowance.valid_until {
-            self.allowance.share = 0.0;
+            self.allowance.share = self.allowance.lapsed_share;
         }
         self.log.catch_up(now);
         if now >= self.period_end {

@@ -1,4 +1,4 @@
-//! How an instance stands with the store, and what it tells an operator about that.
+//! Whether an instance can use the store, and the log lines about that.
 
 use super::{Options, Step};
 use crate::base::event::{Level, LogLine};
@@ -8,7 +8,7 @@ use crate::base::value::Value;
 use crate::base::words::words;
 
 words! {
-    /// How an instance stands with the store.
+    /// The state of an instance's connection to the store.
     Connection {
         /// It has not heard from the fleet yet.
         Joining = "JOINING",
@@ -23,7 +23,7 @@ words! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
-    /// How it stands with the store.
+    /// The state of its connection to the store.
     pub connection: Connection,
     /// The live instances, as last believed.
     pub instances: u64,
@@ -42,55 +42,61 @@ impl Status {
     }
 }
 
+/// Follows the store's failures and recoveries, and logs each once.
 #[derive(Debug, Default)]
-pub(super) struct Contact {
+pub(super) struct StoreHealth {
     pub connection: Connection,
     pub ignored: u64,
     /// The steps that the host has yet to be given.
-    pub steps: Vec<Step>,
-    /// Whether the last word on the store was that it cannot be used.
+    pub pending_steps: Vec<Step>,
+    /// Whether a failure has been logged, and no recovery since.
     has_warned: bool,
-    /// Trouble before this time is part of the last, so that a store that comes and goes floods no log.
-    calm_at: Nanos,
+    /// Until this time a new failure counts as part of the last one, so that a flapping store floods no log.
+    quiet_until: Nanos,
 }
 
-impl Contact {
+impl StoreHealth {
     pub fn fail(&mut self, cause: &str, options: &Options, now: Nanos) {
-        if !std::mem::replace(&mut self.has_warned, true) {
+        if !self.has_warned {
+            self.has_warned = true;
             let text = format!("cannot use the store ({}); deciding alone until it is back", OneLine(cause));
-            self.say(Level::Warn, &text, options);
+            self.log(Level::Warn, &text, options);
         }
-        self.calm_at = now + options.settling_time();
+        self.quiet_until = now + options.settling_time();
         self.enter(Connection::Disconnected);
     }
 
     pub fn succeed(&mut self, options: &Options, now: Nanos) {
-        if now >= self.calm_at && std::mem::take(&mut self.has_warned) {
-            self.say(Level::Info, "the store is back", options);
+        if self.has_warned && now >= self.quiet_until {
+            self.has_warned = false;
+            self.log(Level::Info, "the store is back", options);
         }
         self.enter(Connection::Connected);
     }
 
     pub fn note_loss(&mut self, options: &Options, now: Nanos) {
-        if now >= std::mem::replace(&mut self.calm_at, now + options.settling_time()) {
-            self.say(Level::Warn, "the store has lost the fleet's state; filling it again", options);
+        if now >= self.quiet_until {
+            self.log(Level::Warn, "the store has lost the fleet's state; filling it again", options);
         }
+        self.quiet_until = now + options.settling_time();
     }
 
     pub fn ignore(&mut self, reports: u64, options: &Options) {
         if self.ignored == 0 && reports > 0 {
-            self.say(Level::Warn, "ignoring a report that is corrupt or from a newer release", options);
+            self.log(Level::Warn, "ignoring a report that is corrupt or from a newer release", options);
         }
         self.ignored = self.ignored.saturating_add(reports);
     }
 
     fn enter(&mut self, connection: Connection) {
-        if std::mem::replace(&mut self.connection, connection) == Connection::Joining {
-            self.steps.push(Step::Ready);
+        if self.connection == Connection::Joining {
+            self.pending_steps.push(Step::Ready);
         }
+        self.connection = connection;
     }
 
-    fn say(&mut self, level: Level, what: &str, options: &Options) {
-        self.steps.push(Step::Log(LogLine { level, text: format!("fleet {}: {what}", options.namespace) }));
+    fn log(&mut self, level: Level, what: &str, options: &Options) {
+        self.pending_steps
+            .push(Step::Log(LogLine { level, text: format!("fleet {}: {what}", options.namespace) }));
     }
 }
