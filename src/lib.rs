@@ -51,6 +51,7 @@ pub use base::clock::{Clock, ManualClock};
 pub use base::counters::{Counter, Counters, Histogram};
 pub use base::event::{Event, Level, LogLine, ShadowAction, Topic, Warning};
 pub use base::failure::{ErrorCode, Failure, Reason, Refusal};
+pub use base::intervention::Intervention;
 pub use base::outcome::{Hints, Kind, Outcome, Verdict};
 pub use base::priority::Priority;
 pub use base::snapshot::Snapshot;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::base::failure::{ErrorCode, Failure, Reason, Refusal};
+use crate::base::intervention::Intervention;
 use crate::base::state::State;
 use crate::base::text::OneLine;
 use crate::base::time::Nanos;
@@ -65,6 +66,8 @@ pub enum Event {
     },
     /// Something that an operator should know of.
     Warning(Warning),
+    /// A self-tuning policy begins to turn calls away. Its topic is [`Topic::Warning`].
+    Intervention(Intervention),
 }
 
 /// Something that an operator should know of, as a phrase for the log.
@@ -150,7 +153,7 @@ impl Event {
             Self::Fallback(_) => Topic::Fallback,
             Self::Hedge { .. } => Topic::Hedge,
             Self::Shadow { .. } => Topic::Shadow,
-            Self::Warning(_) => Topic::Warning,
+            Self::Warning(_) | Self::Intervention(_) => Topic::Warning,
         }
     }
 
@@ -159,7 +162,9 @@ impl Event {
     pub fn level(&self) -> Option<Level> {
         match self {
             Self::StateChange { to: State::Closed, .. } => Some(Level::Info),
-            Self::StateChange { .. } | Self::Retry { .. } | Self::Warning(_) => Some(Level::Warn),
+            Self::StateChange { .. } | Self::Retry { .. } | Self::Warning(_) | Self::Intervention(_) => {
+                Some(Level::Warn)
+            }
             Self::Timeout { .. } => Some(Level::Error),
             // Retrying gave up. A timeout that ends a call by itself has had its line.
             Self::Failure { failure, .. } => (!matches!(
@@ -189,6 +194,7 @@ impl Event {
             Self::Fallback(code) => (format!("a fallback runs after {code}"), cause),
             Self::Hedge { attempt } => (format!("attempt {attempt} starts as a hedge"), ""),
             Self::Shadow { action, code } => (format!("shadow mode held back a {action} ({code})"), ""),
+            Self::Intervention(reason) => (reason.to_string(), ""),
             Self::Warning(Warning(text)) => (text.to_owned(), ""),
         };
         let line = format!("{}: {what}", OneLine(policy));
@@ -212,6 +218,13 @@ impl Events {
     #[inline]
     pub fn wants(&self, topic: Topic) -> bool {
         self.wanted & 1 << topic as u16 != 0
+    }
+
+    /// Unlike other warnings these recur, so they are not stored for a host that never asks.
+    pub fn push_intervention(&mut self, reason: Intervention) {
+        if self.wants(Topic::Warning) {
+            self.pending.push_back(Event::Intervention(reason));
+        }
     }
 
     #[inline]

@@ -4,6 +4,7 @@ pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod event;
 pub(crate) mod failure;
+pub(crate) mod intervention;
 pub(crate) mod outcome;
 pub(crate) mod priority;
 pub(crate) mod rng;

@@ -1,5 +1,6 @@
 //! A policy's readings at one moment.
 
+use crate::base::intervention::Intervention;
 use crate::base::state::State;
 use crate::base::value::Value;
 
@@ -9,6 +10,8 @@ use crate::base::value::Value;
 pub struct Snapshot {
     /// The breaker's state; `Closed` if there is no breaker.
     pub state: State,
+    /// Why a self-tuning policy is turning calls away, while it is.
+    pub reason: Option<Intervention>,
     /// The percentage of failures in the window; -1 while it has too few calls.
     pub failure_rate: f32,
     /// The percentage of slow calls in the window; -1 while it has too few calls.
@@ -41,6 +44,7 @@ impl Snapshot {
     /// The readings of a policy without parts.
     pub(crate) const EMPTY: Self = Self {
         state: State::Closed,
+        reason: None,
         failure_rate: -1.0,
         slow_call_rate: -1.0,
         buffered_calls: 0,
@@ -62,6 +66,7 @@ impl Snapshot {
         let optional = |reading: Option<f64>| reading.map_or(Value::Null, Value::Number);
         Value::map([
             ("state", self.state.as_str().into()),
+            ("reason", self.reason.map_or(Value::Null, |reason| Value::Text(reason.to_string()))),
             ("failureRate", number(self.failure_rate.into())),
             ("slowCallRate", number(self.slow_call_rate.into())),
             ("bufferedCalls", number(self.buffered_calls.into())),

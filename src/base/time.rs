@@ -68,6 +68,20 @@ impl Nanos {
     }
 }
 
+impl Nanos {
+    /// The span from this time to `end`; [`NEVER`](Self::NEVER) if that never comes.
+    #[inline]
+    pub(crate) fn span_to(self, end: Self) -> Self {
+        if end == Self::NEVER { end } else { end - self }
+    }
+
+    /// This span times `factor`. [`NEVER`](Self::NEVER) stays so.
+    #[inline]
+    pub(crate) fn scaled(self, factor: f64) -> Self {
+        if self == Self::NEVER { self } else { Self((self.0 as f64 * factor) as u64) }
+    }
+}
+
 impl Add for Nanos {
     type Output = Self;
 

@@ -33,6 +33,8 @@ pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
         });
     }
     if let Some(retry) = &settings.retry {
+        // Self-tuning waits shrink to fit the deadline.
+        let deadline = if settings.tunes(|tuning| tuning.backoff) { Nanos::NEVER } else { deadline };
         in_retry(retry, deadline, &mut |key, message| flag("retry", key, message));
     }
     if let Some(bulkhead) = &settings.bulkhead {
@@ -61,7 +63,8 @@ fn in_breaker(
     let slow = breaker.slow_call_duration_threshold;
     let watches_slowness = slow != default.slow_call_duration_threshold
         || breaker.slow_call_rate_threshold != default.slow_call_rate_threshold;
-    if watches_slowness && slow >= timeout && slow != super::NEVER_SLOW {
+    let is_fixed = !settings.tunes(|tuning| tuning.circuit_breaker);
+    if is_fixed && watches_slowness && slow >= timeout && slow != super::NEVER_SLOW {
         let message = format!("no call is slow at {slow}, because the timeout of {timeout} ends it first");
         flag("slowCallDurationThreshold", &message);
     }

@@ -9,7 +9,8 @@ use crate::base::time::Nanos;
 use crate::engine::classify::Judgement;
 use crate::engine::policy::Policy;
 use crate::parts::Admission;
-use crate::parts::part::{AttemptPlan, Report};
+use crate::parts::part::{AttemptPlan, Report, Unanswered};
+use crate::settings::Settings;
 
 /// How an attempt has fared with the source of its request's body. See
 /// [`Call::note_upload`](crate::host::Call::note_upload).
@@ -29,7 +30,28 @@ pub(crate) struct StartedAttempt {
     pub started: Nanos,
     /// A deadline that ends the attempt sooner than this has cut it short.
     pub full_time: Nanos,
+    /// The time that its call has in all.
+    pub total: Nanos,
     pub upload: Upload,
+    /// What the parts have been [told](Policy::watch) of it so far.
+    is_suspect: bool,
+    is_overdue: bool,
+}
+
+impl StartedAttempt {
+    #[inline]
+    pub fn new(admission: Admission, started: Nanos, total: Nanos, settings: &Settings) -> Self {
+        let full_time = settings.first_attempt_time();
+        Self {
+            admission,
+            started,
+            total,
+            full_time,
+            upload: Upload::default(),
+            is_suspect: false,
+            is_overdue: false,
+        }
+    }
 }
 
 /// What an outcome says of the upstream, once the caller's and this process's share is taken out.
@@ -50,16 +72,30 @@ impl Assessment {
     }
 
     #[inline]
-    fn report<'a>(&self, outcome: &'a Outcome<'a>, has_body: bool) -> Report<'a> {
+    fn report<'a>(&self, attempt: &StartedAttempt, outcome: &'a Outcome<'a>, has_body: bool) -> Report<'a> {
         let Self { judgement, duration, shows_latency, is_cut_short } = *self;
-        Report { outcome, verdict: judgement.verdict, duration, shows_latency, is_cut_short, has_body }
+        Report {
+            outcome,
+            verdict: judgement.verdict,
+            is_throttled: judgement.verdict == Verdict::Ignored && judgement.retryable && !is_cut_short,
+            started: attempt.started,
+            total: attempt.total,
+            duration,
+            shows_latency,
+            is_cut_short,
+            has_body,
+        }
     }
 }
 
 impl Policy {
     /// Starts an attempt that every part has admitted.
     #[inline]
-    pub(crate) fn start_attempt(&mut self, mut admission: Admission) -> (StartedAttempt, AttemptPlan) {
+    pub(crate) fn start_attempt(
+        &mut self,
+        mut admission: Admission,
+        total: Nanos,
+    ) -> (StartedAttempt, AttemptPlan) {
         let mut plan = AttemptPlan {
             waited_for_permits: false,
             starts_at: self.now(),
@@ -68,8 +104,7 @@ impl Policy {
             injected_status: None,
         };
         self.with_parts(|parts, cx| parts.start(&mut admission, &mut plan, cx));
-        let full_time = self.settings().first_attempt_time();
-        (StartedAttempt { admission, started: plan.starts_at, full_time, upload: Upload::default() }, plan)
+        (StartedAttempt::new(admission, plan.starts_at, total, self.settings()), plan)
     }
 
     #[inline]
@@ -132,6 +167,31 @@ impl Policy {
         }
     }
 
+    /// How long an unanswered attempt has waited for the upstream, and not for its own upload or this process.
+    pub(crate) fn upstream_time(&self, attempt: &StartedAttempt) -> Nanos {
+        if attempt.upload.is_waiting {
+            return Nanos::ZERO;
+        }
+        self.now() - attempt.started - attempt.upload.waited - self.stall.overlap(attempt.started)
+    }
+
+    /// Tells the parts that an attempt has no answer yet.
+    pub(crate) fn watch(&mut self, attempt: &mut StartedAttempt) {
+        self.watch_after(attempt, self.upstream_time(attempt), false);
+    }
+
+    fn watch_after(&mut self, attempt: &mut StartedAttempt, waited: Nanos, has_succeeded: bool) {
+        let StartedAttempt { started, total, .. } = *attempt;
+        let is_suspect = !has_succeeded && waited >= self.traffic().suspect_after(total, self.settings());
+        let is_overdue = waited >= self.traffic().overdue_after(total, self.settings());
+        let turns_suspect = is_suspect && !attempt.is_suspect;
+        let turns_overdue = is_overdue && !attempt.is_overdue;
+        attempt.is_suspect |= is_suspect;
+        attempt.is_overdue |= is_overdue;
+        let unanswered = Unanswered { started, waited, total, turns_suspect, turns_overdue };
+        self.with_parts(|parts, cx| parts.watch(&mut attempt.admission, &unanswered, cx));
+    }
+
     /// Tells the parts of an attempt's answer, or that it ended without one.
     #[inline]
     pub(crate) fn record_answer(
@@ -141,7 +201,13 @@ impl Policy {
         assessment: &Assessment,
         has_body: bool,
     ) {
-        let report = assessment.report(outcome, has_body);
+        let report = assessment.report(attempt, outcome, has_body);
+        // Nothing watches the attempt of a permit, and a timeout can come before a look.
+        if self.settings().self_tuning.is_some()
+            && assessment.duration >= self.traffic().slow_after(attempt.total, self.settings())
+        {
+            self.watch_after(attempt, assessment.duration, report.verdict == Verdict::Success);
+        }
         self.with_parts(|parts, cx| parts.answer(&mut attempt.admission, &report, cx));
     }
 
@@ -153,7 +219,7 @@ impl Policy {
         outcome: &Outcome<'_>,
         assessment: &Assessment,
     ) {
-        let report = assessment.report(outcome, false);
+        let report = assessment.report(attempt, outcome, false);
         self.with_parts(|parts, cx| parts.record(&mut attempt.admission, &report, cx));
         self.counters.count_attempt(report.verdict, report.duration);
         if outcome.kind == Kind::Deadline && report.verdict == Verdict::Failure {

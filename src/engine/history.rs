@@ -11,11 +11,16 @@ use crate::engine::call::CallOptions;
 use crate::engine::classify::Judgement;
 use crate::engine::policy::Policy;
 use crate::http::{Request, Resend};
+use crate::parts::hold::LONGEST_HOLD;
 use crate::parts::part::{AdmissionRequest, Patience, Repeat, Veto};
 use crate::settings::Settings;
 
 /// Callers that were told the same wait come back over a fifth of it, and over this long at most.
 const LONGEST_SPREAD: Nanos = Nanos::from_secs(5);
+/// With less than this left of its time for waiting, a call is not sent again.
+const SHORTEST_BACKOFF: Nanos = Nanos::from_millis(100);
+/// A patient call's backoff is at most its deadline divided by this, so that it finds an outage's end in time.
+const PATIENT_BACKOFF_DIVISOR: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct History {
@@ -25,6 +30,8 @@ pub(crate) struct History {
     /// The end of the longest wait that a server has asked of this call.
     not_before: Nanos,
     last_delay: Option<Nanos>,
+    /// How long the call has spent in backoffs and holds. A wait that a server asked for does not count.
+    pub waited: Nanos,
     /// The attempts started, hedges included.
     pub attempts: u32,
     pub hedges: u32,
@@ -44,6 +51,7 @@ impl History {
             deadline: options.ends_at(settings.total_duration(), now),
             not_before: Nanos::ZERO,
             last_delay: None,
+            waited: Nanos::ZERO,
             attempts: 0,
             hedges: 0,
             max_attempts: options.max_attempts.unwrap_or(u32::MAX),
@@ -66,9 +74,16 @@ impl History {
             patience,
             started,
             deadline,
+            waited: self.waited,
             is_repeat: self.attempts > 0,
             is_queued: false,
         }
+    }
+
+    /// The time that the call has in all.
+    #[inline]
+    pub fn total(&self) -> Nanos {
+        self.started.span_to(self.deadline)
     }
 
     #[inline]
@@ -101,7 +116,7 @@ impl History {
         let now = policy.now();
         let earlier_wait = (self.not_before > now).then(|| self.not_before - now);
         let server_wait = outcome.hints.retry_after.max(earlier_wait);
-        let delay = self
+        let (delay, backoff) = self
             .choose_delay(policy, outcome, retryable, server_wait)
             .map_err(|reason| self.give_up(policy.settings(), outcome, reason, server_wait))?;
 
@@ -110,6 +125,7 @@ impl History {
             Ok(()) => {
                 policy.with_parts(|parts, cx| parts.count_repeat(retry, cx));
                 self.last_delay = Some(delay);
+                self.waited += backoff;
                 Ok(delay)
             }
             Err(Veto::BudgetSpent) => {
@@ -121,13 +137,21 @@ impl History {
         }
     }
 
+    /// Whether a retry would follow if the running attempt timed out now.
+    pub fn foresee_retry(&self, policy: &mut Policy) -> Result<(), Reason> {
+        let (delay, _) = self.choose_delay(policy, &Outcome::of(Kind::Deadline), true, None)?;
+        let retry = Repeat::RetryAt(policy.now() + delay);
+        policy.with_parts(|parts, cx| parts.allow_repeat(retry, cx)).map_err(|_| Reason::BudgetSpent)
+    }
+
+    /// The wait before the next attempt, and the backoff in it.
     fn choose_delay(
         &self,
         policy: &mut Policy,
         outcome: &Outcome<'_>,
         retryable: bool,
         server_wait: Option<Nanos>,
-    ) -> Result<Nanos, Reason> {
+    ) -> Result<(Nanos, Nanos), Reason> {
         if self.is_past_deadline(policy.now()) && (retryable || outcome.kind == Kind::Deadline) {
             return Err(Reason::DeadlinePassed);
         }
@@ -138,9 +162,23 @@ impl History {
         if self.rounds() >= self.max_attempts {
             return Err(Reason::AttemptsUsed);
         }
-        let time_left = self.deadline - policy.now();
-        let delay = policy.schedule(self.rounds(), server_wait, self.last_delay, time_left)?;
-        if delay >= time_left { Err(Reason::NoTimeLeft) } else { Ok(delay) }
+        let mut time_left = self.deadline - policy.now();
+        let mut longest_backoff = Nanos::NEVER;
+        if policy.settings().tunes(|tuning| tuning.backoff) {
+            time_left = time_left - policy.traffic().recent_latency();
+            longest_backoff = self.longest_backoff(policy.settings())?.min(Nanos(time_left.0 / 2));
+        }
+        let (delay, backoff) =
+            policy.schedule(self.rounds(), server_wait, self.last_delay, time_left, longest_backoff)?;
+        if delay >= time_left { Err(Reason::NoTimeLeft) } else { Ok((delay, backoff)) }
+    }
+
+    fn longest_backoff(&self, settings: &Settings) -> Result<Nanos, Reason> {
+        if settings.is_patient() {
+            return Ok(Nanos(self.total().0 / PATIENT_BACKOFF_DIVISOR));
+        }
+        let left = LONGEST_HOLD - self.waited;
+        if left < SHORTEST_BACKOFF { Err(Reason::AttemptsUsed) } else { Ok(left) }
     }
 
     pub fn give_up(
@@ -224,14 +262,15 @@ impl History {
 }
 
 impl Policy {
-    /// The wait after failed attempt number `attempt`, by the backoff and the server's wait alone.
+    /// The wait after failed attempt number `attempt`, by the backoff and the server's wait alone; and the backoff.
     pub(crate) fn schedule(
         &mut self,
         attempt: u32,
         server_wait: Option<Nanos>,
         previous: Option<Nanos>,
         time_left: Nanos,
-    ) -> Result<Nanos, Reason> {
+        longest_backoff: Nanos,
+    ) -> Result<(Nanos, Nanos), Reason> {
         self.with_parts(|_, cx| {
             let retry = cx.settings.retry.as_ref().ok_or(Reason::NotRetryable)?;
             let mut server_wait = server_wait.unwrap_or_default();
@@ -247,7 +286,11 @@ impl Policy {
                 let spread = (server_wait.0 / 5).min(LONGEST_SPREAD.0).min((time_left - server_wait).0 / 2);
                 server_wait += Nanos(cx.rng.between(0, spread));
             }
-            Ok(backoff.draw(attempt, previous, cx.rng).max(server_wait))
+            let mut own_wait = backoff.draw(attempt, previous, cx.rng);
+            if own_wait > longest_backoff {
+                own_wait = Nanos(cx.rng.between(longest_backoff.0 / 2, longest_backoff.0));
+            }
+            Ok((own_wait.max(server_wait), own_wait))
         })
     }
 }

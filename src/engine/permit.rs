@@ -107,7 +107,7 @@ impl Policy {
         let attempt = match self
             .admit_at_once(&history, if ask.reserve { Patience::Reserve } else { Patience::None })
         {
-            Ok(admission) => Some(self.start_attempt(admission).0),
+            Ok(admission) => Some(self.start_attempt(admission, history.total()).0),
             Err(refusal) if self.settings().is_shadow() => {
                 self.report_shadow(ShadowAction::Reject, refusal.code);
                 None
@@ -170,7 +170,7 @@ impl Policy {
         retry_after: Option<Nanos>,
         previous: Option<Nanos>,
     ) -> Option<Nanos> {
-        self.schedule(attempt, retry_after, previous, Nanos::NEVER).ok()
+        self.schedule(attempt, retry_after, previous, Nanos::NEVER, Nanos::NEVER).ok().map(|wait| wait.0)
     }
 
     /// Asks every part for an attempt that cannot wait. A refusal gives back what the earlier parts granted.
@@ -187,7 +187,10 @@ impl Policy {
         self.release_admission(&mut admission);
         Err(match objection {
             Objection::Refuse(refusal) => refusal,
-            Objection::WaitUntil(time) | Objection::PauseUntil(time) | Objection::QueueUntil(time) => {
+            Objection::WaitUntil(time)
+            | Objection::PauseUntil(time)
+            | Objection::HoldUntil(time)
+            | Objection::QueueUntil(time) => {
                 Refusal { code: ErrorCode::RateLimited, retry_after: Some(time - self.now()) }
             }
         })

@@ -15,6 +15,7 @@ use crate::parts::latency::RecentLatency;
 use crate::parts::part::Context;
 use crate::parts::pause::ServerPause;
 use crate::parts::rate_limiter::Limiters;
+use crate::parts::traffic::Traffic;
 use crate::settings::{Retry, ValidSettings};
 
 /// The protection of one upstream. It does no I/O and reads no clock: every input carries `now`.
@@ -177,8 +178,10 @@ impl Policy {
     #[inline(always)]
     pub(crate) fn with_parts<T>(&mut self, act: impl FnOnce(&mut Parts, &mut Context<'_>) -> T) -> T {
         let latency = self.recent_latency();
+        let traffic = *self.traffic();
+        let is_probing = self.parts.shared.breaker.is_probing();
         let Self { settings, parts, events, rng, now, .. } = self;
-        act(parts, &mut Context { settings, rng, events, latency, now: *now })
+        act(parts, &mut Context { settings, rng, events, latency, traffic, is_probing, now: *now })
     }
 
     /// Runs `act` on the breaker, if there is one.
@@ -205,6 +208,11 @@ impl Policy {
     #[inline]
     pub(crate) fn recent_latency(&self) -> RecentLatency {
         self.parts.latency.recent()
+    }
+
+    #[inline]
+    pub(crate) fn traffic(&self) -> &Traffic {
+        &self.parts.traffic
     }
 
     /// Fits the state to the settings. It changes nothing if they already fit.

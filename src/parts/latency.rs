@@ -70,6 +70,7 @@ pub(crate) struct Latency {
 #[inline]
 fn is_needed(settings: &Settings) -> bool {
     settings.circuit_breaker.is_some()
+        || settings.self_tuning.is_some()
         || settings.bulkhead.as_ref().is_some_and(|bulkhead| bulkhead.places() > 0)
 }
 
@@ -120,7 +121,8 @@ impl Part for Latency {
     #[inline]
     fn start(&mut self, is_sample: &mut bool, plan: &mut AttemptPlan, cx: &mut Context<'_>) {
         // The limiters need the summary only while calls wait for them, so they keep no call off the fast path.
-        *is_sample = if is_needed(cx.settings) { cx.now >= self.next_sample_at } else { plan.waited_for_permits };
+        *is_sample =
+            if is_needed(cx.settings) { cx.now >= self.next_sample_at } else { plan.waited_for_permits };
         if *is_sample {
             self.next_sample_at = cx.now + SAMPLE_INTERVAL;
         }
@@ -128,7 +130,10 @@ impl Part for Latency {
 
     #[inline]
     fn answer(&mut self, is_sample: &mut bool, report: &Report<'_>, cx: &mut Context<'_>) {
-        if report.verdict != Verdict::Success || !report.shows_latency || !(*is_sample || is_needed(cx.settings)) {
+        if report.verdict != Verdict::Success
+            || !report.shows_latency
+            || !(*is_sample || is_needed(cx.settings))
+        {
             return;
         }
         if *is_sample || !self.recent.is_warm() {

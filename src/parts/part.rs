@@ -8,6 +8,7 @@ use crate::base::rng::Rng;
 use crate::base::snapshot::Snapshot;
 use crate::base::time::Nanos;
 use crate::parts::latency::RecentLatency;
+use crate::parts::traffic::Traffic;
 use crate::settings::Settings;
 
 /// One mechanism of a policy. A part whose settings are absent admits every attempt.
@@ -52,6 +53,9 @@ pub(crate) trait Part {
     /// The attempt starts, and the part may shape it.
     fn start(&mut self, _grant: &mut Self::Grant, _plan: &mut AttemptPlan, _cx: &mut Context<'_>) {}
 
+    /// The attempt is slow, and has no answer yet. Only a self-tuning policy watches its attempts.
+    fn watch(&mut self, _grant: &mut Self::Grant, _attempt: &Unanswered, _cx: &mut Context<'_>) {}
+
     /// The attempt has its answer, or has ended without one. A response's body may still be to come.
     fn answer(&mut self, _grant: &mut Self::Grant, _report: &Report<'_>, _cx: &mut Context<'_>) {}
 
@@ -85,6 +89,10 @@ pub(crate) struct Context<'a> {
     pub rng: &'a mut Rng,
     pub events: &'a mut Events,
     pub latency: RecentLatency,
+    /// As it was before the present input.
+    pub traffic: Traffic,
+    /// Whether a self-tuning breaker is open, so that any attempt that it admits is a probe.
+    pub is_probing: bool,
     pub now: Nanos,
 }
 
@@ -98,6 +106,8 @@ pub(crate) struct AdmissionRequest {
     /// When the call began.
     pub started: Nanos,
     pub deadline: Nanos,
+    /// How long the call has spent in backoffs and holds.
+    pub waited: Nanos,
     /// Whether the call has made an attempt before.
     pub is_repeat: bool,
     /// Whether the call waits for a bulkhead slot, and so cannot be sent yet whatever another part says.
@@ -121,6 +131,8 @@ pub(crate) enum Objection {
     WaitUntil(Nanos),
     /// Ask again at that time, giving back what was granted.
     PauseUntil(Nanos),
+    /// As `PauseUntil`, and the wait counts towards [`AdmissionRequest::waited`].
+    HoldUntil(Nanos),
     /// Wait in the queue, and ask again at that time at the latest.
     QueueUntil(Nanos),
 }
@@ -140,11 +152,29 @@ pub(crate) struct AttemptPlan {
     pub injected_status: Option<u16>,
 }
 
+/// An attempt that still waits for its answer. [`Traffic`] says when it is suspect, and when overdue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Unanswered {
+    pub started: Nanos,
+    /// The time so far that the upstream is responsible for.
+    pub waited: Nanos,
+    /// The time that the attempt's call has in all.
+    pub total: Nanos,
+    /// Each of these two is true once for an attempt.
+    pub turns_suspect: bool,
+    pub turns_overdue: bool,
+}
+
 /// How an attempt went.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Report<'a> {
     pub outcome: &'a Outcome<'a>,
     pub verdict: Verdict,
+    /// Whether a healthy upstream asked the caller to slow down.
+    pub is_throttled: bool,
+    pub started: Nanos,
+    /// The time that the attempt's call has in all.
+    pub total: Nanos,
     /// The time until the answer that the upstream is responsible for.
     pub duration: Nanos,
     /// Whether `duration` shows how long the upstream's work takes, as that of a quick failure does not.
@@ -160,6 +190,10 @@ pub(crate) struct Report<'a> {
 pub(crate) enum Repeat {
     RetryAt(Nanos),
     Hedge,
+    /// An attempt in place of a lost one, which may be the call's first.
+    Replacement {
+        is_first: bool,
+    },
 }
 
 /// Why a call may make no further attempt.
@@ -193,6 +227,8 @@ pub(crate) struct SkipLimits {
     pub slots: Option<u32>,
     pub permits: Option<u64>,
     pub counts_calls: bool,
+    /// Whether the parts must [watch](Part::watch) an attempt that is slow.
+    pub is_watched: bool,
 }
 
 impl SkipLimits {
@@ -204,6 +240,7 @@ impl SkipLimits {
         slots: None,
         permits: None,
         counts_calls: false,
+        is_watched: false,
     };
 }
 

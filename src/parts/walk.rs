@@ -77,7 +77,7 @@ macro_rules! parts {
         use $crate::base::snapshot::Snapshot;
         use $crate::parts::part::{
             AdmissionRequest, AttemptPlan, BatchedCounts, Context, FastGrant, Objection, Part, Repeat, Report,
-            Skip, SkipLimits, Veto,
+            Skip, SkipLimits, Unanswered, Veto,
         };
         use $crate::parts::retention::{PackedBytes, Retention, SharedPart, pack_part, unpack_part};
         use $crate::settings::Settings;
@@ -133,6 +133,10 @@ macro_rules! parts {
             #[inline]
             pub fn start(&mut self, admission: &mut Admission, plan: &mut AttemptPlan, cx: &mut Context<'_>) {
                 $(Part::start(&mut self.$($place)+, &mut admission.$name, plan, cx);)+
+            }
+
+            pub fn watch(&mut self, admission: &mut Admission, attempt: &Unanswered, cx: &mut Context<'_>) {
+                $(Part::watch(&mut self.$($place)+, &mut admission.$name, attempt, cx);)+
             }
 
             #[inline]

@@ -26,6 +26,7 @@ mod proxy;
 mod retry;
 pub(crate) mod scalar;
 pub(crate) mod schema;
+mod self_tuning;
 mod statuses;
 
 use std::ops::Deref;
@@ -46,6 +47,7 @@ pub use retry::{Budget, Hedge, Jitter, Retry, RetryAfterScope};
 use schema::Allowed::{OneOf, Part};
 pub use schema::{Allowed, Key};
 use schema::{Rules, Setting, part};
+pub use self_tuning::SelfTuning;
 pub use statuses::Status;
 
 use crate::base::text::{listed, same_word};
@@ -87,6 +89,8 @@ part! {
         "hedge" hedge: Option<Hedge> = None, Part(Hedge::KEYS), Hedge;
         /// Injects errors and delays.
         "chaos" chaos: Option<Chaos> = None, Part(Chaos::KEYS), Chaos;
+        /// What the policy decides by measuring its upstream. A preset sets it.
+        "selfTuning" self_tuning: Option<SelfTuning> = None, Part(SelfTuning::KEYS), SelfTuning;
         /// The response that a proxy or server gives when a call fails.
         "fallback" fallback: Option<Fallback> = None, Part(Fallback::KEYS), Fallback;
         /// How the Envoy filter applies the policy to requests.
@@ -120,8 +124,8 @@ impl Settings {
         for (key, name) in entries.iter().filter(is_preset) {
             preset.merge(name, &Self::PRESET.allowed).map_err(|error| error.under(key))?;
         }
-        if let Some(Self { circuit_breaker, retry, time_limiter, .. }) = preset.map(Self::from) {
-            self = Self { circuit_breaker, retry, time_limiter, ..self };
+        if let Some(Self { circuit_breaker, retry, time_limiter, self_tuning, .. }) = preset.map(Self::from) {
+            self = Self { circuit_breaker, retry, time_limiter, self_tuning, ..self };
         }
 
         let is_known =
@@ -185,11 +189,15 @@ impl Settings {
         self.check_all()?;
         self.circuit_breaker.iter_mut().for_each(CircuitBreaker::fill_in);
         self.retry.iter_mut().for_each(Retry::fill_in);
-        self.time_limiter.iter_mut().for_each(TimeLimiter::fill_in);
+        // A self-tuning policy has no attempt timeout by default, even once its deadline is unset.
+        if self.self_tuning.is_none() {
+            self.time_limiter.iter_mut().for_each(TimeLimiter::fill_in);
+        }
         self.bulkhead.iter_mut().for_each(Bulkhead::fill_in);
         self.rate_limiter.iter_mut().for_each(|limiter| limiter.fill_in(LimitKind::Rate));
         self.cost_limiter.iter_mut().for_each(|limiter| limiter.fill_in(LimitKind::Cost));
         self.hedge.iter_mut().for_each(Hedge::fill_in);
+        self.fill_in_self_tuning();
         Ok(ValidSettings(Arc::new(self)))
     }
 

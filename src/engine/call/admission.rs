@@ -13,6 +13,8 @@ use crate::http::Resend;
 use crate::parts::bulkhead::Slot;
 use crate::parts::part::{AdmissionRequest, Objection, Patience, Repeat};
 use crate::parts::rate_limiter::{Claim, Waiter};
+use crate::parts::traffic::first_look;
+use crate::settings::Settings;
 
 impl Call {
     /// Asks the parts for the next attempt, unless the call is still asleep.
@@ -35,6 +37,11 @@ impl Call {
             Err(Objection::WaitUntil(time)) => self.sleep_until(time),
             Err(Objection::PauseUntil(time)) => {
                 policy.release_admission(&mut self.admission);
+                self.sleep_until(time)
+            }
+            Err(Objection::HoldUntil(time)) => {
+                policy.release_admission(&mut self.admission);
+                self.history.waited += time - now;
                 self.sleep_until(time)
             }
             Err(Objection::QueueUntil(time)) => {
@@ -73,14 +80,15 @@ impl Call {
 
     #[inline]
     fn launch(&mut self, policy: &mut Policy) -> Step {
-        let (mut attempt, plan) = policy.start_attempt(std::mem::take(&mut self.admission));
+        let (mut attempt, plan) =
+            policy.start_attempt(std::mem::take(&mut self.admission), self.history.total());
         attempt.started = policy.now();
         let timeout = policy.settings().attempt_timeout();
         if self.is_shadow {
-            let Attempt { number, .. } = self.run(attempt, timeout, Nanos::NEVER);
+            let Attempt { number, .. } = self.run(attempt, timeout, Nanos::NEVER, policy.settings());
             return Step::Start(Attempt { number, expires_at: Nanos::NEVER });
         }
-        let started = self.run(attempt, timeout, plan.hedge_delay);
+        let started = self.run(attempt, timeout, plan.hedge_delay, policy.settings());
         if plan.injected_delay == Nanos::ZERO && plan.injected_status.is_none() {
             return Step::Start(started);
         }
@@ -90,7 +98,13 @@ impl Call {
     }
 
     #[inline]
-    pub(super) fn run(&mut self, attempt: StartedAttempt, timeout: Nanos, hedge_delay: Nanos) -> Attempt {
+    pub(super) fn run(
+        &mut self,
+        attempt: StartedAttempt,
+        timeout: Nanos,
+        hedge_delay: Nanos,
+        settings: &Settings,
+    ) -> Attempt {
         let history = &mut self.history;
         history.attempts += 1;
         let number = history.attempts;
@@ -102,7 +116,10 @@ impl Call {
         let free = usize::from(self.running[0].is_some());
         self.running[free] = Some(Running { number, attempt, expires_at, was_put_off: false });
         self.phase = Phase::Running { hedge_at };
-        self.wake_at = expires_at.min(hedge_at);
+        if settings.self_tuning.is_some() {
+            self.look_at = first_look(attempt.started, attempt.total);
+        }
+        self.wake_at = expires_at.min(hedge_at).min(self.look_at);
         Attempt { number, expires_at }
     }
 
@@ -118,7 +135,7 @@ impl Call {
             None if now >= until => {
                 self.running[0] = Some(running);
                 self.phase = Phase::Running { hedge_at: Nanos::NEVER };
-                self.wake_at = expires_at;
+                self.wake_at = expires_at.min(self.look_at.max(now));
                 return Step::Start(Attempt { number, expires_at });
             }
             _ => {
@@ -140,16 +157,16 @@ impl Call {
     }
 
     /// Starts a hedge, if every part admits it at once. Its refusal is nobody's failure.
-    pub(super) fn hedge(&mut self, policy: &mut Policy) -> Option<Step> {
+    pub(super) fn hedge(&mut self, policy: &mut Policy, repeat: Repeat) -> Option<Step> {
         if self.history.resend != Resend::AndHedge || self.history.is_past_deadline(policy.now()) {
             return None;
         }
-        policy.with_parts(|parts, cx| parts.allow_repeat(Repeat::Hedge, cx)).ok()?;
+        policy.with_parts(|parts, cx| parts.allow_repeat(repeat, cx)).ok()?;
         let admission = policy.admit_at_once(&self.history, Patience::None).ok()?;
-        policy.with_parts(|parts, cx| parts.count_repeat(Repeat::Hedge, cx));
+        policy.with_parts(|parts, cx| parts.count_repeat(repeat, cx));
         self.history.hedges += 1;
-        let (attempt, _) = policy.start_attempt(admission);
-        let hedge = self.run(attempt, policy.settings().attempt_timeout(), Nanos::NEVER);
+        let (attempt, _) = policy.start_attempt(admission, self.history.total());
+        let hedge = self.run(attempt, policy.settings().attempt_timeout(), Nanos::NEVER, policy.settings());
         policy.counters.add(Counter::Hedges, 1);
         policy.events.push(Event::Hedge { attempt: hedge.number });
         // The first attempt may expire before its hedge.

@@ -3,6 +3,7 @@
 mod admission;
 mod body;
 mod ending;
+mod lost;
 #[cfg(feature = "proxy")]
 mod proxied;
 mod step;
@@ -22,6 +23,7 @@ use crate::engine::permit_queue::PermitPlace;
 use crate::engine::policy::Policy;
 use crate::http::Resend;
 use crate::parts::Admission;
+use crate::parts::part::Repeat;
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +106,10 @@ pub struct Call {
     wake_at: Nanos,
     /// A bit for each attempt that timed out and whose work has not been reported since.
     timed_out: u64,
+    /// When a self-tuning policy next looks at the running attempts.
+    look_at: Nanos,
+    /// Whether an attempt was aborted because it seemed lost.
+    has_aborted: bool,
     pub(super) place: Option<Place>,
     pub(super) permit_place: Option<PermitPlace>,
     /// Whether the call runs untouched. It is fixed as the call begins, so that a reload splits no call in two.
@@ -134,6 +140,8 @@ impl Call {
             running: [None, None],
             wake_at: history.started,
             timed_out: 0,
+            look_at: Nanos::NEVER,
+            has_aborted: false,
             place: None,
             permit_place: None,
             is_shadow,
@@ -146,9 +154,10 @@ impl Call {
         attempt: StartedAttempt,
         timeout: Nanos,
         hedge_delay: Nanos,
+        settings: &Settings,
     ) -> Self {
         let mut call = Self::with_history(history, false);
-        call.run(attempt, timeout, hedge_delay);
+        call.run(attempt, timeout, hedge_delay, settings);
         call
     }
 
@@ -235,9 +244,14 @@ impl Call {
         }
         if is_due(hedge_at) {
             self.phase = Phase::Running { hedge_at: Nanos::NEVER };
-            if let Some(step) = self.hedge(policy) {
+            if let Some(step) = self.hedge(policy, Repeat::Hedge) {
                 return step;
             }
+        }
+        if is_due(self.look_at)
+            && let Some(step) = self.look(policy)
+        {
+            return step;
         }
         self.wait()
     }
@@ -273,8 +287,11 @@ impl Call {
 
     fn wait(&mut self) -> Step {
         let hedge_at = if let Phase::Running { hedge_at } = self.phase { hedge_at } else { Nanos::NEVER };
-        self.wake_at =
-            self.running.iter().flatten().fold(hedge_at, |soonest, other| soonest.min(other.expires_at));
+        self.wake_at = self
+            .running
+            .iter()
+            .flatten()
+            .fold(hedge_at.min(self.look_at), |soonest, other| soonest.min(other.expires_at));
         Step::Wait
     }
 

@@ -2,7 +2,7 @@
 
 use crate::base::event::Event;
 use crate::base::time::Nanos;
-use crate::engine::attempt::{Assessment, StartedAttempt, Upload};
+use crate::engine::attempt::{Assessment, StartedAttempt};
 use crate::engine::call::{Attempt, Body, Call, CallOptions};
 use crate::engine::history::History;
 use crate::engine::permit::{Ask, Permit};
@@ -18,7 +18,7 @@ pub struct FastAttempt {
     pub(super) started: Nanos,
     pub(super) deadline: Nanos,
     pub(super) expires_at: Nanos,
-    /// Earlier than `expires_at` for a hedge. Once there is a `body`, the end of its idle time.
+    /// Earlier than `expires_at` for a hedge or a look at a slow attempt. Once there is a `body`, the end of its idle time.
     pub(super) wake_at: Nanos,
     pub(super) answered_after: Nanos,
     /// What follows the answer, once there is one.
@@ -48,11 +48,10 @@ impl FastAttempt {
     /// The call whose running attempt this is. Through a reload, it keeps the time limits that it began with,
     /// and whether it may be sent again.
     pub fn into_call(self, settings: &Settings, options: &CallOptions) -> Call {
-        let span_to = |time: Nanos| if time == Nanos::NEVER { time } else { time - self.started };
-        let hedge_delay = if self.wake_at < self.expires_at { span_to(self.wake_at) } else { Nanos::NEVER };
+        let timeout = self.started.span_to(self.expires_at);
+        let hedge_delay = settings.hedge.as_ref().and_then(|hedge| hedge.delay).unwrap_or(Nanos::NEVER);
         let history = self.history(settings, options);
-        let mut call =
-            Call::of_fast_path(history, self.started(settings), span_to(self.expires_at), hedge_delay);
+        let mut call = Call::of_fast_path(history, self.started(settings), timeout, hedge_delay, settings);
         if let Some(body) = self.body {
             let answered_at = self.started + self.answered_after;
             let answer = Assessment::success(self.answered_after);
@@ -76,11 +75,7 @@ impl FastAttempt {
     }
 
     fn started(&self, settings: &Settings) -> StartedAttempt {
-        StartedAttempt {
-            admission: Admission::of_fast_path(self.granted),
-            started: self.started,
-            full_time: settings.first_attempt_time(),
-            upload: Upload::default(),
-        }
+        let total = self.started.span_to(self.deadline);
+        StartedAttempt::new(Admission::of_fast_path(self.granted), self.started, total, settings)
     }
 }

@@ -6,6 +6,7 @@ use crate::base::time::Nanos;
 use crate::engine::call::{Body, CallOptions};
 use crate::http::{Request, Resend};
 use crate::parts::part::{FastGrant, SkipLimits};
+use crate::parts::traffic::first_look;
 use crate::settings::Settings;
 
 const RESENDS: [Resend; 5] =
@@ -27,6 +28,7 @@ pub struct FastPathLimits {
     pub has_permits: bool,
     /// Whether the policy must be told how many calls began.
     pub counts_calls: bool,
+    is_watched: bool,
     slow_after: Nanos,
     timeout: Nanos,
     total: Nanos,
@@ -46,6 +48,7 @@ impl FastPathLimits {
             has_slots: parts.slots.is_some(),
             has_permits: parts.permits.is_some(),
             counts_calls: parts.counts_calls,
+            is_watched: parts.is_watched,
             slow_after: parts.slow_after,
             timeout: settings.attempt_timeout(),
             total: settings.total_duration(),
@@ -68,12 +71,14 @@ impl FastPathLimits {
         let resend = options.resend.unwrap_or(self.resend);
         let may_hedge = resend == Resend::AndHedge && options.max_attempts.is_none_or(|most| most > 1);
         let expires_at = deadline.min(now + self.timeout);
+        let hedge_at = if may_hedge { now + self.hedge_delay } else { Nanos::NEVER };
+        let look_at = if self.is_watched { first_look(now, now.span_to(deadline)) } else { Nanos::NEVER };
         Some(FastAttempt {
             granted: FastGrant { epoch: self.epoch, has_slot: self.has_slots },
             started: now,
             deadline,
             expires_at,
-            wake_at: if may_hedge { expires_at.min(now + self.hedge_delay) } else { expires_at },
+            wake_at: expires_at.min(hedge_at).min(look_at),
             answered_after: Nanos::ZERO,
             body: None,
             resend,
@@ -116,7 +121,8 @@ impl FastPathLimits {
             | u64::from(self.has_slots) << 32
             | u64::from(self.has_permits) << 33
             | u64::from(self.counts_calls) << 34
-            | (self.resend as u64) << 35;
+            | (self.resend as u64) << 35
+            | u64::from(self.is_watched) << 40;
         [
             flags,
             self.until.0,
@@ -139,12 +145,13 @@ impl FastPathLimits {
             has_slots: flags & 1 << 32 != 0,
             has_permits: flags & 1 << 33 != 0,
             counts_calls: flags & 1 << 34 != 0,
+            is_watched: flags & 1 << 40 != 0,
             slow_after: Nanos(slow_after),
             timeout: Nanos(timeout),
             total: Nanos(total),
             idle: Nanos(idle),
             hedge_delay: Nanos(hedge_delay),
-            resend: RESENDS.get((flags >> 35) as usize).copied().unwrap_or(Resend::Never),
+            resend: RESENDS.get((flags >> 35 & 7) as usize).copied().unwrap_or(Resend::Never),
         }
     }
 }

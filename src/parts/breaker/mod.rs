@@ -1,11 +1,14 @@
 //! The circuit breaker. It decides as Resilience4j 2.4.0 does, except that a result counts only in the
-//! state that admitted its call, and that a silent probe cannot hold its slot for ever.
+//! state that admitted its call, and that a silent probe cannot hold its slot for ever. In a self-tuning policy
+//! it opens and closes by the rules of [`outage`] instead, and its window only feeds the metrics.
 
+mod outage;
 mod part;
 mod peers;
 mod transitions;
 mod window;
 
+use outage::{FailureRun, Outage};
 pub(crate) use peers::Opener;
 pub use transitions::TransitionError;
 use window::Mark;
@@ -31,6 +34,8 @@ enum Phase {
     Open {
         until: Nanos,
     },
+    /// A self-tuning breaker is open, and lets only probes through.
+    Probing(Outage),
     /// `round` counts the times that silent probes were written off.
     HalfOpen {
         since: Nanos,
@@ -53,6 +58,7 @@ pub(crate) struct BreakerEpoch {
 /// What a breaker needs besides its own state.
 pub(crate) struct BreakerContext<'a> {
     pub settings: &'a CircuitBreaker,
+    pub is_self_tuning: bool,
     pub rng: &'a mut Rng,
     pub events: &'a mut Events,
     pub now: Nanos,
@@ -62,6 +68,7 @@ pub(crate) struct BreakerContext<'a> {
 pub(crate) struct Breaker {
     phase: Phase,
     window: Window,
+    run: FailureRun,
     /// Grows with every state entered.
     generation: u32,
     /// How often the breaker has opened since it was last closed; it picks the open wait.
@@ -81,6 +88,7 @@ impl Breaker {
         Self {
             phase: Phase::Disabled,
             window: Window::probes(),
+            run: FailureRun::default(),
             generation: 0,
             openings: 0,
             origin,
@@ -93,7 +101,7 @@ impl Breaker {
     pub fn state(&self) -> State {
         match self.phase {
             Phase::Closed { .. } => State::Closed,
-            Phase::Open { .. } => State::Open,
+            Phase::Open { .. } | Phase::Probing(_) => State::Open,
             Phase::HalfOpen { .. } => State::HalfOpen,
             Phase::ForcedOpen => State::ForcedOpen,
             Phase::Disabled => State::Disabled,
@@ -216,7 +224,9 @@ impl Breaker {
     /// Puts a result in the window, unless it is late or the breaker records nothing.
     fn store(&mut self, epoch: BreakerEpoch, mark: Mark, cx: &mut BreakerContext<'_>) -> bool {
         self.follow_clock(cx);
-        if epoch.generation != self.generation || matches!(self.phase, Phase::Disabled | Phase::ForcedOpen) {
+        if epoch.generation != self.generation
+            || matches!(self.phase, Phase::Disabled | Phase::ForcedOpen | Phase::Probing(_))
+        {
             return false;
         }
         self.free_probe(epoch);
@@ -238,6 +248,9 @@ impl Breaker {
     }
 
     fn judge(&mut self, cx: &mut BreakerContext<'_>) {
+        if cx.is_self_tuning && self.state() == State::Closed {
+            return;
+        }
         match (self.phase, self.is_over_threshold(cx.settings)) {
             (Phase::Closed { .. } | Phase::HalfOpen { .. }, Some(true)) => self.trip(cx),
             (Phase::HalfOpen { .. }, Some(false)) => self.recover(cx.now, cx),
@@ -246,8 +259,9 @@ impl Breaker {
     }
 
     /// Until when every call is admitted, and no number of fast successes can change that.
-    fn healthy_until(&self, settings: &CircuitBreaker, now: Nanos) -> Option<Nanos> {
+    fn healthy_until(&self, settings: &CircuitBreaker, is_self_tuning: bool, now: Nanos) -> Option<Nanos> {
         let is_healthy = match self.phase {
+            Phase::Closed { .. } if is_self_tuning => true,
             Phase::Closed { recovered_at, .. } => {
                 recovered_at.is_none_or(|since| now - since >= settings.ramp_up_duration)
                     && (self.window.total.is_clean() || self.is_over_threshold(settings) == Some(false))

@@ -1,6 +1,7 @@
 //! What a fleet needs to know of a breaker, and may do to it.
 
 use super::{Breaker, BreakerContext, Phase, State};
+use crate::base::intervention::Intervention;
 use crate::base::time::Nanos;
 
 /// A vote outlasts the open wait by this much, to give the probes time. After that it is too old to open others.
@@ -15,6 +16,12 @@ pub(crate) enum Opener {
     Peers,
 }
 
+impl Opener {
+    pub(super) fn evidence_at(time: Nanos) -> Self {
+        Self::Evidence { until: time + VOTE_GRACE }
+    }
+}
+
 impl Breaker {
     pub(crate) fn opener(&self) -> Option<Opener> {
         self.opener
@@ -27,9 +34,12 @@ impl Breaker {
 
     /// Opens on the evidence of its own calls.
     pub(super) fn trip(&mut self, cx: &mut BreakerContext<'_>) {
-        self.enter(State::Open, cx.now, cx);
-        self.opener =
-            self.refuses_until(cx.settings).map(|until| Opener::Evidence { until: until + VOTE_GRACE });
+        if cx.is_self_tuning {
+            self.begin_outage(Intervention::FailuresInARow(self.window.total.failed), Nanos::NEVER, cx);
+        } else {
+            self.enter(State::Open, cx.now, cx);
+        }
+        self.opener = Some(Opener::evidence_at(self.refuses_until(cx.settings).unwrap_or(cx.now)));
     }
 
     pub(crate) fn open_with_peers(&mut self, cx: &mut BreakerContext<'_>) {

@@ -25,6 +25,7 @@ impl Breaker {
     pub(crate) fn enter(&mut self, to: State, at: Nanos, cx: &mut BreakerContext<'_>) {
         let from = self.state();
         self.generation = self.generation.wrapping_add(1);
+        self.run.discard();
         self.openings = match to {
             State::Open | State::ForcedOpen => self.openings.saturating_add(1),
             State::HalfOpen => self.openings,
@@ -85,6 +86,9 @@ impl Breaker {
                         self.enter(State::Open, at, cx);
                     }
                 }
+                Phase::Probing(outage) if outage.has_outlasted(cx.now) => {
+                    self.enter(State::Closed, cx.now, cx)
+                }
                 _ => break,
             }
         }
@@ -143,6 +147,9 @@ impl Breaker {
             self.enter(wanted, cx.now, cx);
         }
         self.configured = Some(wanted);
+        if matches!(self.phase, Phase::Probing(_)) && !cx.is_self_tuning {
+            self.trip(cx);
+        }
         // With fewer probes allowed than have reported, no further result would come to decide.
         if self.state() == State::HalfOpen {
             self.judge(cx);

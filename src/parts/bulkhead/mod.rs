@@ -212,7 +212,9 @@ impl Part for Bulkhead {
             Slot::Queued { gives_up_at, .. } => return Err(self.keep_waiting(gives_up_at, request, cx)),
             Slot::Displaced => return Err(FULL),
             Slot::Held { .. } if cx.settings.bulkhead.is_none() => self.release(slot, cx),
-            Slot::Held { was_queued: true } if cx.now > self.late_starts.last_start(request, cx) => return Err(FULL),
+            Slot::Held { was_queued: true } if cx.now > self.late_starts.last_start(request, cx) => {
+                return Err(FULL);
+            }
             Slot::Held { .. } => return Ok(()),
         }
         let Some(settings) = &cx.settings.bulkhead else { return Ok(()) };

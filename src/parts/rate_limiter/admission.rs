@@ -216,6 +216,7 @@ impl AdmissionRequest {
     /// The request of a call that begins now, with no options.
     fn ordinary(cx: &Context<'_>) -> Self {
         Self {
+            waited: Nanos::ZERO,
             permits: 1,
             cost: 1,
             priority: Priority::Normal,

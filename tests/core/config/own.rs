@@ -13,9 +13,9 @@ fn a_policy_overrides_the_one_it_extends_key_by_key() {
     }}));
     assert_eq!(setting(&config, "child", "retry.maxAttempts"), 7);
     assert_eq!(setting(&config, "child", "retry.waitDuration"), 1500);
-    assert_eq!(setting(&config, "child", "retry.jitter"), "full");
+    assert_eq!(setting(&config, "child", "retry.jitter"), "equal");
     assert_eq!(setting(&config, "child", "timeLimiter"), Json::Null);
-    assert_eq!(setting(&config, "middle", "retry.maxAttempts"), 3);
+    assert_eq!(setting(&config, "middle", "retry.maxAttempts"), 5);
     assert_eq!(config.notices(), []);
 }
 

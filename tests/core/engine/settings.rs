@@ -55,11 +55,9 @@ fn a_total_duration_alone_sets_no_attempt_timeout() {
 
 #[test]
 fn the_presets_have_their_documented_values() {
-    for (preset, window, rate, open, attempts, wait, timeout) in [
-        ("standard", 20, 50, 10_000, 3, 200, 10_000),
-        ("aggressive", 5, 30, 5_000, 2, 500, 5_000),
-        ("conservative", 20, 70, 30_000, 5, 2_000, 30_000),
-    ] {
+    for (preset, window, rate, open, attempts, wait, timeout) in
+        [("aggressive", 5, 30, 5_000, 2, 500, 5_000), ("conservative", 20, 70, 30_000, 5, 2_000, 30_000)]
+    {
         let expected = json!({
             "circuitBreaker": { "slidingWindowSize": window, "failureRateThreshold": rate, "waitDurationInOpenState": open },
             "retry": { "maxAttempts": attempts, "waitDuration": wait, "enableExponentialBackoff": true, "exponentialBackoffMultiplier": 2 },
@@ -69,11 +67,12 @@ fn the_presets_have_their_documented_values() {
     }
     let standard = json!({
         "circuitBreaker": {
+            "slidingWindowSize": 20, "failureRateThreshold": 50, "waitDurationInOpenState": 10_000,
             "minimumNumberOfCalls": 10, "slowCallRateThreshold": 80, "slowCallDurationThreshold": 5_000,
             "permittedNumberOfCallsInHalfOpenState": 3,
         },
-        "retry": { "maxWaitDuration": 5_000, "jitter": "full" },
-        "timeLimiter": { "totalDuration": 30_000 },
+        "retry": { "maxAttempts": 5, "waitDuration": 200, "maxWaitDuration": 5_000, "jitter": "equal" },
+        "timeLimiter": { "timeoutDuration": null, "totalDuration": 30_000 },
     });
     assert_holds(&effective(json!({ "preset": "standard" })), &standard);
 }
@@ -175,7 +174,7 @@ fn a_key_in_two_spellings_or_a_tree_of_the_wrong_shape_is_an_error() {
     assert!(error(json!({ "retry": { "maxAttempts": 2, "max-attempts": 5 } })).contains("written twice"));
     assert!(error(json!({ "retry": 3 })).starts_with("retry: got 3"));
     assert!(error(json!([])).starts_with("settings: got a list"));
-    assert!(error(json!({ "preset": "fast" })).ends_with("standard, aggressive, conservative"));
+    assert!(error(json!({ "preset": "fast" })).ends_with("standard, patient, llm, aggressive, conservative"));
 }
 
 #[test]

@@ -27,10 +27,8 @@ fn a_share_of_whole_permits_decides_as_a_limit_of_that_size() {
         for (after, reserve) in asks {
             let answer = |host: &mut Host| {
                 host.now += ms(after);
-                let start = host
-                    .policy
-                    .acquire(Ask { reserve, ..Ask::default() }, host.now)
-                    .map(|it| it.starts_at());
+                let start =
+                    host.policy.acquire(Ask { reserve, ..Ask::default() }, host.now).map(|it| it.starts_at());
                 (start, host.snapshot().available_permissions)
             };
             assert_eq!(answer(&mut shared), answer(&mut alone));
