@@ -34,3 +34,18 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.job }}: {{ $value | humanizePercentage }} of attempts on {{ $labels.name }} time out"
+
+      - alert: TooManyKeys
+        expr: sum by (job, name) (rate(tripline_key_overflows_total[5m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }}: new keys of {{ $labels.name }} share one policy, because maxKeys is reached"
+
+      - alert: ChaosIsOn
+        expr: sum by (job, name) (rate(tripline_chaos_faults_total[5m])) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }}: chaos has been injecting faults into {{ $labels.name }} for an hour"

@@ -84,3 +84,25 @@ tests:
           - { labels: 'resilience4j_circuitbreaker_failure_rate{name="a"}', value: 50 }
           - { labels: 'resilience4j_circuitbreaker_slow_call_rate{name="a"}', value: -1 }
           - { labels: 'resilience4j_ratelimiter_available_permissions{name="a"}', value: -3 }
+
+  - name: keys that overflow warn at once, and chaos once it has been left on
+    interval: 1m
+    input_series:
+      - series: tripline_key_overflows_total{job="shop", name="search"}
+        values: 0 0 0 4+0x70
+      - series: tripline_chaos_faults_total{job="shop", name="users", kind="error"}
+        values: 0+5x70
+    alert_rule_test:
+      - { alertname: TooManyKeys, eval_time: 2m, exp_alerts: [] }
+      - alertname: TooManyKeys
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, name: search }
+            exp_annotations: { summary: "shop: new keys of search share one policy, because maxKeys is reached" }
+      - { alertname: TooManyKeys, eval_time: 10m, exp_alerts: [] }
+      - { alertname: ChaosIsOn, eval_time: 30m, exp_alerts: [] }
+      - alertname: ChaosIsOn
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, name: users }
+            exp_annotations: { summary: "shop: chaos has been injecting faults into users for an hour" }

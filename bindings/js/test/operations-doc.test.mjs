@@ -10,7 +10,7 @@ import { registerMetrics } from "tripline/prom-client";
 
 const doc = readFileSync("docs/operations.md", "utf8");
 
-for (const page of ["docs/operations.md", "docs/cache.md"]) {
+for (const page of ["docs/operations.md", "docs/cache.md", "docs/keys.md"]) {
   test(`the samples of ${page} print what they say`, () => {
     const samples = Array.from(
       readFileSync(page, "utf8").matchAll(/^```js\n(.*?)^```/gms),

@@ -2,6 +2,7 @@
 
 mod full;
 mod packing;
+mod properties;
 mod reloads;
 
 use std::cell::RefCell;

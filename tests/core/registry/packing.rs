@@ -6,12 +6,16 @@ use crate::*;
 
 #[test]
 fn every_tenants_limit_holds_with_thirty_thousand_tenants() {
-    let mut rig = Rig::new(limit(2, "1h"));
-    let admitted = (0..90_000).filter(|n| rig.call(&(n % 30_000).to_string())).count();
-    assert_eq!(admitted, 60_000);
-    assert_eq!(rig.registry.key_count(), 30_000);
-    assert!(rig.registry.members().count() < 10_100);
-    assert_eq!(rig.metric("tripline_refusals_total"), 30_000.0);
+    for sliding in [false, true] {
+        let mut settings = limit(2, "1h");
+        settings["rateLimiter"]["sliding"] = json!(sliding);
+        let mut rig = Rig::new(settings);
+        let admitted = (0..90_000).filter(|n| rig.call(&(n % 30_000).to_string())).count();
+        assert_eq!(admitted, 60_000, "sliding: {sliding}");
+        assert_eq!(rig.registry.key_count(), 30_000);
+        assert!(rig.registry.members().count() < 10_100);
+        assert_eq!(rig.metric("tripline_refusals_total"), 30_000.0);
+    }
 }
 
 #[test]
