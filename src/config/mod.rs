@@ -86,6 +86,12 @@ impl Notice {
         Self { path: OneLine(path).to_string(), message: message.to_owned() }
     }
 
+    /// The notices about one policy's settings, for a policy that is made in code.
+    pub fn about(settings: &Settings) -> Vec<Self> {
+        let conflicts = conflicts::find(settings).into_iter();
+        conflicts.map(|it| Self { path: format!("{}.{}", it.part, it.key), message: it.message }).collect()
+    }
+
     /// This notice as `{ path, message }`.
     pub fn to_value(&self) -> Value {
         Value::map([("path", self.path.as_str().into()), ("message", self.message.as_str().into())])

@@ -1,5 +1,6 @@
 //! What an outcome means under a policy's settings.
 
+use crate::base::failure::{ErrorCode, Failure, Reason};
 use crate::base::outcome::{Kind, Outcome, Verdict};
 use crate::base::time::Nanos;
 use crate::settings::{CircuitBreaker, Exception, Retry, RetryAfterScope, Settings, Status};
@@ -144,12 +145,18 @@ impl Settings {
         }
     }
 
-    /// Whether a call that has run for `elapsed` sits out a server's wait that is not for a retry, such as
-    /// the one before a redirect is followed.
-    pub fn sits_out(&self, wait: Nanos, elapsed: Nanos) -> bool {
+    /// How a call that has run for `elapsed` fails, if it cannot sit out a server's wait that is not for a retry,
+    /// such as the one before a redirect is followed.
+    pub fn refuses_wait(&self, wait: Nanos, elapsed: Nanos) -> Option<Failure> {
         let longest = self.retry.as_ref().map_or(Retry::new().max_retry_after, |retry| retry.max_retry_after);
-        let total = self.time_limiter.as_ref().and_then(|limiter| limiter.total_duration);
-        wait <= longest && total.is_none_or(|total| elapsed + wait < total)
+        let reason = if wait > longest {
+            Reason::ServerWaitTooLong
+        } else if elapsed + wait >= self.total_duration() {
+            Reason::NoTimeLeft
+        } else {
+            return None;
+        };
+        Some(Failure { reason, ..Failure::of_error(ErrorCode::ServiceUnavailable, 1, Some(wait), true) })
     }
 
     /// Whether the headers of a response with this status can change a decision. Reading them has a cost.

@@ -1,6 +1,8 @@
 // Each case builds one library's policy and gives a function that makes one call through it.
 // Peers run at their fastest fair settings; tripline runs as shipped, with its counters on.
 
+import { LIMITERS } from "./limiters.mjs";
+
 const FOREVER = 3_600_000;
 /** Failure rates stay under this, or the breaker would open and calls would be refused instead. */
 const THRESHOLD = 100;
@@ -12,7 +14,10 @@ const load = {
   opossum: async () => (await import("opossum")).default,
 };
 
-function cockatielParts(ck, { window = 100, timeWindow, attempts = 3, concurrency = 1e6, queue = 0 }) {
+function cockatielParts(
+  ck,
+  { window = 100, timeWindow, attempts = 3, concurrency = 1e6, queue = 0, timeout = 10_000 },
+) {
   const breaker = timeWindow
     ? new ck.SamplingBreaker({ threshold: 0.999, duration: 10_000 })
     : new ck.CountBreaker({ threshold: 0.999, size: window });
@@ -20,13 +25,20 @@ function cockatielParts(ck, { window = 100, timeWindow, attempts = 3, concurrenc
     breaker: ck.circuitBreaker(ck.handleAll, { halfOpenAfter: FOREVER, breaker }),
     retry: ck.retry(ck.handleAll, { maxAttempts: attempts - 1, backoff: new ck.ConstantBackoff(0) }),
     // By default cockatiel aborts the signal after every success, which costs it about 5 microseconds.
-    timeout: ck.timeout(10_000, { strategy: ck.TimeoutStrategy.Aggressive, abortOnReturn: false }),
+    timeout: ck.timeout(timeout, { strategy: ck.TimeoutStrategy.Aggressive, abortOnReturn: false }),
     bulkhead: ck.bulkhead(concurrency, queue),
     fallback: ck.fallback(ck.handleAll, () => 0),
   };
 }
 
-function triplineParts({ window = 100, timeWindow, attempts = 3, concurrency = 1e6, queue = 0 }) {
+function triplineParts({
+  window = 100,
+  timeWindow,
+  attempts = 3,
+  concurrency = 1e6,
+  queue = 0,
+  timeout = 10_000,
+}) {
   return {
     breaker: {
       circuitBreaker: {
@@ -38,14 +50,14 @@ function triplineParts({ window = 100, timeWindow, attempts = 3, concurrency = 1
       },
     },
     retry: { retry: { maxAttempts: attempts, waitDuration: 0 } },
-    timeout: { timeLimiter: { timeoutDuration: 10_000 } },
+    timeout: { timeLimiter: { timeoutDuration: timeout } },
     bulkhead: { bulkhead: { maxConcurrentCalls: concurrency, queueCapacity: queue } },
   };
 }
 
-function opossumBreaker(Opossum, work, parts) {
+function opossumBreaker(Opossum, work, { parts, timeout = 10_000 }) {
   return new Opossum(work, {
-    timeout: parts.includes("timeout") && 10_000,
+    timeout: parts.includes("timeout") && timeout,
     errorThresholdPercentage: THRESHOLD,
     resetTimeout: FOREVER,
     rollingPercentilesEnabled: false,
@@ -75,7 +87,8 @@ const builders = {
 
   tripline({ Policy }, shape, work) {
     const all = triplineParts(shape);
-    const policy = new Policy("bench", Object.assign({}, ...shape.parts.map((part) => all[part])));
+    const written = Object.assign({}, ...shape.parts.map((part) => all[part]));
+    const policy = new Policy("bench", shape.preset ? { preset: shape.preset } : written);
     if (shape.open) policy.transitionTo("OPEN");
     if (shape.listener) policy.on("success", () => {});
     const options = {
@@ -99,7 +112,7 @@ const builders = {
 
   /** opossum has no retry, so cockatiel's goes around it. */
   async opossum(Opossum, shape, work) {
-    const breaker = opossumBreaker(Opossum, work, shape.parts);
+    const breaker = opossumBreaker(Opossum, work, shape);
     if (shape.open) breaker.open();
     if (shape.listener) breaker.on("success", () => {});
     const fire = () => breaker.fire();
@@ -110,13 +123,14 @@ const builders = {
 };
 
 function workFor({ failEvery, readsSignal }) {
-  const error = new Error("down");
+  const error = Object.assign(new Error("read ECONNRESET"), { code: "ECONNRESET", syscall: "read" });
   let calls = 0;
   if (failEvery) return () => (++calls % failEvery === 0 ? Promise.reject(error) : Promise.resolve(1));
   return readsSignal ? async ({ signal }) => signal.aborted : async () => 1;
 }
 
 export async function buildCall(library, written) {
+  if (written.limit) return LIMITERS[written.limit][library](workFor(written), written);
   const shape = { ...written, signal: written.signal ? new AbortController().signal : undefined };
   const [module, work] = [await load[library](), workFor(shape)];
   if (!shape.policies) return builders[library](module, shape, work);

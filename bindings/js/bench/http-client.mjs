@@ -3,8 +3,8 @@
 import { Policy } from "tripline";
 import { median } from "./table.mjs";
 
-const WARM_UP_MS = 3000;
-const MEASURE_MS = 7000;
+const MEASURE_MS = Number(process.env.MEASURE_MS ?? 7000);
+const WARM_UP_MS = MEASURE_MS / 2;
 const SLICE_MS = 4;
 const [client, url] = process.argv.slice(2);
 const STANDARD = { preset: "standard" };
@@ -43,7 +43,20 @@ async function undiciVariants() {
   };
 }
 
-const variants = Object.entries(client === "fetch" ? fetchVariants() : await undiciVariants());
+async function streamVariants() {
+  const { default: OpenAI } = await import("openai");
+  const openai = new OpenAI({ baseURL: url, apiKey: "dummy", maxRetries: 0 });
+  const policy = new Policy("bench", { preset: "llm" });
+  const complete = ({ signal }) =>
+    openai.chat.completions.create({ model: "small", messages: [], stream: true }, { signal });
+  return {
+    "bare openai": async () => ({ body: await complete({}) }),
+    "policy.stream, llm": async () => ({ body: await policy.stream(complete) }),
+  };
+}
+
+const VARIANTS = { fetch: fetchVariants, undici: undiciVariants, stream: streamVariants };
+const variants = Object.entries(await VARIANTS[client]());
 
 async function microsPerRequest(send) {
   // Otherwise the buffers of one variant's large response are collected in the next one's time.

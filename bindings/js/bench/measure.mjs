@@ -8,7 +8,8 @@ const ignore = () => {};
 
 async function nanosPerCall(library, shape) {
   const call = await buildCall(library, shape);
-  const batch = shape.inFlight ?? 1000;
+  // bottleneck takes milliseconds over each call.
+  const batch = shape.inFlight ?? (library === "bottleneck" ? 10 : 1000);
   const canFail = shape.open || shape.failEvery;
   const runBatch = async () => {
     if (shape.inFlight) {

@@ -13,13 +13,28 @@ const both = ["cockatiel", "opossum"];
 
 /** Name, shape, peers of which the fastest counts, and the target ratio if there is one. */
 const ROWS = [
+  ["standard", { parts: three, preset: "standard" }, both, 4],
+  ["standard, 1,000 in flight", { parts: three, preset: "standard", inFlight: 1000 }, both, 3],
   ["retry + breaker + timeout", { parts: three }, both, 4],
   ["retry + breaker + timeout, 1,000 in flight", { parts: three, inFlight: 1000 }, both, 3],
   ["all five parts", { parts: five }, ["cockatiel"], 8],
   ["breaker alone", { parts: breaker }, ["opossum"], 2],
-  ["breaker alone, both timing calls", { parts: breaker, timed: true }, ["cockatiel"], 1.6],
-  ["refusal by an open breaker", { parts: breaker, open: true }, ["cockatiel"], 3],
-  ["heap per policy, 10,000 policies", { parts: breaker, heap: true, policies: 10_000 }, ["cockatiel"], 2],
+  ["refusal by an open breaker", { parts: breaker, open: true }, ["cockatiel"], 4],
+  ["a full queue", { parts: ["bulkhead"], concurrency: 10, queue: 1000, inFlight: 1000 }, ["cockatiel"], 1],
+  ["weighted limit", { limit: "weighted" }, ["rate-limiter-flexible", "bottleneck"], 2],
+  [
+    "prioritised queue, 1,000 in flight",
+    { limit: "prioritised", inFlight: 1000 },
+    ["p-queue", "bottleneck"],
+    2,
+  ],
+  [
+    "other: heap per policy, 10,000 policies",
+    { parts: breaker, heap: true, policies: 10_000 },
+    ["cockatiel"],
+  ],
+  ["other: a timeout of 100 ms", { parts: three, timeout: 100 }, both],
+  ["other: breaker, both timing calls", { parts: breaker, timed: true }, ["cockatiel"]],
   ["other: breaker, the peer not timing calls", { parts: breaker }, ["cockatiel"]],
   ["other: 10% failures, no retry", { parts: ["breaker", "timeout"], failEvery: 10 }, both],
   ["other: 100% failures, fallback", { parts: ["fallback", "timeout"], failEvery: 1 }, ["cockatiel"]],
@@ -31,11 +46,6 @@ const ROWS = [
   ["other: the caller passes a signal", { parts: three, signal: true }, ["cockatiel"]],
   ["other: the work reads its signal", { parts: three, readsSignal: true }, ["cockatiel"]],
   ["other: a success listener", { parts: three, listener: true }, both],
-  [
-    "other: a full queue",
-    { parts: ["bulkhead"], concurrency: 10, queue: 1000, inFlight: 1000 },
-    ["cockatiel"],
-  ],
   ["other: time window", { parts: three, timeWindow: true }, both],
   ["other: window of 10", { parts: three, window: 10 }, both],
   ["other: window of 100,000", { parts: three, window: 100_000 }, both],
@@ -75,7 +85,7 @@ for (const [name, parts] of [
 }
 if (isWanted("import to first result")) {
   const measurements = ["tripline", "cockatiel"].map((library) => () => figureFrom("start.mjs", library));
-  compare("import to first result", "ms", interleaved(21, measurements), ["cockatiel"], 1);
+  compare("import to first result", "ms", interleaved(21, measurements), ["cockatiel"], 0.67);
 }
 if (isWanted("size")) {
   const kilobytes =

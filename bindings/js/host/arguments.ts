@@ -2,10 +2,10 @@
 
 import * as engine from "../generated/engine.js";
 import { invalid } from "./errors.js";
-import type { CallOptions, PolicyOptions } from "./types.js";
-import { UNSET } from "./wasm.js";
+import type { PolicyOptions } from "./types.js";
+import { optional, UNSET } from "./wasm.js";
 
-const MAX_COUNT = 2 ** 31 - 1;
+export const MAX_COUNT = 2 ** 31 - 1;
 
 export function expectType(name: string, value: unknown, type: "function" | "boolean" | "object"): void {
   if (value !== undefined && (typeof value !== type || value === null)) {
@@ -31,6 +31,13 @@ export function optionalDuration(name: string, value: unknown): number {
   if (millis < 0)
     throw invalid(name, value, 'a duration such as "500ms", "1.5s" or a number of milliseconds');
   return millis;
+}
+
+/** The milliseconds that the options of `drain` allow. */
+export function drainTimeout(options: { timeout?: unknown }): number {
+  expectType("options", options, "object");
+  refuseUnknown("option", options, ["timeout"]);
+  return optional(optionalDuration("timeout", options.timeout)) ?? Number.POSITIVE_INFINITY;
 }
 
 function expectMethods(name: string, value: unknown, methods: string[]): void {
@@ -61,14 +68,10 @@ export function refuseUnknownOptions(options: PolicyOptions): void {
   );
 }
 
-export function checkCallOptions(options: CallOptions<never, unknown>): void {
-  expectType("options", options, "object");
-  expectType("fallback", options.fallback, "function");
-  expectType("classify", options.classify, "function");
-  expectType("idempotent", options.idempotent, "boolean");
-  if ("aborted" in options) throw new TypeError("a signal is passed inside the options, as { signal }");
-  const { signal } = options;
-  if (signal !== undefined && signal !== null && typeof signal.addEventListener !== "function") {
-    throw invalid("signal", signal, "an AbortSignal");
+/** Throws if `options` has a key of its own that is not among `known`. */
+export function refuseUnknown(kind: string, options: object, known: readonly string[]): void {
+  for (const name in options) {
+    if (known.includes(name) || !Object.hasOwn(options, name)) continue;
+    throw new TypeError(`there is no ${kind} ${JSON.stringify(name)}: there are ${known.join(", ")}`);
   }
 }

@@ -1,41 +1,81 @@
 // One run of the user's work.
 
+import type { OpenBody } from "./body.js";
+import { type CheckedOptions, checkedCost } from "./call-options.js";
+import type { Clock } from "./clock.js";
+import type { Handle } from "./handle.js";
 import { requestLog } from "./outcome/request-log.js";
+import { discard } from "./outcome.js";
 import type { Follower } from "./signals.js";
 import type { AttemptContext } from "./types.js";
 import type { UploadTimer } from "./upload-timer.js";
+import { followWeakly } from "./weak-link.js";
 
-/** What the work is given. A signal is costly to make, above all on Node 20, so it is made when first read. */
+/** Work that tells the attempt more than its result: an HTTP host's request, or a stream. */
+export interface Sender {
+  /** Whether it runs the user's code, which may ignore an abort. Other work has ended once it is aborted. */
+  readonly mayOutliveAbort?: boolean;
+  send(attempt: Attempt, clock: Clock): unknown;
+  /** Gives the caller's value for a status that `chaos` made up. Without this, the caller gets an error. */
+  injected?(status: number): unknown;
+}
+
+export type Work = ((context: AttemptContext) => unknown) | Sender;
+
+/** Tracing sets `run`, to put a span around the work of every attempt. */
+export const attemptHook: {
+  run?: (handle: Handle, attempt: Attempt, run: () => Promise<unknown>) => Promise<unknown>;
+} = { run: undefined };
+
+/** What the work is given. Most work uses little of it, so the costly fields are made when first read. */
 class Context {
-  signal: AbortSignal | undefined = undefined;
+  readonly signal = undefined;
   readonly attempt: number;
   readonly remainingMs: number;
+  readonly idempotencyKey = undefined;
+  readonly settle = undefined;
   readonly #owner: Attempt;
 
-  constructor(owner: Attempt, remainingMs: number) {
+  constructor(owner: Attempt) {
     this.attempt = owner.number;
-    this.remainingMs = remainingMs;
+    this.remainingMs = owner.remainingMs;
     this.#owner = owner;
   }
 
   /** A getter on the prototype would be lost in `{ ...context }`, and one on each object is slow to define. */
-  static readonly lazySignal: ProxyHandler<Context> = {
-    get: (context, key) => (key === "signal" ? context.#owner.signal : context[key as keyof Context]),
+  static readonly lazyFields: ProxyHandler<Context> = {
+    get(context, key) {
+      if (key === "signal") return context.#owner.signal;
+      if (key === "idempotencyKey") return context.#owner.idempotencyKey;
+      if (key === "settle") return (actual: number) => context.#owner.settle(actual);
+      return context[key as keyof Context];
+    },
   };
+}
+
+/** A page that is not served over HTTPS has no `randomUUID`. */
+function randomKey(): string {
+  return crypto.randomUUID?.() ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
 }
 
 export class Attempt {
   readonly number: number;
+  readonly remainingMs: number;
   /** Whether a timeout, a hedge or the caller's signal can end it early. */
-  readonly canBeAborted: boolean;
+  canBeAborted = true;
   /** Only the requests that the log gets after this can be its own. */
   readonly mark: number = requestLog.mark;
   /** Whether its result still matters to the call. */
   isAwaited = true;
-  /** Runs when the work of an attempt that is no longer awaited has ended. */
-  onLateEnd: (() => void) | undefined = undefined;
+  wasAborted = false;
+  /** Whether its work asked for the signal in time to see it aborted. */
+  usedSignal = false;
+  /** Frees the slot that its work keeps after a timeout. */
+  releaseSlot: (() => void) | undefined = undefined;
   /** An HTTP host's response, if the attempt's value is something else. */
   response: Response | undefined = undefined;
+  /** What follows its answer, if anything may. */
+  body: OpenBody | undefined = undefined;
   /** An HTTP host's word on whether a redirect may have been followed. */
   mayBeRedirected: boolean | undefined = undefined;
   /** An HTTP host's finding that the fault is in the caller's request, not in the upstream. */
@@ -44,35 +84,69 @@ export class Attempt {
   sender: Follower | undefined = undefined;
   /** An HTTP host's, if the request's body is a stream. */
   upload: UploadTimer | undefined = undefined;
+  readonly #handle: Handle;
+  readonly #options: CheckedOptions;
+  readonly #startedAt: number;
+  /** What `settle` last said that it cost. */
+  #settledCost: number | undefined;
+  /** The call's first attempt, which keeps the idempotency key. */
+  readonly #first: Attempt | undefined;
+  #idempotencyKey: string | undefined;
   #controller: AbortController | undefined;
-  #isSignalRead = false;
+  #isHandedOver = false;
 
-  constructor(number: number, canBeAborted: boolean) {
+  constructor(
+    handle: Handle,
+    options: CheckedOptions,
+    previous: Attempt | undefined,
+    number: number,
+    now: number,
+    remainingMs: number,
+  ) {
     this.number = number;
-    this.canBeAborted = canBeAborted;
+    this.remainingMs = remainingMs;
+    this.#handle = handle;
+    this.#options = options;
+    this.#startedAt = now;
+    this.#first = previous && (previous.#first ?? previous);
   }
 
   get signal(): AbortSignal {
-    this.#isSignalRead = true;
     return this.controller.signal;
   }
 
-  /** Whether its work has asked for the signal, and so may heed it. */
-  get usedSignal(): boolean {
-    return this.#isSignalRead;
-  }
-
   get controller(): AbortController {
-    this.#controller ??= new AbortController();
+    if (this.#controller !== undefined) return this.#controller;
+    this.#controller = new AbortController();
+    this.usedSignal = !this.wasAborted;
+    if (this.#isHandedOver) this.handOver(undefined);
     return this.#controller;
   }
 
-  context(remainingMs: number): AttemptContext {
-    return new Proxy(new Context(this, remainingMs), Context.lazySignal) as AttemptContext;
+  get idempotencyKey(): string {
+    const keeper = this.#first ?? this;
+    keeper.#idempotencyKey ??= randomKey();
+    return keeper.#idempotencyKey;
+  }
+
+  settle(actual: number): void {
+    const charged = this.#settledCost ?? this.#options.cost;
+    this.#settledCost = checkedCost("the actual cost", actual);
+    this.#handle.settleCost(charged, this.#settledCost, this.#startedAt);
+  }
+
+  context(): AttemptContext {
+    return new Proxy(new Context(this), Context.lazyFields) as unknown as AttemptContext;
   }
 
   abort(reason: unknown): void {
-    (this.sender ?? this.controller).abort(reason);
+    this.wasAborted = true;
+    if (this.sender !== undefined) {
+      this.sender.abort(reason);
+      return;
+    }
+    this.body?.abort(reason);
+    this.controller.abort(reason);
   }
 
   /** Aborts it if it still runs for a call that is over. */
@@ -80,5 +154,25 @@ export class Attempt {
     if (!this.isAwaited) return;
     this.isAwaited = false;
     this.abort(reason);
+  }
+
+  /** Frees what a result holds that the caller will never get. */
+  drop(threw: boolean, value: unknown): void {
+    const isItem = this.body !== undefined && this.response === undefined;
+    const draining = isItem ? undefined : discard(this.response ?? value);
+    // An HTTP host's response is all that its attempt holds, and an error holds no more than a response.
+    if (threw || this.response !== undefined || this.wasAborted) return;
+    const abort = (): void => this.abort(new DOMException("the attempt's result was dropped", "AbortError"));
+    if (draining === undefined) abort();
+    else void draining.then(abort);
+  }
+
+  /** The caller gets this value of a function. It may be a stream, which the caller's signal must still stop. */
+  handOver(value: unknown): void {
+    this.#isHandedOver = true;
+    const controller = this.#controller;
+    const { signal } = this.#options;
+    if (signal !== undefined && controller !== undefined)
+      followWeakly(signal, controller, controller.signal, value);
   }
 }

@@ -5,38 +5,37 @@
 
 import * as step from "../generated/constants.js";
 import * as engine from "../generated/engine.js";
-import { Attempt } from "./attempt.js";
-import type { Clock } from "./clock.js";
+import { Attempt, attemptHook, type Work } from "./attempt.js";
+import { BodyWatch } from "./body-watch.js";
+import { type CheckedOptions, NO_OPTIONS } from "./call-options.js";
+import { isCrowded, stopWatchingCall, watchCall } from "./collected-calls.js";
+import { sweepDeadRequests, watchForDeadRequest } from "./dead-requests.js";
 import { type Failure, readFailure, runFallback, statusError, timeoutReason, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
-import { mayLoseCalls } from "./lost-calls.js";
-import { sweepOrphans, watchForOrphans } from "./orphans.js";
-import { discard, markFailure, reportAborted } from "./outcome.js";
+import { markFailure, reportAborted } from "./outcome.js";
 import { isPlainSuccess, type Result, report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
-import { canShareTimer, TIMER_FIRED, unwatch, type Watch, watch } from "./shared-timer.js";
 import { follow, unfollow, unlessAborted } from "./signals.js";
-import type { AttemptContext, CallOptions } from "./types.js";
+import { type Listing, TIMER_FIRED } from "./timers.js";
 import { NEVER, Waiter } from "./waiter.js";
+import { UNSET } from "./wasm.js";
 
 const OVER = -1;
 const settled = Promise.resolve();
 
-/** An HTTP host's work is given the attempt itself, and ends as soon as that is aborted. */
-export interface HttpWork {
-  send(attempt: Attempt, clock: Clock): unknown;
+/** An attempt that has ended, with what it gave. */
+interface Ended extends Result {
+  attempt: Attempt;
 }
 
-export type Work = ((context: AttemptContext) => unknown) | HttpWork;
-
 export class Call {
+  readonly handle: Handle;
   /** Why the last attempt failed, be it a timeout. */
   lastFault: unknown = undefined;
   /** The error that the call ends with. */
   error: unknown = undefined;
-  readonly #handle: Handle;
   readonly #work: Work;
-  readonly #options: CallOptions<never, unknown> | undefined;
+  readonly #options: CheckedOptions;
   #id = OVER;
   /** The last real error: one that the work gave. */
   #cause: unknown;
@@ -44,37 +43,46 @@ export class Call {
   /** The attempt that `#latest` hedges. */
   #hedged: Attempt | undefined;
   /** Its first attempt's place at the shared timer. */
-  #watch: Watch | undefined;
+  #listing: Listing | undefined;
   #waiter: Waiter | undefined;
+  #isWatchedForCollection = false;
   /** Settles the caller's promise. A call that its first attempt serves never needs them. */
   #resolve: ((value: unknown) => void) | undefined;
   #reject: ((error: unknown) => void) | undefined;
 
-  constructor(handle: Handle, work: Work, options: CallOptions<never, unknown> | undefined) {
-    this.#handle = handle;
+  constructor(handle: Handle, work: Work, options: CheckedOptions) {
+    this.handle = handle;
     this.#work = work;
     this.#options = options;
   }
 
   get context(): unknown {
-    return this.#options?.context;
+    return this.#options.context;
   }
 
-  begin(resend: number, totalDuration: number): Promise<unknown> {
-    const handle = this.#handle;
-    const signal = this.#options?.signal;
+  begin(resend: number): Promise<unknown> {
+    const { handle } = this;
+    const options = this.#options;
+    const { signal } = options;
     const policy = handle.seededId();
     if (signal?.aborted) return Promise.reject(signal.reason);
-    const now = handle.clock.now();
-    if (requestsAreIsolated) watchForOrphans(this, handle, now);
-    const answer = engine.begin(policy, now, resend, totalDuration);
-    this.#id = answer >>> step.ANSWER_BITS;
+    const now = handle.now();
+    if (requestsAreIsolated) watchForDeadRequest(this, handle, now);
+    const { totalDuration, timeLeft, permits, cost, priority } = options;
+    const answer =
+      options === NO_OPTIONS && resend === UNSET
+        ? engine.begin(policy, now)
+        : engine.beginWith(policy, now, resend, totalDuration, timeLeft, permits, cost, priority);
+    this.#id = answer >>> step.FLAG_BITS;
     handle.callBegan();
-    if (signal) follow(signal, this);
+    if (signal !== undefined) follow(signal, this);
 
-    const first = answer & step.ANSWER_MASK;
-    if (first === step.START && !signal && !requestsAreIsolated) return this.#runUninterrupted();
-    if (first === step.START + step.TIMED && canShareTimer(handle.clock)) return this.#runWatched(now);
+    const first = answer & step.FLAGS_MASK;
+    if (first === step.START + step.TIMED && handle.timers.canShare) return this.#runWithSharedTimer(now);
+    if ((first & ~step.TAKES_SLOT) === step.START && signal === undefined && !requestsAreIsolated) {
+      if (first !== step.START || isCrowded()) this.#watchForCollection();
+      return this.#runUninterrupted(now);
+    }
     const promise = this.#promise();
     this.#take(first, now, undefined);
     return promise;
@@ -83,18 +91,26 @@ export class Call {
   /** The caller's signal was aborted. */
   abort(reason: unknown): void {
     if (this.#id === OVER) return;
-    const now = this.#handle.clock.now();
-    const isDeadline = (reason as Error | undefined)?.name === "TimeoutError";
+    const isDeadline = engine.isDeadline(String(Object(reason).name));
+    const now = this.handle.now();
     this.#noteUploads(now);
-    while (isDeadline && (this.#latest?.isAwaited || this.#hedged?.isAwaited)) {
-      engine.expire(this.#id, now);
+    while (isDeadline && (engine.expire(this.#id, now) & step.STEP_MASK) === step.TIMED_OUT) {
       this.#timeOut(reason, true);
     }
     engine.cancel(this.#id, now);
     this.error = reason;
-    this.#watch?.notify(TIMER_FIRED);
+    this.#listing?.notify(TIMER_FIRED);
     this.#end(reason);
     this.#reject?.(reason);
+  }
+
+  /** `isDue` says that the call's own timer has fired. */
+  poll(isDue: boolean): void {
+    if (this.#id === OVER) return;
+    const now = this.handle.now();
+    if (requestsAreIsolated) sweepDeadRequests(this.handle, now, this);
+    this.#noteUploads(now);
+    this.#take(engine.poll(this.#id, now, isDue), now, undefined);
   }
 
   /** Whether it is over, which it is made to be if its timer was due before `time`. It touches no promise or signal. */
@@ -102,31 +118,30 @@ export class Call {
     const waiter = this.#waiter;
     if (this.#id !== OVER && waiter !== undefined && waiter.dueAt < time) {
       engine.cancel(this.#id, waiter.dueAt);
-      waiter.forget();
       this.#id = OVER;
-      this.#handle.callEnded();
+      this.handle.callEnded();
     }
     return this.#id === OVER;
   }
 
   /** A first attempt that nothing can end early: the caller's promise follows from its own. */
-  #runUninterrupted(): Promise<unknown> {
-    if (mayLoseCalls()) this.#waiting().setTimer(NEVER, 0);
-    return this.#run(this.#newAttempt(false), NEVER).then(
+  #runUninterrupted(now: number): Promise<unknown> {
+    const attempt = this.#newAttempt(1, now, NEVER);
+    attempt.canBeAborted = false;
+    return this.#run(attempt).then(
       (value) => this.#firstEnded(false, value),
       (error) => this.#firstEnded(true, error),
     );
   }
 
   /** A first attempt with a timeout: the caller's promise follows from its race with the shared timer. */
-  #runWatched(now: number): Promise<unknown> {
-    const wakeAt = engine.register(0);
-    const remainingMs = engine.register(1);
-    const attempt = this.#newAttempt(true);
+  #runWithSharedTimer(now: number): Promise<unknown> {
+    const wakeAt = engine.wakeAt();
+    const attempt = this.#newAttempt(1, now, engine.remainingMs());
     let running: Promise<unknown>;
     return new Promise((resolve, reject) => {
-      this.#watch = watch(resolve, wakeAt, now);
-      running = this.#run(attempt, remainingMs);
+      this.#listing = this.handle.timers.list(resolve, wakeAt);
+      running = this.#run(attempt);
       running.then(resolve, reject);
     }).then(
       (value) => (value === TIMER_FIRED ? this.#leaveRace(attempt, running) : this.#firstEnded(false, value)),
@@ -145,7 +160,7 @@ export class Call {
   /** Gives the caller's value, or a promise for the rest of the call. */
   #firstEnded(threw: boolean, value: unknown): unknown {
     const attempt = this.#latest as Attempt;
-    if (!threw && this.#servesPlainly(attempt, value)) return value;
+    if (!threw && this.#servesPlainly(attempt, value)) return this.#handOver(attempt, value);
     const promise = this.#promise();
     if (this.#id === OVER) this.#reject?.(this.error);
     this.#finish(attempt, threw, value);
@@ -159,20 +174,25 @@ export class Call {
     });
   }
 
-  #newAttempt(canBeAborted: boolean): Attempt {
+  #newAttempt(number: number, now: number, remainingMs: number): Attempt {
     const previous = this.#latest;
     if (previous?.isAwaited) this.#hedged = previous;
-    this.#latest = new Attempt((previous?.number ?? 0) + 1, canBeAborted);
+    this.#latest = new Attempt(this.handle, this.#options, previous, number, now, remainingMs);
     return this.#latest;
   }
 
-  #run(attempt: Attempt, remainingMs: number): Promise<unknown> {
+  #run(attempt: Attempt): Promise<unknown> {
+    const hook = attemptHook.run;
+    return hook === undefined
+      ? this.#runWork(attempt)
+      : hook(this.handle, attempt, () => this.#runWork(attempt));
+  }
+
+  #runWork(attempt: Attempt): Promise<unknown> {
     const work = this.#work;
     try {
       return Promise.resolve(
-        typeof work === "function"
-          ? work(attempt.context(remainingMs))
-          : work.send(attempt, this.#handle.clock),
+        typeof work === "function" ? work(attempt.context()) : work.send(attempt, this.handle.clock),
       );
     } catch (error) {
       return Promise.reject(error);
@@ -181,19 +201,25 @@ export class Call {
 
   #await(attempt: Attempt, running: Promise<unknown>): void {
     running.then(
-      (value) =>
-        this.#servesPlainly(attempt, value) ? this.#resolve?.(value) : this.#finish(attempt, false, value),
+      (value) => {
+        if (this.#servesPlainly(attempt, value)) this.#resolve?.(this.#handOver(attempt, value));
+        else this.#finish(attempt, false, value);
+      },
       (error) => this.#finish(attempt, true, error),
     );
   }
 
-  /** Ends the call if the value is one that nobody needs to look at, which is the common case. */
+  /** Whether the value is a success that neither a classifier nor the engine needs to look at. */
+  #isRoutine(attempt: Attempt, value: unknown): boolean {
+    const { handle } = this;
+    const hasClassifier = this.#options.classify !== undefined || handle.classify !== undefined;
+    return !hasClassifier && isPlainSuccess(handle.id, attempt, value);
+  }
+
+  /** Ends the call if its value is routine and has no body to follow, which is the common case. */
   #servesPlainly(attempt: Attempt, value: unknown): boolean {
-    const handle = this.#handle;
-    const classify = this.#options?.classify ?? handle.classify;
-    if (!attempt.isAwaited || classify !== undefined) return false;
-    if (!isPlainSuccess(handle.id, attempt, value)) return false;
-    const now = handle.clock.now();
+    if (!attempt.isAwaited || attempt.body?.isOpen || !this.#isRoutine(attempt, value)) return false;
+    const now = this.handle.now();
     if (attempt.upload !== undefined) this.#noteUploads(now);
     attempt.isAwaited = false;
     const answer = engine.succeed(this.#id, attempt.number, now);
@@ -201,37 +227,67 @@ export class Call {
     return true;
   }
 
+  /** What the caller gets of an attempt's value, once the call is over. */
+  #handOver(attempt: Attempt, value: unknown): unknown {
+    if (attempt.body !== undefined) return attempt.body.handOver(undefined);
+    if (this.#options.signal !== undefined && typeof this.#work === "function") attempt.handOver(value);
+    return value;
+  }
+
+  #report(attempt: Attempt, threw: boolean, value: unknown): Ended {
+    const { id, classify } = this.handle;
+    const result = report(id, attempt, threw, value, this.#options.classify, classify);
+    return {
+      attempt,
+      threw: result.threw,
+      value: result.value,
+      response: result.response,
+      status: result.status,
+    };
+  }
+
   #finish(attempt: Attempt, threw: boolean, value: unknown): void {
-    const handle = this.#handle;
-    if (attempt.isAwaited) {
-      const now = handle.clock.now();
-      this.#noteUploads(now);
-      const result = report(handle.id, attempt, threw, value, this.#options?.classify, handle.classify);
-      attempt.isAwaited = false;
-      // A classifier can abort the caller's signal.
-      if (this.#id !== OVER) this.#take(engine.finish(this.#id, attempt.number, now), now, result);
-    } else {
-      discard(attempt.response ?? value);
-      attempt.onLateEnd?.();
-      if (threw) this.#reportLate(attempt, value);
+    if (!attempt.isAwaited) {
+      this.#finishLate(attempt, threw, value);
+      return;
     }
-  }
-
-  /** The error of an attempt that timed out may show that it must not be run again. */
-  #reportLate(attempt: Attempt, error: unknown): void {
-    if (this.#id === OVER) return;
-    const now = this.#handle.clock.now();
-    report(this.#handle.id, attempt, true, error, undefined);
-    this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);
-  }
-
-  /** `isDue` says that the call's own timer has fired. */
-  poll(isDue: boolean): void {
-    if (this.#id === OVER) return;
-    const now = this.#handle.clock.now();
-    if (requestsAreIsolated) sweepOrphans(this.#handle, now, this);
+    const now = this.handle.now();
     this.#noteUploads(now);
-    this.#take(engine.poll(this.#id, now, isDue), now, undefined);
+    const isRoutine = !threw && attempt.body !== undefined && this.#isRoutine(attempt, value);
+    const ended = isRoutine
+      ? { attempt, threw, value, response: undefined, status: 0 }
+      : this.#report(attempt, threw, value);
+    attempt.isAwaited = false;
+    // A classifier can abort the caller's signal.
+    if (this.#id === OVER) return;
+    const { body, number } = attempt;
+    const answer =
+      !ended.threw && body?.isOpen
+        ? engine.answer(this.#id, number, isRoutine, body.contentType, now)
+        : engine.finish(this.#id, number, now);
+    this.#take(answer, now, ended);
+  }
+
+  /** Work that timed out may yet serve the call, or show by its error that it must not be run again. */
+  #finishLate(attempt: Attempt, threw: boolean, value: unknown): void {
+    this.#releaseSlot(attempt);
+    // An error after a timeout mostly repeats the abort, which no classifier needs to see.
+    if (threw && this.#id !== OVER) report(this.handle.id, attempt, true, value);
+    const ended = threw || this.#id === OVER ? undefined : this.#report(attempt, false, value);
+    if (this.#id !== OVER) {
+      const now = this.handle.now();
+      const answer = engine.finish(this.#id, attempt.number, now);
+      const serves = (answer & step.STEP_MASK) === step.SERVED;
+      this.#take(answer, now, serves ? ended : undefined);
+      if (serves) return;
+    }
+    attempt.drop(threw, value);
+  }
+
+  #releaseSlot(attempt: Attempt): void {
+    const release = attempt.releaseSlot;
+    attempt.releaseSlot = undefined;
+    release?.();
   }
 
   #noteUploads(now: number): void {
@@ -245,96 +301,128 @@ export class Call {
     engine.noteUpload(this.#id, attempt.number, upload.waitedMs(now), upload.isWaiting, upload.hasBroken);
   }
 
-  /** Does what the engine said. Its registers are read first, because user code may overwrite them. */
-  #take(answer: number, now: number, result: Result | undefined): void {
+  /** Does what the engine said. The step's details are read first, because user code may overwrite them. */
+  #take(answer: number, now: number, ended: Ended | undefined): void {
     const kind = answer & step.STEP_MASK;
-    this.#stopTimer();
-    if (kind !== step.QUEUE) this.#waiter?.leaveQueue();
+    this.#stopWaiting();
     if (kind === step.START) {
       this.#start(answer, now);
     } else if (kind === step.TIMED_OUT) {
-      const attempt = this.#timeOut(timeoutReason(), engine.register(1) !== 0);
-      if (this.#id !== OVER && reportAborted(this.#handle.id, attempt)) {
-        this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);
-      } else {
-        this.poll(false);
-      }
-    } else if (kind === step.FAILED) {
-      this.#fail(readFailure(this.#handle), result);
-    } else if (kind > step.TIMED_OUT) {
-      this.#serve(result);
+      this.#afterTimeout(this.#timeOut(timeoutReason(), engine.abortsAttempt()), now);
+    } else if (kind < step.TIMED_OUT) {
+      this.#wait(answer, now, ended);
     } else {
-      this.#wait(kind === step.QUEUE, now, result);
+      const failure = kind === step.FAILED ? readFailure(this.handle) : undefined;
+      const hasBody = (answer & step.HAS_BODY) !== 0 && ended !== undefined;
+      const watch = hasBody
+        ? new BodyWatch(this.handle, this.#id, ended.attempt, this.#options, now)
+        : undefined;
+      if (failure === undefined) this.#serve(ended, watch);
+      else this.#fail(failure, ended, watch);
     }
   }
 
   #waiting(): Waiter {
-    this.#waiter ??= new Waiter(this.#handle, this.#id, this);
+    this.#waiter ??= new Waiter(this.handle, this.#id, this);
     return this.#waiter;
   }
 
-  #stopTimer(): void {
-    if (this.#watch !== undefined) unwatch(this.#watch);
-    this.#watch = undefined;
-    this.#waiter?.stopTimer();
+  #stopWaiting(): void {
+    if (this.#listing !== undefined) this.handle.timers.unlist(this.#listing);
+    this.#listing = undefined;
+    this.#waiter?.stop();
+  }
+
+  #awaitAttempts(wakeAt: number, now: number): void {
+    if (wakeAt !== NEVER || requestsAreIsolated) this.#waiting().setTimer(wakeAt, now);
+    else this.#watchForCollection();
+  }
+
+  #watchForCollection(): void {
+    if (!this.#isWatchedForCollection) watchCall(this, this.#id);
+    this.#isWatchedForCollection = true;
   }
 
   #start(answer: number, now: number): void {
-    const isTimed = (answer & step.TIMED) !== 0;
-    const remainingMs = isTimed ? engine.register(1) : NEVER;
-    const attempt = this.#newAttempt(true);
-    this.#waiting().setTimer(isTimed ? engine.register(0) : NEVER, now);
-    if (answer & step.ATTENTION) this.#handle.attend(this);
-    if (attempt.isAwaited) this.#await(attempt, this.#run(attempt, remainingMs));
+    const attempt = this.#newAttempt(engine.attemptNumber(), now, engine.remainingMs());
+    this.#awaitAttempts(engine.wakeAt(), now);
+    if (answer & step.ATTENTION) this.handle.attend(this);
+    if (attempt.isAwaited) this.#await(attempt, this.#run(attempt));
   }
 
-  #wait(isQueued: boolean, now: number, result: Result | undefined): void {
-    if (isQueued) this.#waiting().awaitSlot(engine.register(0), now);
-    else this.#waiting().setTimer(engine.register(0), now);
-    this.#remember(result);
-    this.#handle.attend(this);
-    if (result !== undefined) discard(result.response ?? result.value);
+  #wait(answer: number, now: number, ended: Ended | undefined): void {
+    const kind = answer & step.STEP_MASK;
+    if (kind === step.WAIT) this.#awaitAttempts(engine.wakeAt(), now);
+    else this.#waiting().sleep(kind === step.QUEUE, engine.wakeAt(), now);
+    this.#remember(ended);
+    if (answer & step.ATTENTION) this.handle.attend(this);
+    ended?.attempt.drop(ended.threw, ended.value);
   }
 
-  #remember(result: Result | undefined): void {
-    if (result === undefined) return;
-    this.#cause = !result.threw && result.response ? statusError(result.status) : result.value;
+  #remember(ended: Ended | undefined): void {
+    if (ended === undefined) return;
+    this.#cause = !ended.threw && ended.response ? statusError(ended.status) : ended.value;
     this.lastFault = this.#cause;
   }
 
   #timeOut(reason: unknown, aborts: boolean): Attempt {
-    const handle = this.#handle;
-    const number = engine.register(0);
-    const lingering = engine.register(2);
-    const attempt = (this.#hedged?.number === number ? this.#hedged : this.#latest) as Attempt;
+    const { handle } = this;
+    const work = this.#work;
+    const slot = engine.takeKeptSlot();
+    const attempt = (
+      this.#hedged?.number === engine.attemptNumber() ? this.#hedged : this.#latest
+    ) as Attempt;
     attempt.isAwaited = false;
-    if (lingering >= 0) attempt.onLateEnd = handle.releaserOf(lingering);
+    if (slot !== undefined) attempt.releaseSlot = handle.releaserOf(slot);
     this.lastFault = reason;
     handle.attend(this);
     if (aborts) attempt.abort(reason);
-    if (aborts && typeof this.#work !== "function") attempt.onLateEnd?.();
+    if (aborts && typeof work !== "function" && !work.mayOutliveAbort) this.#releaseSlot(attempt);
     return attempt;
   }
 
-  #serve(result: Result | undefined): void {
-    this.#end(undefined);
-    (result?.threw ? this.#reject : this.#resolve)?.(result?.value);
+  #afterTimeout(attempt: Attempt, now: number): void {
+    if (this.#id !== OVER && reportAborted(this.handle.id, attempt)) {
+      this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);
+    } else {
+      this.poll(false);
+    }
   }
 
-  #fail(failure: Failure, result: Result | undefined): void {
-    const fallback = this.#options?.fallback;
-    this.#remember(result);
-    this.error =
-      failure.keepsResult && result?.threw ? result.value : toError(failure, this.#cause, result?.response);
+  #serve(ended: Ended | undefined, watch: BodyWatch | undefined): void {
     this.#end(undefined);
+    if (ended?.threw) {
+      ended.attempt.body?.abort(ended.value);
+      this.#reject?.(ended.value);
+    } else {
+      this.#resolve?.(watch?.start() ?? (ended && this.#handOver(ended.attempt, ended.value)));
+    }
+  }
+
+  #fail(failure: Failure, ended: Ended | undefined, watch: BodyWatch | undefined): void {
+    const { fallback, signal } = this.#options;
+    const { injectedStatus, keepsResult } = failure;
+    const work = this.#work;
+    this.#remember(ended);
+    if (injectedStatus !== 0) this.#cause = statusError(injectedStatus);
+    this.error = keepsResult && ended?.threw ? ended.value : toError(failure, this.#cause, ended?.response);
+    this.#end(undefined);
+    if (fallback === undefined && keepsResult && ended?.threw === false) {
+      const value = watch?.start() ?? this.#handOver(ended.attempt, ended.value);
+      if (ended.response && failure.ranOutOfRetries)
+        markFailure(watch ? (value as object) : ended.response, failure);
+      this.#resolve?.(value);
+      return;
+    }
+    // A response goes to the fallback or into the error as it is, unwatched. A stream goes nowhere.
+    watch?.left();
+    if (ended?.attempt.body !== undefined && ended.response === undefined)
+      ended.attempt.drop(false, undefined);
     if (fallback !== undefined) {
-      const running = runFallback(this.#handle, fallback, failure, this, result?.response);
-      const signal = this.#options?.signal;
+      const running = runFallback(this.handle, fallback, failure, this, ended?.response);
       this.#resolve?.(signal ? unlessAborted(running, signal) : running);
-    } else if (failure.keepsResult && result?.threw === false) {
-      if (result.response && failure.attempts > 1 && failure.code !== "UNKNOWN")
-        markFailure(result.response, failure);
-      this.#resolve?.(result.value);
+    } else if (injectedStatus !== 0 && typeof work !== "function" && work.injected !== undefined) {
+      this.#resolve?.(settled.then(() => work.injected?.(injectedStatus)));
     } else {
       // By the next microtask the caller is listening, which spares the runtime its unhandled-rejection tracking.
       settled.then(() => this.#reject?.(this.error));
@@ -343,12 +431,12 @@ export class Call {
 
   /** Lets go of everything. Attempts that still run are aborted with `reason`. */
   #end(reason: unknown, needsAttention = true): void {
-    const handle = this.#handle;
-    const signal = this.#options?.signal;
-    this.#waiter?.forget();
+    const { handle } = this;
+    const { signal } = this.#options;
+    if (this.#isWatchedForCollection) stopWatchingCall(this, this.#id);
     this.#id = OVER;
-    this.#stopTimer();
-    if (signal) unfollow(signal, this);
+    this.#stopWaiting();
+    if (signal !== undefined) unfollow(signal, this);
     if (needsAttention) handle.attend(this);
     this.#hedged?.abandon(reason);
     this.#latest?.abandon(reason);

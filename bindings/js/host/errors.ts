@@ -99,7 +99,10 @@ export function findResilienceError(error: unknown): ResilienceError | undefined
 
 /** The code of a tripline error, even one that a client has wrapped as a cause; `"UNKNOWN"` for any other. */
 export function errorCode(error: unknown): ErrorCode {
-  return findResilienceError(error)?.code ?? "UNKNOWN";
+  const ours = findResilienceError(error);
+  if (ours !== undefined) return ours.code;
+  // openai and Anthropic replace a timeout of the `fetch` that they are given with this, and drop the cause.
+  return Object(error).constructor?.name === "APIConnectionTimeoutError" ? "TIMEOUT" : "UNKNOWN";
 }
 
 /** The error for an argument of the wrong type. */

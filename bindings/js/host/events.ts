@@ -1,6 +1,6 @@
 // Delivers the engine's events to listeners and to the log.
 
-import { TOPICS } from "../generated/constants.js";
+import { SHADOW_ACTIONS, TOPICS } from "../generated/constants.js";
 import * as engine from "../generated/engine.js";
 import { ERROR_CODES, type ErrorCode, invalid } from "./errors.js";
 import { describe } from "./outcome.js";
@@ -20,6 +20,10 @@ interface Details {
   failure: { code: ErrorCode; attempts: number; durationMs: number; error: unknown };
   fallback: { code: ErrorCode; error: unknown };
   hedge: { attempt: number };
+  /** What a policy with `mode: "shadow"` would have done. */
+  shadow: { action: (typeof SHADOW_ACTIONS)[number]; code: ErrorCode };
+  /** Something that an operator should know of. It is logged too. */
+  warning: { message: string };
 }
 
 interface Subject {
@@ -47,7 +51,7 @@ export interface EventSource {
 
 function readEvent(
   topic: number,
-  policy: string,
+  { name: policy, label }: Named,
   source: EventSource | undefined,
 ): Subject & Record<string, unknown> {
   const context = source?.context;
@@ -69,6 +73,10 @@ function readEvent(
       return { policy, context, code, attempts: attempt, durationMs: millis, error: source?.error };
     case "fallback":
       return { policy, context, code, error: source?.error };
+    case "shadow":
+      return { policy, context, action: SHADOW_ACTIONS[engine.eventAction()], code };
+    case "warning":
+      return { policy, context, message: engine.eventMessage(label, "") };
     default:
       return { policy, context, attempt };
   }
@@ -118,6 +126,8 @@ export class Subscriptions {
 }
 
 const NONE = new Subscriptions();
+/** The warnings that each registry's keyed policies have logged. */
+const keyedWarnings = new WeakMap<Subscriptions, Set<string>>();
 
 /** Whose events they are. */
 interface Named {
@@ -181,8 +191,8 @@ export class Listeners {
   }
 
   #read(topic: number, source: EventSource | undefined): Delivery {
-    const { name, key, label } = this.#policy;
-    const event = readEvent(topic, name, source);
+    const { key, label } = this.#policy;
+    const event = readEvent(topic, this.#policy, source);
     if (key !== undefined) event.key = key;
     const isForRegistry = this.#ofRegistry.of(topic).length > 0;
     const cause = isForRegistry || this.#logger ? describe(source?.lastFault) : "";
@@ -190,8 +200,20 @@ export class Listeners {
       topic,
       event,
       registryEvent: isForRegistry ? { ...event, message: engine.eventMessage(label, cause) } : undefined,
-      line: this.#logger ? engine.logLine(label, cause) : null,
+      line: this.#logs(topic) ? engine.logLine(label, cause) : null,
     };
+  }
+
+  /** A warning goes to the console if there is no logger. All the keys of one name share one warning. */
+  #logs(topic: number): boolean {
+    if (TOPICS[topic] !== "warning") return this.#logger !== undefined;
+    if (this.#policy.key === undefined) return true;
+    const logged = keyedWarnings.get(this.#ofRegistry) ?? new Set();
+    keyedWarnings.set(this.#ofRegistry, logged);
+    const warning = engine.eventMessage(this.#policy.name, "");
+    const isNew = !logged.has(warning);
+    logged.add(warning);
+    return isNew;
   }
 
   #call(listener: Listener, event: object, topic: number): void {

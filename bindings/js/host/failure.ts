@@ -11,29 +11,31 @@ export interface Failure extends FailureDetails {
   message: string;
   /** Whether, without a fallback, the caller gets the last attempt's own result. */
   keepsResult: boolean;
+  ranOutOfRetries: boolean;
+  /** The status that `chaos` ended the call with, or 0. */
+  injectedStatus: number;
 }
 
-/** Reads the failure that the engine just left in its registers. */
+/** Reads the failure that goes with the engine's last step. */
 export function readFailure(handle: Handle): Failure {
-  const code = engine.register(0);
-  const attempts = engine.register(1);
-  const flags = engine.register(3);
-  const key = (attempts << 16) | (engine.register(4) << 8) | code;
+  const key = engine.failureMessageKey();
   if (handle.lastMessage?.key !== key)
     handle.lastMessage = { key, text: engine.failureMessage(handle.label) };
   return {
-    code: ERROR_CODES[code],
+    code: ERROR_CODES[engine.failureCode()],
     policy: handle.name,
     key: handle.key,
-    attempts,
-    retryAfterMs: optional(engine.register(2)),
-    mayHaveExecuted: (flags & 1) !== 0,
-    keepsResult: (flags & 2) !== 0,
+    attempts: engine.failureAttempts(),
+    retryAfterMs: optional(engine.failureRetryAfter()),
+    mayHaveExecuted: engine.failureMayHaveExecuted(),
+    keepsResult: engine.failureKeepsResult(),
+    ranOutOfRetries: engine.failureRanOutOfRetries(),
+    injectedStatus: engine.failureInjectedStatus(),
     message: handle.lastMessage.text,
   };
 }
 
-export function toError(failure: Failure, cause: unknown, response: Response | undefined): ResilienceError {
+export function toError(failure: Failure, cause?: unknown, response?: Response): ResilienceError {
   // A stack trace is most of a refusal's cost, and refusals come in floods.
   const limit = Error.stackTraceLimit;
   const skipsTrace = failure.attempts === 0 && Reflect.set(Error, "stackTraceLimit", 0);

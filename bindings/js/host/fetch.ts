@@ -1,15 +1,19 @@
 // Sends one `fetch` request as often as the engine asks.
 
-import type { Attempt } from "./attempt.js";
-import { followWhileAlive } from "./body-signal.js";
+import { expectRequest, hasArrived, requestJustSent, type SentRequest } from "./arrival.js";
+import type { Attempt, Sender } from "./attempt.js";
+import { CALL_OPTIONS } from "./call-options.js";
 import type { Clock } from "./clock.js";
 import { failedAtFirstHop } from "./outcome/request-log.js";
 import { headerOf } from "./outcome.js";
+import { ResponseBody } from "./response-body.js";
 import { streamsCarryLength } from "./runtime.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
 import { UploadTimer } from "./upload-timer.js";
+import { followWeakly } from "./weak-link.js";
 
-const CALL_OPTIONS = ["signal", "fallback", "idempotent", "totalDuration", "classify", "context", "read"];
+/** fetch has a `priority` too, with the same meaning. */
+const OWN_OPTIONS = new Set([...CALL_OPTIONS.filter((name) => name !== "priority"), "read"]);
 /** What Node's `stream.isReadable` reads. The standard gives no way to ask a stream that is locked. */
 const IS_READABLE = Symbol.for("nodejs.stream.readable");
 
@@ -53,14 +57,15 @@ function copyOfBody(body: BodyInit): BodyInit {
 function copyOfInit(options: object): Init {
   const init: Init = {};
   // Inherited keys count too: the options may be a `Request`.
-  for (const key in options) if (!CALL_OPTIONS.includes(key)) init[key] = options[key as keyof object];
+  for (const key in options) if (!OWN_OPTIONS.has(key)) init[key] = options[key as keyof object];
   const { headers, body } = init;
   if (headers) init.headers = Symbol.iterator in headers ? new Headers(headers) : { ...headers };
   if (body) init.body = copyOfBody(body);
+  if (String(init.priority) === "normal") init.priority = "auto";
   return init;
 }
 
-export class FetchWork {
+export class FetchWork implements Sender {
   readonly facts: RequestFacts;
   /** The caller's signal, from the options or from the `Request`. */
   readonly signal: AbortSignal | null | undefined;
@@ -115,9 +120,12 @@ export class FetchWork {
     }
     // This also holds for a connection that is refused inside `read`.
     attempt.mayBeRedirected = true;
+    expectRequest();
     // A stand-in for fetch may give its response at once.
-    return Promise.resolve(fetch(this.#freshInput(), init)).then(
-      (response) => this.#receive(response, attempt),
+    const fetching = Promise.resolve(fetch(this.#freshInput(), init));
+    const sent = requestJustSent();
+    return fetching.then(
+      (response) => this.#receive(response, sent, attempt),
       (error) => {
         this.#explain(Object(error), attempt);
         throw error;
@@ -125,10 +133,15 @@ export class FetchWork {
     );
   }
 
-  #receive(response: Response, attempt: Attempt): unknown {
+  injected(status: number): unknown {
+    const response = new Response(null, { status });
+    return this.#read === undefined ? response : this.#read(response);
+  }
+
+  #receive(response: Response, sent: SentRequest | undefined, attempt: Attempt): unknown {
     attempt.response = response;
     if (this.#read !== undefined) return this.#readFrom(response, this.#read, attempt);
-    this.#keepAbortable(response, attempt);
+    if (!hasArrived(sent)) attempt.body = new ResponseBody(response, this.#request);
     return response;
   }
 
@@ -140,10 +153,12 @@ export class FetchWork {
     }
   }
 
-  #keepAbortable(response: Response, attempt: Attempt): void {
+  /** Lets the caller's signal abort a body that `read` has handed on. */
+  #keepAbortable({ body }: Response, { controller }: Attempt): void {
+    if (!this.signal || !body) return;
     // A `Request` passes its maker's abort on to its own signal only while it is reachable.
-    if (this.signal && response.body)
-      followWhileAlive(this.signal, attempt.controller, response.body, this.#request);
+    const follower = { request: this.#request, abort: (reason: unknown) => controller.abort(reason) };
+    followWeakly(this.signal, follower, body);
   }
 
   #freshInput(): RequestInfo | URL {

@@ -2,12 +2,15 @@
 
 import * as engine from "../generated/engine.js";
 import type { Clock } from "./clock.js";
+import { openCalls } from "./collected-calls.js";
+import { ResilienceError } from "./errors.js";
 import { type EventSource, Listeners } from "./events.js";
-import { openCalls } from "./lost-calls.js";
+import { readFailure, toError } from "./failure.js";
 import { watchRequests } from "./outcome/channels.js";
 import { systemClock } from "./system-clock.js";
+import { Timers } from "./timers.js";
 import type { Classifier, PolicyOptions } from "./types.js";
-import { serveQueue } from "./waiter.js";
+import { wakeAll, wakeServed } from "./waiter.js";
 
 const FREED = -1;
 
@@ -47,6 +50,7 @@ export class Handle {
   /** The name with the key, for messages: `search[tenant-7]`. */
   readonly label: string;
   readonly clock: Clock;
+  readonly timers: Timers;
   readonly classify: Classifier | undefined;
   /** The policy's place in the engine. Another policy may get it once this one is freed. */
   id = FREED;
@@ -56,7 +60,12 @@ export class Handle {
   /** The last failure's message, which an open breaker gives over and over. */
   lastMessage: { key: number; text: string } | undefined = undefined;
   owner: Owner;
-  #callsInFlight = 0;
+  /** The calls that have begun and not finished, their bodies included. */
+  callsInFlight = 0;
+  /** The `lateCount` of the timers when the engine was last told of late ones. */
+  #lateCount: number;
+  /** Are called when the last call has finished. */
+  #whenIdle: Set<() => void> | undefined = undefined;
   #status: "unseeded" | "ready" | "released" | "disposed";
   #revive: ((handle: Handle) => number) | undefined;
 
@@ -68,6 +77,8 @@ export class Handle {
     this.label = owner.key === undefined ? name : `${name}[${owner.key}]`;
     this.owner = owner;
     this.clock = options.clock ?? systemClock;
+    this.timers = Timers.of(this.clock);
+    this.#lateCount = this.timers.lateCount;
     this.classify = options.classify;
     this.#status = options.seed === undefined ? "unseeded" : "ready";
     if (owner !== STANDALONE) return;
@@ -85,13 +96,27 @@ export class Handle {
     return this.id === FREED;
   }
 
+  get isDisposed(): boolean {
+    return this.#status === "disposed";
+  }
+
   get isBusy(): boolean {
-    return this.#callsInFlight > 0;
+    return this.callsInFlight > 0;
   }
 
   /** The id, for reading or steering the policy. It throws if the policy is disposed. */
   liveId(): number {
-    if (this.#status === "disposed") throw new Error(`the policy ${JSON.stringify(this.name)} is disposed`);
+    if (this.isDisposed) {
+      const { name: policy, key } = this;
+      const details = {
+        code: "SERVICE_UNAVAILABLE",
+        policy,
+        key,
+        attempts: 0,
+        mayHaveExecuted: false,
+      } as const;
+      throw new ResilienceError(`the policy ${JSON.stringify(policy)} is disposed`, details);
+    }
     if (this.#status === "released" && this.isFreed) {
       this.id = (this.#revive as (handle: Handle) => number)(this);
       this.#status = "ready";
@@ -109,11 +134,26 @@ export class Handle {
     return this.liveId();
   }
 
+  /** The time, for an input to a call. The engine first hears of any timer that was late. */
+  now(): number {
+    const now = this.timers.now();
+    if (this.#lateCount !== this.timers.lateCount) this.#noteLateTimers();
+    return now;
+  }
+
+  #noteLateTimers(): void {
+    for (const late of this.timers.lateSince(this.#lateCount))
+      engine.noteTimer(this.id, late.dueAt, late.firedAt);
+    this.#lateCount = this.timers.lateCount;
+  }
+
   /** Delivers events and wakes waiters. Call it after any input that may have left either. */
   attend(source?: EventSource): void {
     if (this.isFreed) return;
-    serveQueue(this.id);
-    this.listeners?.deliver(this.id, source);
+    wakeServed(this.id);
+    if (!engine.hasEvents(this.id)) return;
+    this.listeners ??= this.owner.listenersFor(this);
+    this.listeners.deliver(this.id, source);
   }
 
   /** Adds a listener, and gives the function that removes it. */
@@ -128,29 +168,61 @@ export class Handle {
     };
   }
 
-  /** Gives the function that frees the slot of work that timed out. Calling it again does nothing. */
-  releaserOf(lingering: number): () => void {
+  /** Gives the function that frees the slot of work that timed out. Call it once. */
+  releaserOf(slot: engine.KeptSlot): () => void {
     const { timesFreed } = this;
     return () => {
       if (timesFreed !== this.timesFreed) return;
-      engine.release(this.id, lingering);
+      engine.releaseSlot(this.id, slot);
       this.attend();
     };
   }
 
-  /** Whether a call that has run for `elapsedMs` sits out a wait that the server asks for. */
-  sitsOut(waitMs: number, elapsedMs: number): boolean {
-    return engine.sitsOut(this.liveId(), waitMs, elapsedMs);
+  /** Corrects the cost of an attempt that started at `sentAt`, even after its call has ended. */
+  settleCost(charged: number, actual: number, sentAt: number): void {
+    if (this.isDisposed) return;
+    engine.settleCost(this.liveId(), charged, actual, sentAt, this.clock.now());
+    this.attend();
+  }
+
+  /** Throws the error of a call that has run for `elapsedMs`, if it cannot sit out a redirect's wait. */
+  checkWait(waitMs: number, elapsedMs: number, attempts: number): void {
+    if (engine.refusesWait(this.liveId(), waitMs, elapsedMs, attempts)) throw toError(readFailure(this));
+  }
+
+  /** Refuses new calls and starts no retry. Gives whether all calls finished within `timeoutMs`. */
+  drain(timeoutMs: number): Promise<boolean> {
+    engine.drain(this.isDisposed ? this.id : this.liveId());
+    wakeAll(this);
+    if (!this.isBusy) return Promise.resolve(true);
+    return new Promise((resolve) => {
+      const onIdle = (): void => {
+        cancelTimer?.();
+        resolve(true);
+      };
+      const onTimeout = (): void => {
+        this.#whenIdle?.delete(onIdle);
+        resolve(false);
+      };
+      const at = this.clock.now() + timeoutMs;
+      const cancelTimer = Number.isFinite(at) ? this.clock.setTimer(at, onTimeout) : undefined;
+      this.#whenIdle ??= new Set();
+      this.#whenIdle.add(onIdle);
+    });
   }
 
   callBegan(): void {
     openCalls.count++;
-    this.#callsInFlight++;
+    this.callsInFlight++;
   }
 
   callEnded(): void {
     openCalls.count--;
-    if (--this.#callsInFlight === 0 && this.#status !== "ready") this.#free();
+    if (--this.callsInFlight > 0) return;
+    if (this.#status !== "ready") this.#free();
+    if (this.#whenIdle === undefined) return;
+    for (const onIdle of this.#whenIdle) onIdle();
+    this.#whenIdle = undefined;
   }
 
   /** Frees the engine's policy once it is idle. If it is used after that, `revive` gives the id of a new one. */

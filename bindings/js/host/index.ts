@@ -9,15 +9,20 @@ export { Policy } from "./policy.js";
 export * from "./registry.js";
 export type { State } from "./settings.js";
 export type {
+  AcquireOptions,
   AttemptContext,
   CallOptions,
   Classification,
   Classifier,
+  Decision,
   FetchOptions,
   Logger,
+  Notice,
   Permit,
   PolicyOptions,
+  Priority,
   RefusalCode,
   Snapshot,
   Verdict,
 } from "./types.js";
+export { protect } from "./wrap.js";

@@ -2,32 +2,38 @@
 
 import * as engine from "../generated/engine.js";
 import {
-  checkCallOptions,
   checkPolicyOptions,
+  drainTimeout,
   expectCount,
   expectType,
-  optionalDuration,
   optionalMillis,
   refuseUnknownOptions,
 } from "./arguments.js";
-import { Call, type HttpWork, type Work } from "./call.js";
+import type { Sender, Work } from "./attempt.js";
+import { Call } from "./call.js";
+import { NO_OPTIONS, readCallOptions, readKnownOptions, resendOf } from "./call-options.js";
 import { invalid, readingSettings } from "./errors.js";
-import type { PolicyEvents } from "./events.js";
+import { log, type PolicyEvents } from "./events.js";
 import { FetchWork } from "./fetch.js";
 import { Handle, origin } from "./handle.js";
 import { acquire, type Recorded, record } from "./permit.js";
-import { type EffectiveSettings, type Settings, STATES, type State } from "./settings.js";
+import { type Duration, type EffectiveSettings, type Settings, STATES, type State } from "./settings.js";
+import { StreamWork } from "./stream.js";
 import { copyTree } from "./tree.js";
 import type {
+  AcquireOptions,
   AttemptContext,
   CallOptions,
+  Decision,
   FetchOptions,
+  Notice,
   Permit,
   PolicyOptions,
   RequestFacts,
   Snapshot,
 } from "./types.js";
-import { flag, loadEngine, optional, UNSET } from "./wasm.js";
+import { loadEngine, optional } from "./wasm.js";
+import { wrap } from "./wrap.js";
 
 function rejectMisuse(policy: Policy | undefined, error: unknown): Promise<never> {
   const isBound = policy?.handle !== undefined;
@@ -61,6 +67,8 @@ export class Policy {
     loadEngine();
     const id = readingSettings(`${name}: `, () => engine.create(copyTree(settings), ...origin(options)));
     this.handle = new Handle(id, name, options);
+    for (const { path, message } of this.notices) log(options.logger, "warn", `${name}: ${path}: ${message}`);
+    this.handle.attend();
   }
 
   /** Wraps a policy that the engine has already made. @internal */
@@ -84,76 +92,85 @@ export class Policy {
   ): Promise<Value | Fallback> {
     try {
       if (typeof work !== "function") throw invalid("the work", work, "a function");
-      const promise =
-        options === undefined
-          ? new Call(this.handle, work, undefined).begin(UNSET, UNSET)
-          : this.#call(work, options, options?.idempotent === undefined ? UNSET : this.#resend(options));
-      return promise as Promise<Value | Fallback>;
+      return this.#call(work, options) as Promise<Value | Fallback>;
     } catch (error) {
       return rejectMisuse(this, error);
     }
   }
 
-  /** `fetch` under the policy. As `fetch` does, it resolves with the last response whatever its status. */
-  fetch<Value = Response, Fallback = never>(
-    input: string | URL | Request,
-    options: FetchOptions<Value, Fallback> = {},
-  ): Promise<Value | Fallback> {
+  /**
+   * Runs `open` under the policy until its stream gives an item, and then watches the stream to its end.
+   * Nothing is sent again after the first item. Leaving the loop stops the work.
+   */
+  stream<Item, Fallback = never>(
+    open: (context: AttemptContext) => AsyncIterable<Item> | PromiseLike<AsyncIterable<Item>>,
+    options?: CallOptions<NoInfer<Item>, Fallback>,
+  ): Promise<AsyncIterableIterator<Item> | NoInfer<Fallback>> {
     try {
-      expectType("options", options, "object");
+      if (typeof open !== "function") throw invalid("the work", open, "a function");
+      return this.#call(new StreamWork(open), options) as Promise<AsyncIterableIterator<Item> | Fallback>;
+    } catch (error) {
+      return rejectMisuse(this, error);
+    }
+  }
+
+  /** Gives a function that runs `work` under the policy, with the same `this` and arguments. */
+  wrap<This, Args extends unknown[], Value, Fallback = never>(
+    work: (this: This, ...args: Args) => Value | PromiseLike<Value>,
+    options?: CallOptions<NoInfer<Value>, Fallback>,
+  ): (this: This, ...args: Args) => Promise<Value | NoInfer<Fallback>> {
+    return wrap(this, work as never, options as CallOptions<unknown, unknown>) as never;
+  }
+
+  /** `fetch` under the policy. It resolves with what `read` makes of the last response. */
+  fetch<Value, Fallback = never>(
+    input: string | URL | Request,
+    options: FetchOptions<Value, Fallback> & { read: (response: Response) => Value | PromiseLike<Value> },
+  ): Promise<Value | NoInfer<Fallback>>;
+  /** `fetch` under the policy. As `fetch` does, it resolves with the last response whatever its status. */
+  fetch<Fallback = never>(
+    input: string | URL | Request,
+    options?: FetchOptions<Response, Fallback>,
+  ): Promise<Response | NoInfer<Fallback>>;
+  fetch(input: string | URL | Request, given: object = {}): Promise<unknown> {
+    try {
+      expectType("options", given, "object");
+      const options: FetchOptions<unknown, unknown> = given;
       expectType("read", options.read, "function");
-      const work = new FetchWork(input, options as FetchOptions<unknown, unknown>);
-      const resend = this.#resend(options, work.facts);
-      return this.#call(work, options, resend, work.signal) as Promise<Value>;
+      const work = new FetchWork(input, options);
+      // The other options are fetch's own, and differ from runtime to runtime.
+      const priority = options.priority === "auto" ? undefined : options.priority;
+      const checked = readKnownOptions(options as CallOptions<never, unknown>, work.signal, priority);
+      return new Call(this.handle, work, checked).begin(
+        resendOf(this.handle, checked.idempotent, work.facts),
+      );
     } catch (error) {
       return rejectMisuse(this, error);
     }
   }
 
   /** Runs an HTTP host's request. It may throw. @internal */
-  send(work: HttpWork, facts: RequestFacts, options: CallOptions<never, unknown>): Promise<unknown> {
-    return this.#call(work, options, this.#resend(options, facts));
-  }
-
-  #resend({ idempotent }: CallOptions<never, unknown>, facts?: RequestFacts): number {
-    const { method, idempotencyKey, isProxied = false, isReplayable = true } = facts ?? {};
-    return engine.resend(
-      this.handle.liveId(),
-      method === "GET",
-      method === "GET" ? undefined : method,
-      flag(idempotent),
-      idempotencyKey,
-      isProxied,
-      isReplayable,
-    );
+  send(work: Sender, facts: RequestFacts, options: CallOptions<never, unknown>): Promise<unknown> {
+    return this.#call(work, options, facts);
   }
 
   #call(
     work: Work,
-    options: CallOptions<never, unknown>,
-    resend: number,
-    signal = options?.signal,
+    options: CallOptions<never, unknown> | undefined,
+    facts?: RequestFacts,
   ): Promise<unknown> {
-    checkCallOptions(options);
-    const totalDuration = optionalDuration("totalDuration", options.totalDuration);
-    // The caller may change its object for the next call while this one runs.
-    const { fallback, classify, context } = options;
-    return new Call(this.handle, work, { signal, fallback, classify, context }).begin(resend, totalDuration);
+    const checked = options === undefined ? NO_OPTIONS : readCallOptions(options);
+    return new Call(this.handle, work, checked).begin(resendOf(this.handle, checked.idempotent, facts));
   }
 
-  /**
-   * May a call start? It never waits or queues. Give a granted permit to `record`, whatever happens.
-   * With `reserve`, the rate limiter may book a later turn: wait `waitMs` before the call.
-   */
-  acquire(options: { permits?: number; reserve?: boolean } = {}): Permit {
-    expectType("options", options, "object");
-    expectType("reserve", options.reserve, "boolean");
-    return acquire(this.handle, expectCount("permits", options.permits ?? 1), options.reserve === true);
+  /** May a call start? It never waits or queues. Give a granted permit to `record`, whatever happens. */
+  acquire(options: AcquireOptions = {}): Permit {
+    return acquire(this.handle, options);
   }
 
-  /** Here is how the permitted call went. A second result for one permit does nothing. */
-  record(permit: Permit, outcome: Recorded): void {
-    record(this.handle, permit, outcome);
+  /** Here is how the permitted attempt went. It says whether to retry, and when. Only a permit's first result counts. */
+  record(permit: Permit, outcome: Recorded): Decision {
+    return record(this.handle, permit, outcome);
   }
 
   /** The milliseconds to wait after failed attempt number `attempt`, from 1, or null to give up. */
@@ -179,7 +196,16 @@ export class Policy {
   }
 
   snapshot(): Snapshot {
-    return this.#ask(engine.snapshot);
+    const snapshot: Snapshot = this.#ask(engine.snapshot);
+    // The engine counts calls only for a bulkhead.
+    if (snapshot.maxAllowedConcurrentCalls === undefined)
+      snapshot.concurrentCalls = this.handle.callsInFlight;
+    return snapshot;
+  }
+
+  /** What in the settings is valid, but probably a mistake. */
+  get notices(): Notice[] {
+    return engine.notices(this.handle.liveId());
   }
 
   /** The effective settings: defaults filled in, durations in milliseconds. */
@@ -214,6 +240,14 @@ export class Policy {
     listener: (event: PolicyEvents[Name]) => unknown,
   ): () => void {
     return this.handle.on(name, listener);
+  }
+
+  /**
+   * Refuses new calls and starts no retry, for a process that shuts down. It resolves with true once the calls in
+   * flight and their bodies have finished, or with false at the timeout.
+   */
+  async drain(options: { timeout?: Duration } = {}): Promise<boolean> {
+    return this.handle.drain(drainTimeout(options));
   }
 
   /** Frees the policy now instead of at garbage collection. Calls in flight finish; new ones are rejected. */

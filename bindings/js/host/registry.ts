@@ -9,7 +9,7 @@ import { type Member, Members } from "./members.js";
 import type { Policy } from "./policy.js";
 import { systemClock } from "./system-clock.js";
 import { copyTree } from "./tree.js";
-import type { PolicyOptions } from "./types.js";
+import type { Notice, PolicyOptions } from "./types.js";
 import { loadEngine } from "./wasm.js";
 
 export interface RegistryOptions extends PolicyOptions {
@@ -19,12 +19,6 @@ export interface RegistryOptions extends PolicyOptions {
   profiles?: string | readonly string[];
   /** The most keys and undeclared names that are remembered: 1,000,000. Past it, new keys share one policy. */
   maxKeys?: number;
-}
-
-/** Something in a config that is unknown, cannot be honoured, or acts differently here. */
-export interface Notice {
-  path: string;
-  message: string;
 }
 
 interface HealthGroup {

@@ -2,7 +2,7 @@
 
 import * as engine from "../generated/engine.js";
 import type { Attempt } from "./attempt.js";
-import { discard, responseIn, statusOf } from "./outcome/responses.js";
+import { discard, type ResponseLike, responseIn, statusOf } from "./outcome/responses.js";
 import { checkedVerdict, reportError, reportResponse, reportValue } from "./outcome.js";
 import type { Classification, Classifier } from "./types.js";
 
@@ -18,9 +18,14 @@ export interface Result {
   status: number;
 }
 
+/** A stream's first item is data, even if it looks like a response. */
+function responseOf(attempt: Attempt, value: unknown): ResponseLike | undefined {
+  return attempt.response ?? (attempt.body === undefined ? responseIn(value) : undefined);
+}
+
 /** Whether a value needs no report, which is the common case. */
 export function isPlainSuccess(policy: number, attempt: Attempt, value: unknown): boolean {
-  const response = attempt.response ?? responseIn(value);
+  const response = responseOf(attempt, value);
   return response === undefined || engine.isRoutine(policy, statusOf(response));
 }
 
@@ -37,7 +42,7 @@ export function report(
   policyClassify?: Classifier<never>,
 ): Result {
   try {
-    const response = attempt.response ?? (threw ? undefined : responseIn(value));
+    const response = responseOf(attempt, threw ? undefined : value);
     const asked = threw ? { error: value } : { value: value as never };
     const said = attempt.isMalformed ? NOT_THE_UPSTREAM : callClassify?.(asked) || policyClassify?.(asked);
     const addVerdict = said ? checkedVerdict(said) : undefined;

@@ -7,7 +7,8 @@ export interface Follower {
 
 class Followers extends Set<Follower> {
   handleEvent({ target }: Event): void {
-    const { reason } = target as AbortSignal;
+    // A polyfill's signal may have no reason.
+    const { reason = new DOMException("The operation was aborted.", "AbortError") } = target as AbortSignal;
     for (const follower of this) follower.abort(reason);
   }
 }

@@ -19,6 +19,15 @@ function readSource(): number {
   return time[0] * 1e3 + time[1] / 1e6;
 }
 
+// Deno's test runner reports even a timer that is unreferenced. Fake timers carry their `clock`.
+const hasNodeTimers = nodeProcess !== undefined && !("Deno" in globalThis) && !("clock" in setTimeout);
+const realSetTimeout = hasNodeTimers ? setTimeout : undefined;
+
+/** Whether `setTimeout` is Node's own, whose timers can be left armed without keeping the process alive. */
+export function hasRealNodeTimers(): boolean {
+  return setTimeout === realSetTimeout;
+}
+
 class SystemClock implements Clock {
   /** Counts the times that the timers were swapped. Between two, the clock may have jumped. */
   era = 0;
@@ -38,11 +47,12 @@ class SystemClock implements Clock {
     return now;
   }
 
-  setTimer(at: number, fire: () => void): () => void {
+  setTimer(at: number, fire: () => void, holdsProcess = true): () => void {
     const now = this.now();
     // The shortest `setTimeout` takes a millisecond.
     if (at <= now + EPSILON && nodeProcess !== undefined && globalThis.setImmediate) {
-      const [immediate, clear] = [globalThis.setImmediate(fire), globalThis.clearImmediate];
+      const immediate = globalThis.setImmediate(fire);
+      const clear = globalThis.clearImmediate;
       return () => clear(immediate);
     }
     const clear = clearTimeout;
@@ -54,12 +64,13 @@ class SystemClock implements Clock {
         if (firedAt + EPSILON >= at) fire();
         else arm(firedAt);
       }, delay);
+      if (!holdsProcess) timer.unref?.();
     };
     arm(now);
     return () => clear(timer);
   }
 
-  /** A timer that fires far too early was faked without the clock, and is the better witness. */
+  /** A timer that fires far too early is a fake one that came without a fake clock, so the clock jumps to it. */
   #catchUpTo(due: number): number {
     const behind = due - this.now();
     if (behind > TIMER_GRAIN) this.#offset += behind;
@@ -67,4 +78,4 @@ class SystemClock implements Clock {
   }
 }
 
-export const systemClock: Clock & { readonly era: number } = new SystemClock();
+export const systemClock: SystemClock = new SystemClock();

@@ -1,76 +1,94 @@
-// How a call waits: for a timer of its own, for the shared one, or for a bulkhead slot.
+// How a call waits: for a timer of its own, for the shared one, or until the engine names it.
 
 import * as engine from "../generated/engine.js";
+import { QUEUE_POLL_MS, SIGN_OF_LIFE_MS, SLEEP_POLL_MS } from "./dead-requests.js";
 import type { Handle } from "./handle.js";
-import { stopWatchingForLoss, watchForLoss } from "./lost-calls.js";
-import { HEARTBEAT_MS, QUEUE_POLL_MS } from "./orphans.js";
 import { requestsAreIsolated } from "./runtime.js";
-import { canShareTimer, unwatch, type Watch, watch } from "./shared-timer.js";
+import type { Listing } from "./timers.js";
 
 export const NEVER = Number.POSITIVE_INFINITY;
 
-/** How to wake each queued call, by its id. */
-const wakers: (((value?: unknown) => void) | undefined)[] = [];
+/** By id, the calls that sleep or are queued. */
+const sleepers: (Waiter | undefined)[] = [];
 
-/** Wakes the calls for which the policy has a slot. */
-export function serveQueue(policy: number): void {
-  for (let call = engine.serve(policy); call >= 0; call = engine.serve(policy)) wakers[call]?.();
+/** Wakes the calls whose wait the engine has ended, as with a slot. */
+export function wakeServed(policy: number): void {
+  for (let id = engine.nextToWake(policy); id >= 0; id = engine.nextToWake(policy)) sleepers[id]?.wake?.();
+}
+
+/** Wakes every sleeping call of a policy, so that each asks the engine again. */
+export function wakeAll(handle: Handle): void {
+  for (const sleeper of sleepers) if (sleeper?.handle.id === handle.id) sleeper.wake?.();
+}
+
+interface Pollable {
+  poll(isDue: boolean): void;
 }
 
 /** Most calls never wait, and so have none. */
 export class Waiter {
+  readonly handle: Handle;
   /** When its own timer is due. */
   dueAt = NEVER;
-  readonly #handle: Handle;
+  /** Polls a sleeping call soon. */
+  wake: ((value?: unknown) => void) | undefined = undefined;
   readonly #id: number;
-  readonly #call: { poll(isDue: boolean): void };
-  #cancelTimer: (() => void) | undefined;
-  #watch: Watch | undefined;
-  #isQueued = false;
-  #isWatchedForLoss = false;
+  readonly #call: Pollable;
+  #cancelTimer: (() => void) | undefined = undefined;
+  #listing: Listing | undefined = undefined;
+  #holdsProcess = false;
+  #hasQueued = false;
 
-  constructor(handle: Handle, id: number, call: { poll(isDue: boolean): void }) {
-    this.#handle = handle;
+  constructor(handle: Handle, id: number, call: Pollable) {
+    this.handle = handle;
     this.#id = id;
     this.#call = call;
   }
 
-  setTimer(wakeAt: number, now: number): void {
-    const longest = !requestsAreIsolated ? NEVER : this.#isQueued ? QUEUE_POLL_MS : HEARTBEAT_MS;
-    const at = Math.min(wakeAt, now + longest);
+  /** Polls the call at `wakeAt`; where requests are isolated, after `longestMs` at the latest. */
+  setTimer(wakeAt: number, now: number, longestMs = SIGN_OF_LIFE_MS): void {
+    const at = requestsAreIsolated ? Math.min(wakeAt, now + longestMs) : wakeAt;
     this.dueAt = at;
-    if (at === NEVER) this.#isWatchedForLoss ||= watchForLoss(this, this.#handle, this.#id);
-    else this.#cancelTimer = this.#handle.clock.setTimer(at, () => this.#call.poll(at === wakeAt));
+    if (at !== NEVER) this.#cancelTimer = this.handle.timers.set(at, () => this.#call.poll(at === wakeAt));
   }
 
-  /** The promise's reaction runs in this call's async context, not in that of the call which frees the slot. */
-  awaitSlot(wakeAt: number, now: number): void {
-    const sharesTimer = !this.#isQueued && canShareTimer(this.#handle.clock);
-    this.#isQueued = true;
-    if (!sharesTimer) this.setTimer(wakeAt, now);
-    // One request may not wake another, so there the slot is only set aside, and the timer finds it.
-    if (requestsAreIsolated) return;
-    new Promise<unknown>((resolve) => {
-      wakers[this.#id] = resolve;
-      if (sharesTimer) this.#watch = watch(resolve, wakeAt, now);
-    }).then(() => this.#call.poll(false));
+  /** As `setTimer`, for a call that has no attempt running and may be woken sooner. */
+  sleep(isQueued: boolean, wakeAt: number, now: number): void {
+    // One request may not wake another, so there a slot is only set aside, and the timer finds it.
+    if (requestsAreIsolated) {
+      this.setTimer(wakeAt, now, isQueued ? QUEUE_POLL_MS : SLEEP_POLL_MS);
+      return;
+    }
+    // The promise's reaction runs in this call's async context, not in that of the call which wakes it.
+    const woken = new Promise<unknown>((resolve) => {
+      this.wake = resolve;
+    });
+    void woken.then(() => this.#call.poll(false));
+    while (sleepers.length < this.#id) sleepers.push(undefined);
+    sleepers[this.#id] = this;
+
+    const { timers } = this.handle;
+    if (wakeAt === NEVER) {
+      this.#holdsProcess = true;
+      timers.holdProcess();
+    } else if (isQueued && !this.#hasQueued && timers.canShare) {
+      this.#hasQueued = true;
+      this.#listing = timers.list(this.wake as Listing["notify"], wakeAt);
+    } else {
+      this.setTimer(wakeAt, now);
+    }
   }
 
-  stopTimer(): void {
-    if (this.#watch !== undefined) unwatch(this.#watch);
+  stop(): void {
+    const { timers } = this.handle;
+    if (this.wake !== undefined) sleepers[this.#id] = undefined;
+    if (this.#listing !== undefined) timers.unlist(this.#listing);
+    if (this.#holdsProcess) timers.releaseProcess();
     this.#cancelTimer?.();
-    this.#watch = this.#cancelTimer = undefined;
+    this.wake = undefined;
+    this.#listing = undefined;
+    this.#holdsProcess = false;
+    this.#cancelTimer = undefined;
     this.dueAt = NEVER;
-  }
-
-  leaveQueue(): void {
-    if (this.#isQueued) wakers[this.#id] = undefined;
-    this.#isQueued = false;
-  }
-
-  /** The call is over, and its id may go to another. */
-  forget(): void {
-    this.leaveQueue();
-    if (this.#isWatchedForLoss) stopWatchingForLoss(this);
   }
 }

@@ -1,6 +1,7 @@
 //! JavaScript's values in the core's terms, and back.
 
-use tripline::{ErrorCode, Failure, Nanos};
+use tripline::http::Resend;
+use tripline::{ErrorCode, Failure, Nanos, Priority};
 
 pub(crate) use crate::tree::{from_js, thrown, to_js};
 
@@ -24,7 +25,10 @@ pub(crate) fn millis(nanos: Nanos) -> f64 {
 
 #[cold]
 fn large_millis(nanos: Nanos) -> f64 {
-    let whole = if nanos == Nanos::NEVER { 0 } else { nanos.as_millis() };
+    if nanos == Nanos::NEVER {
+        return f64::INFINITY;
+    }
+    let whole = nanos.as_millis();
     whole as f64 + (nanos - Nanos::from_millis(whole)).as_millis_f64()
 }
 
@@ -43,6 +47,19 @@ pub(crate) fn optional_wait(wait: Option<Nanos>) -> f64 {
 #[inline]
 pub(crate) fn optional_flag(flag: i32) -> Option<bool> {
     (flag >= 0).then_some(flag > 0)
+}
+
+/// The reverse of `resend as i32`; a negative number is unset.
+#[inline]
+pub(crate) fn optional_resend(index: i32) -> Option<Resend> {
+    [Resend::Never, Resend::IfUnsent, Resend::Assumed, Resend::Always, Resend::AndHedge]
+        .get(index as usize)
+        .copied()
+}
+
+#[inline]
+pub(crate) fn priority_at(index: usize) -> Priority {
+    Priority::ALL.get(index).copied().unwrap_or_default()
 }
 
 /// The failure that a `ResilienceError` with these fields stands for.

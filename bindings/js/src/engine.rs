@@ -1,34 +1,27 @@
-//! The tables of policies and calls.
+//! The tables of policies, calls and permits.
 
 use std::cell::UnsafeCell;
 
 use slab::Slab;
-use tripline::{Call, CallOptions, Event, Failure, Pass, Place, Policy, Slot, ValidSettings};
+use tripline::host::{Call, CallOptions, FastAttempt};
+use tripline::{Event, Permit, Policy, ValidSettings};
 
 use crate::entry::PolicyEntry;
 use crate::outcome::Report;
+use crate::step::StepDetails;
 
 /// How far a call has come.
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call off the fast path an allocation")]
 pub(crate) enum Progress {
-    /// Its first attempt began in the policy's lane, and may end there.
-    Routine(Pass, CallOptions),
-    Asking(Call),
+    /// Its first attempt began on the fast path, and may end there.
+    Fast(FastAttempt, CallOptions),
+    Full(Call),
     Over,
 }
 
 pub(crate) struct CallEntry {
     pub progress: Progress,
     pub policy: u32,
-    pub place: Option<Place>,
-    /// The slot that was served to it, until it wakes.
-    pub slot: Option<Slot>,
-}
-
-/// What the last function had to say besides its result. The host reads it before it runs any user code.
-pub(crate) struct Registers {
-    pub numbers: [f64; 5],
-    pub failure: Option<Failure>,
-    pub event: Option<Event>,
 }
 
 pub(crate) struct Engine {
@@ -38,7 +31,13 @@ pub(crate) struct Engine {
     pub calls: Vec<CallEntry>,
     /// The ids of the entries whose calls are over.
     pub idle_calls: Vec<u32>,
-    pub registers: Registers,
+    /// The permits that were granted and are not yet recorded.
+    pub permits: Slab<Permit>,
+    /// What goes with the last step. The host reads it before it runs any user code.
+    pub details: StepDetails,
+    /// The event that the host is reading.
+    pub event: Option<Event>,
+    /// The outcome that the host is reporting.
     pub report: Option<Report>,
     /// Policies are mostly made in runs with equal settings, which can then share one copy.
     pub last_settings: Option<ValidSettings>,
@@ -52,7 +51,9 @@ thread_local! {
             policies: Slab::new(),
             calls: Vec::new(),
             idle_calls: Vec::new(),
-            registers: Registers { numbers: [0.0; 5], failure: None, event: None },
+            permits: Slab::new(),
+            details: StepDetails::NONE,
+            event: None,
             report: None,
             last_settings: None,
         })
@@ -67,15 +68,21 @@ pub(crate) fn with_engine<T>(act: impl FnOnce(&mut Engine) -> T) -> T {
     ENGINE.with(|engine| act(unsafe { &mut *engine.get() }))
 }
 
-/// Runs `act` on a policy. It must not call into JavaScript.
+/// Runs `act` on a policy's entry. It must not call into JavaScript.
+#[inline]
+pub(crate) fn with_entry<T>(id: u32, act: impl FnOnce(&mut PolicyEntry) -> T) -> Option<T> {
+    with_engine(|engine| engine.policies.get_mut(id as usize).map(|entry| act(entry)))
+}
+
+/// Runs `act` on a policy, with all its counters up to date.
 #[inline]
 pub(crate) fn with_policy<T>(id: u32, act: impl FnOnce(&mut Policy) -> T) -> Option<T> {
-    with_engine(|engine| engine.policies.get_mut(id as usize).map(|entry| act(entry.policy())))
+    with_entry(id, |entry| act(entry.policy()))
 }
 
 /// As [`with_policy`], but cheaper, for an `act` that reads no counters.
 pub(crate) fn with_decider<T>(id: u32, act: impl FnOnce(&mut Policy) -> T) -> Option<T> {
-    with_engine(|engine| engine.policies.get_mut(id as usize).map(|entry| act(entry.deciding().0)))
+    with_entry(id, |entry| act(entry.deciding().0))
 }
 
 /// Gives the id under which JavaScript's `Handle` owns the policy.

@@ -1,35 +1,44 @@
-//! A policy in the engine's table, with the lane that its routine calls take.
+//! A policy in the engine's table, with its queue and its fast path.
 
-use tripline::{CallOptions, Histogram, Nanos, Pass, Policy, Queue, Settings, Terms, Usage};
+use tripline::host::{BatchedCounts, Body, CallOptions, Driver, FastAttempt, FastPath, FastPathLimits};
+use tripline::{Event, Histogram, Nanos, Policy, Settings, Topic};
 
 pub(crate) struct PolicyEntry {
     policy: Policy,
-    /// The ids of the calls that wait for a slot.
-    pub queue: Queue<u32>,
-    lane: Option<OpenLane>,
-    /// What the lane's successes took. No decision reads it, so only a reader of the policy collects it.
+    /// It knows each waiting call by its id.
+    driver: Driver<u32>,
+    fast_path: Option<OpenFastPath>,
+    /// What the fast path's successes took. No decision reads it, so only a reader of the policy collects it.
     durations: Histogram,
+    /// What the last of them took, until a listener has heard of it.
+    unheard_success: Option<Nanos>,
 }
 
-struct OpenLane {
-    terms: Terms,
+struct OpenFastPath {
+    limits: FastPathLimits,
     slots: i64,
     permits: u64,
-    used: Usage,
+    used: BatchedCounts,
 }
 
 impl PolicyEntry {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, queue: Queue::default(), lane: None, durations: Histogram::default() }
+        Self {
+            policy,
+            driver: Driver::default(),
+            fast_path: None,
+            durations: Histogram::default(),
+            unheard_success: None,
+        }
     }
 
-    /// The policy and its queue, for a decision. The lane closes, since any input may change its terms.
-    pub fn deciding(&mut self) -> (&mut Policy, &mut Queue<u32>) {
-        if let Some(OpenLane { terms, used, .. }) = &self.lane {
-            self.policy.absorb_usage(terms.generation, *used);
-            self.lane = None;
+    /// The policy and its driver, for a decision. The fast path closes, since any input may change its limits.
+    pub fn deciding(&mut self) -> (&mut Policy, &mut Driver<u32>) {
+        if let Some(OpenFastPath { limits, used, .. }) = &self.fast_path {
+            self.policy.absorb(limits.epoch, *used);
+            self.fast_path = None;
         }
-        (&mut self.policy, &mut self.queue)
+        (&mut self.policy, &mut self.driver)
     }
 
     /// The policy, with its counters up to date too.
@@ -43,48 +52,83 @@ impl PolicyEntry {
     }
 
     /// Whether the host has events to deliver or waiters to look after.
-    #[inline]
+    #[inline(always)]
     pub fn needs_attention(&self) -> bool {
-        self.policy.has_events() || !self.queue.is_empty()
+        self.has_events() || !self.driver.is_empty()
     }
 
-    /// Admits a call through the lane, if that is open and has room.
     #[inline(always)]
-    pub fn pass(&mut self, options: &CallOptions, now: Nanos) -> Option<Pass> {
-        if self.lane.is_none() {
-            self.open_lane(now);
+    pub fn has_events(&self) -> bool {
+        self.policy.has_events() || self.unheard_success.is_some()
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.policy.poll_event().or_else(|| self.unheard_success.take().map(FastAttempt::event))
+    }
+
+    /// The id of the next call whose wait is over.
+    pub fn next_to_wake(&mut self) -> Option<u32> {
+        if self.driver.is_empty() {
+            return None;
         }
-        let OpenLane { terms, slots, permits, used } = self.lane.as_mut()?;
-        let pass = terms.begin(options, now).filter(|_| used.slots < *slots && used.permits < *permits)?;
+        let (policy, driver) = self.deciding();
+        driver.next_to_wake(policy)
+    }
+
+    /// Admits a call on the fast path, if that is open and has room.
+    #[inline(always)]
+    pub fn begin_fast(&mut self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
+        let OpenFastPath { limits, slots, permits, used } = self.open_fast_path(now)?;
+        let wanted = if limits.has_permits { u64::from(options.permits) } else { 0 };
+        if used.slots >= *slots || used.permits + wanted > *permits {
+            return None;
+        }
+        let attempt = limits.begin(options, now)?;
         used.calls += 1;
-        used.permits += u64::from(*permits != u64::MAX);
-        used.slots += i64::from(terms.has_slots);
-        Some(pass)
+        used.permits += wanted;
+        used.slots += i64::from(limits.has_slots);
+        Some(attempt)
     }
 
-    /// Whether the lane took the success of this call, which is then over.
+    /// Whether the fast path took this attempt's routine answer, which has a body to follow.
+    pub fn answer_fast(&mut self, attempt: &mut FastAttempt, body: Body, now: Nanos) -> bool {
+        self.open_fast_path(now).is_some_and(|open| open.limits.answer(attempt, body, Nanos::ZERO, now))
+    }
+
+    /// Whether the fast path took the success of this call, which is then over.
     #[inline(always)]
-    pub fn absorbs(&mut self, pass: &Pass, now: Nanos) -> bool {
-        if self.lane.is_none() {
-            self.open_lane(now);
-        }
-        let Some(OpenLane { terms, used, .. }) = &mut self.lane else { return false };
-        let Some(duration) = terms.absorbs(pass, now) else { return false };
+    pub fn finish_fast(&mut self, attempt: &FastAttempt, now: Nanos) -> bool {
+        let Some(OpenFastPath { limits, used, .. }) = self.open_fast_path(now) else { return false };
+        let Some(duration) = limits.absorbs(attempt, Nanos::ZERO, now) else { return false };
         used.successes += 1;
-        used.slots -= i64::from(terms.has_slots);
+        used.slots -= i64::from(limits.has_slots);
         self.durations.observe(duration);
+        if self.policy.is_subscribed(Topic::Success) {
+            self.unheard_success = Some(duration);
+        }
         true
     }
 
+    #[inline(always)]
+    fn open_fast_path(&mut self, now: Nanos) -> Option<&mut OpenFastPath> {
+        if self.fast_path.is_none() && self.driver.is_empty() {
+            self.ask_for_fast_path(now);
+        }
+        self.fast_path.as_mut()
+    }
+
     #[inline(never)]
-    fn open_lane(&mut self, now: Nanos) {
-        // An event that catching up has caused must not wait behind routine calls.
-        let Some(lane) = self.policy.lane(now).filter(|_| !self.policy.has_events()) else { return };
-        self.lane = Some(OpenLane {
-            terms: lane.terms(self.policy.settings()),
-            slots: lane.slots.map_or(i64::MAX, i64::from),
-            permits: lane.permits.unwrap_or(u64::MAX),
-            used: Usage::default(),
+    fn ask_for_fast_path(&mut self, now: Nanos) {
+        let FastPath::Admit { limits, slots, permits } = self.policy.fast_path(now) else { return };
+        // An event that catching up has caused must not wait behind calls on the fast path.
+        if self.policy.has_events() {
+            return;
+        }
+        self.fast_path = Some(OpenFastPath {
+            limits,
+            slots: slots.map_or(i64::MAX, i64::from),
+            permits: permits.unwrap_or(u64::MAX),
+            used: BatchedCounts::default(),
         });
     }
 }

@@ -4,7 +4,8 @@ use tripline::{Event, Topic, Value};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{millis, optional_wait, to_js};
-use crate::engine::{with_decider, with_engine};
+use crate::engine::{with_decider, with_engine, with_entry};
+use crate::entry::PolicyEntry;
 
 /// Asks for the topics whose bits are set in `listened`, and for those that a log needs.
 #[wasm_bindgen]
@@ -14,16 +15,22 @@ pub fn subscribe(policy: u32, listened: u32, is_logged: bool) {
     with_decider(policy, |policy| policy.subscribe(Topic::ALL.iter().copied().filter(is_wanted)));
 }
 
+/// Whether the policy has an event to take.
+#[wasm_bindgen(js_name = hasEvents)]
+pub fn has_events(policy: u32) -> bool {
+    with_entry(policy, |entry| entry.has_events()) == Some(true)
+}
+
 /// Takes the policy's next event and gives its topic; -1 if there is none. The `event...` functions read it.
 #[wasm_bindgen(js_name = nextEvent)]
 pub fn next_event(policy: u32) -> i32 {
-    let event = with_decider(policy, tripline::Policy::poll_event).flatten();
-    with_engine(|engine| engine.registers.event = event);
+    let event = with_entry(policy, PolicyEntry::next_event).flatten();
+    with_engine(|engine| engine.event = event);
     event.map_or(-1, |event| event.topic() as i32)
 }
 
 fn current() -> Option<Event> {
-    with_engine(|engine| engine.registers.event)
+    with_engine(|engine| engine.event)
 }
 
 /// The event's attempt, or its count of attempts.
@@ -57,9 +64,15 @@ pub fn event_code() -> u32 {
     match current() {
         Some(Event::Failure { failure, .. }) => failure.code as u32,
         Some(Event::Rejected(refusal)) => refusal.code as u32,
-        Some(Event::Fallback(code)) => code as u32,
+        Some(Event::Fallback(code) | Event::Shadow { code, .. }) => code as u32,
         _ => 0,
     }
+}
+
+/// The index of what a policy in shadow mode would have done.
+#[wasm_bindgen(js_name = eventAction)]
+pub fn event_action() -> u32 {
+    if let Some(Event::Shadow { action, .. }) = current() { action as u32 } else { 0 }
 }
 
 /// The index of the state that the breaker left.

@@ -1,9 +1,10 @@
-//! Making, reading and steering a policy, and the three questions.
+//! Making, reading and steering a policy.
 
-use tripline::{Ask, ErrorCode, Permit, Policy, State, ValidSettings};
+use tripline::config::Notice;
+use tripline::{ErrorCode, Failure, Policy, State, ValidSettings, Value};
 use wasm_bindgen::prelude::*;
 
-use crate::convert::{from_js, millis, nanos, optional_nanos, optional_wait, thrown, to_js};
+use crate::convert::{from_js, nanos, thrown, to_js};
 use crate::engine::{insert, with_decider, with_engine};
 
 fn read_settings(written: JsValue) -> Result<ValidSettings, JsValue> {
@@ -73,42 +74,38 @@ pub fn reset(policy: u32, now: f64) {
     with_decider(policy, |policy| policy.reset(nanos(now)));
 }
 
-/// Gives 0 and leaves the permit's numbers in the registers, or gives a code's index and leaves the wait.
+/// Refuses new calls, and starts no retry from now on.
 #[wasm_bindgen]
-pub fn acquire(policy: u32, permits: u32, reserve: bool, now: f64) -> u32 {
-    let now = nanos(now);
-    let (code, numbers) = match with_decider(policy, |policy| policy.acquire(Ask { permits, reserve }, now)) {
-        Some(Ok(permit)) => {
-            let (generation, round, has_slot, started) = permit.into_raw();
-            let wait = if reserve { millis(started - now) } else { 0.0 };
-            (0, [wait, generation.into(), round.into(), u8::from(has_slot).into(), millis(started)])
-        }
-        Some(Err(refusal)) => (refusal.code as u32, [optional_wait(refusal.retry_after), 0.0, 0.0, 0.0, 0.0]),
-        None => return 0,
-    };
-    with_engine(|engine| engine.registers.numbers = numbers);
-    code
+pub fn drain(policy: u32) {
+    with_decider(policy, Policy::drain);
 }
 
-/// Settles a permit with the outcome that was just reported.
+/// Corrects the cost of an attempt that started at `sent_at` and has been `charged` so far.
+#[wasm_bindgen(js_name = settleCost)]
+pub fn settle_cost(policy: u32, charged: u32, actual: u32, sent_at: f64, now: f64) {
+    with_decider(policy, |policy| policy.settle_cost(charged, actual, nanos(sent_at), nanos(now)));
+}
+
+/// A timer that was `due` fired only `now`.
+#[wasm_bindgen(js_name = noteTimer)]
+pub fn note_timer(policy: u32, due: f64, now: f64) {
+    with_decider(policy, |policy| policy.note_timer(nanos(due), nanos(now)));
+}
+
+/// Whether a call that has run for `elapsed` gives up on a redirect's wait. If so, that is the last failure.
+#[wasm_bindgen(js_name = refusesWait)]
+pub fn refuses_wait(policy: u32, wait: f64, elapsed: f64, attempts: u32) -> bool {
+    let refused = with_decider(policy, |policy| policy.settings().refuses_wait(nanos(wait), nanos(elapsed)));
+    let Some(failure) = refused.flatten() else { return false };
+    with_engine(|engine| engine.details.failure = Failure { attempts, ..failure });
+    true
+}
+
+/// What in a policy's settings is probably a mistake, as a list of `{ path, message }`.
 #[wasm_bindgen]
-pub fn record(policy: u32, generation: u32, round: u32, has_slot: bool, started: f64, now: f64) {
-    let report = with_engine(|engine| engine.report.take().unwrap_or_default());
-    let permit = Permit::from_raw((generation, round, has_slot, nanos(started)));
-    with_decider(policy, |policy| policy.record(permit, &report.outcome(), nanos(now)));
-}
-
-/// The wait after a failed attempt; -1 to give up. Negative arguments are unset.
-#[wasm_bindgen(js_name = nextDelay)]
-pub fn next_delay(policy: u32, attempt: u32, retry_after: f64, previous: f64) -> f64 {
-    let (retry_after, previous) = (optional_nanos(retry_after), optional_nanos(previous));
-    optional_wait(with_decider(policy, |policy| policy.next_delay(attempt, retry_after, previous)).flatten())
-}
-
-/// Whether a call that has run for `elapsed` sits out a wait that the server asks for.
-#[wasm_bindgen(js_name = sitsOut)]
-pub fn sits_out(policy: u32, wait: f64, elapsed: f64) -> bool {
-    with_decider(policy, |policy| policy.settings().sits_out(nanos(wait), nanos(elapsed))) == Some(true)
+pub fn notices(policy: u32) -> JsValue {
+    let notices = with_decider(policy, |policy| Notice::about(policy.settings())).unwrap_or_default();
+    to_js(&Value::List(notices.iter().map(Notice::to_value).collect()))
 }
 
 /// A fallback is about to run for an error with the code of this index.

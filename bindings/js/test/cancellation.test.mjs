@@ -47,16 +47,18 @@ for (const [name, makeClock] of Object.entries(clocks)) {
     assert.equal(await rejectionOf(call), "left");
   });
 
-  test(`${name} clock: the caller's deadline is a failure, and is not retried`, async () => {
+  test(`${name} clock: the caller's own short deadline is no failure, and is not retried`, async () => {
     const policy = policyWith({ preset: "standard" });
     const [controller, reason] = [new AbortController(), new DOMException("late", "TimeoutError")];
     const call = policy.execute(untilAborted, controller);
     controller.abort(reason);
-    assert.deepEqual([await rejectionOf(call), policy.snapshot().failedCalls], [reason, 1]);
+    assert.deepEqual([await rejectionOf(call), policy.snapshot().failedCalls], [reason, 0]);
   });
 
   test(`${name} clock: success does not abort the signal, which survives a spread`, async () => {
-    const context = await policyWith({ preset: "standard" }).execute((given) => ({ ...given }));
+    const context = await policyWith({ timeLimiter: { timeoutDuration: "10s" } }).execute((given) => ({
+      ...given,
+    }));
     assert.deepEqual([context.signal.aborted, context.attempt, context.remainingMs], [false, 1, 10_000]);
   });
 

@@ -131,7 +131,7 @@ test("an attempt that times out is aborted and retried, and the deadline cuts th
   const seen = work.runs.map(({ remainingMs, signal }) => [remainingMs, signal.reason?.name]);
   assert.deepEqual(seen.flat(), [1000, "TimeoutError", 300, undefined]);
   await clock.advance(1);
-  assert.deepEqual([call.error.code, call.error.attempts, policy.snapshot().failedCalls], ["TIMEOUT", 2, 2]);
+  assert.deepEqual([call.error.code, call.error.attempts, policy.snapshot().failedCalls], ["TIMEOUT", 2, 1]);
 });
 
 test("a call gives up now if its next wait would pass the deadline", async () => {

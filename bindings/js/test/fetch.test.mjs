@@ -147,16 +147,6 @@ test("a timeout closes the attempt's connection and frees its slot", async (t) =
   await until(() => requests.every(({ isClosed }) => isClosed));
 });
 
-test("the attempt ends at the headers, and the body outlives its timeout", async (t) => {
-  const { url, requests } = await upstream(t, endless(200));
-  const { policy, clock } = manualPolicy({ ...TIMED, bulkhead: { maxConcurrentCalls: 1 } });
-  const response = await policy.fetch(url);
-  assert.equal(policy.snapshot().concurrentCalls, 0);
-  await clock.advance(5000);
-  requests[0].response.end(", end");
-  assert.equal(await response.text(), "start, end");
-});
-
 test("with read, the timeout, the bulkhead and the retries cover the body", async (t) => {
   const { url, requests } = await upstream(t, brokenBody, [503, {}, "<html>"], endless(200), [
     200,
@@ -228,11 +218,8 @@ test("a hedge that wins closes the first attempt", async (t) => {
   await until(() => requests[0].isClosed);
 });
 
-test("a cancellation is no failure, but the caller's deadline is; neither is retried", async (t) => {
-  for (const [reason, window] of [
-    [new Error("left"), [0, 0]],
-    [new DOMException("late", "TimeoutError"), [1, 1]],
-  ]) {
+test("a cancellation or a short deadline of the caller's is no failure, and is not retried", async (t) => {
+  for (const reason of [new Error("left"), new DOMException("late", "TimeoutError")]) {
     const { url, requests } = await upstream(t, silence);
     const { policy } = manualPolicy(RETRY);
     const caller = new AbortController();
@@ -242,7 +229,7 @@ test("a cancellation is no failure, but the caller's deadline is; neither is ret
     await until(() => requests.length === 1);
     caller.abort(reason);
     assert.equal(await failure, reason);
-    assert.deepEqual(windowOf(policy), window);
+    assert.deepEqual(windowOf(policy), [0, 0]);
     await until(() => requests[0].isClosed);
   }
 });

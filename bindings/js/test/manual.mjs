@@ -36,3 +36,13 @@ export const fail = () => Promise.reject(new Error("down"));
 export const hang = () => new Promise(() => {});
 export const untilAborted = ({ signal }) =>
   new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+
+/** Work that takes `ms` on the clock, unless its signal is aborted first. */
+export const takes = (clock, ms, signal) =>
+  new Promise((resolve, reject) => {
+    const cancel = clock.setTimer(clock.now() + ms, resolve);
+    signal?.addEventListener("abort", () => {
+      cancel();
+      reject(signal.reason);
+    });
+  });

@@ -316,15 +316,15 @@ test("watching follows a ConfigMap's symlink swaps", async (t) => {
   }
 });
 
-test("a permit from before an eviction frees no slot of the policy that started afresh", () => {
+test("a key keeps the slot of its permit while others come, and gets it back at record", () => {
   const registry = new Registry(
     { policies: { api: { bulkhead: { maxConcurrentCalls: 1 } } } },
     { maxKeys: 1 },
   );
   const policy = registry.get("api", "first");
-  const stale = policy.acquire();
+  const permit = policy.acquire();
   registry.get("api", "second");
-  assert.deepEqual(policy.acquire(), { permitted: true, waitMs: 0 });
-  policy.record(stale, "success");
   assert.equal(policy.acquire().code, "BULKHEAD_FULL");
+  policy.record(permit, "success");
+  assert.deepEqual(policy.acquire(), { permitted: true, waitMs: 0 });
 });

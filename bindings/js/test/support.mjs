@@ -14,6 +14,11 @@ export async function until(holds, what = String(holds)) {
   }
 }
 
+/** Lets the sockets do what they can, for tests of what must not happen. */
+export async function turns(count) {
+  for (let turn = 0; turn < count; turn++) await sleep(2);
+}
+
 /** Serves for the length of a test, and gives the URL. */
 export async function listen(t, server) {
   await once(server.listen(0, "127.0.0.1"), "listening");

@@ -20,3 +20,23 @@ export function guarded(t, settings, ...outer) {
   const manual = manualPolicy(settings);
   return { ...manual, ...agentWith(t, interceptor(manual.policy), ...outer) };
 }
+
+/** The clients that watch bodies. Each gives a manual policy, and a `get` whose result has `body` and `text()`. */
+export const BODY_CLIENTS = {
+  "policy.fetch"(_, settings) {
+    const manual = manualPolicy(settings);
+    return { ...manual, get: (url, signal) => manual.policy.fetch(url, { signal }) };
+  },
+  "the interceptor"(t, settings) {
+    const { dispatcher, ...manual } = guarded(t, settings);
+    const get = async (url, signal) => {
+      const { body } = await undici.request(url, { dispatcher, signal });
+      return { body, text: () => body.text() };
+    };
+    return { ...manual, get };
+  },
+  "fetch through the interceptor"(t, settings) {
+    const { dispatcher, ...manual } = guarded(t, settings);
+    return { ...manual, get: (url, signal) => undici.fetch(url, { dispatcher, signal }) };
+  },
+};

@@ -276,7 +276,6 @@ test("the caller can cancel at every stage", async (t) => {
     [silence, undefined, [0, 0]],
     [503, "retry", [1, 1]],
     [redirect, "success", [1, 0]],
-    [endless(200), "success", [1, 0]],
   ]) {
     const { url, requests } = await upstream(t, reply);
     const { request, policy, clock } = guarded(t, { ...RETRY, retry: { waitDuration: "1s" }, bulkhead: {} });

@@ -24,6 +24,9 @@ pub enum Body {
 }
 
 impl Body {
+    /// A host reads a body of up to this size to its end, so that its call finishes even if nobody reads it.
+    pub const SMALL_BYTES: usize = 64 * 1024;
+
     /// What follows the headers of a response with this status and `Content-Type`.
     pub fn of_response(status: u16, content_type: &[u8]) -> Self {
         const OPEN_ENDED: [&str; 8] = [

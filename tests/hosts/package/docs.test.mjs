@@ -26,5 +26,5 @@ test("the README's example retries and gets its flights", async () => {
 });
 
 test("the samples of the JavaScript page hold their own assertions", async () => {
-  assert.equal((await runSamples("docs/javascript.md")).length, 4);
+  assert.equal((await runSamples("docs/javascript.md")).length, 10);
 });

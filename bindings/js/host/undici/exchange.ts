@@ -6,8 +6,8 @@ import type { Attempt } from "../attempt.js";
 import type { Clock } from "../clock.js";
 import type { DirectSignal, Follower } from "../signals.js";
 import { UploadTimer } from "../upload-timer.js";
+import { type Controller, type Receiver, UndiciAttempt } from "./attempt.js";
 import type { Fields, Head } from "./head.js";
-import { type Controller, Leg, type Receiver } from "./leg.js";
 import { isOlder, OlderCaller, OlderHandler } from "./older.js";
 import { copyOf, isOneShot, readHeaders, Upload } from "./request.js";
 
@@ -32,7 +32,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
   readonly #isOlder: boolean;
   #upload: Upload | undefined;
   #attempts = 0;
-  #chosen: Leg | undefined;
+  #chosen: UndiciAttempt | undefined;
   #cancelTimer: (() => void) | undefined;
   #isOver = false;
 
@@ -62,7 +62,10 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
     policy
       .send(this, facts, { signal: this as unknown as AbortSignal, idempotent: idempotent ?? undefined })
       .then(
-        (head) => this.#choose(head as Head, policy, startedAt),
+        (head) =>
+          typeof head === "number"
+            ? this.#deliverStatus(head)
+            : this.#choose(head as Head, policy, startedAt),
         (error) => {
           this.#upload?.release();
           // The error of `failAfterMaxAttempts` still holds its response.
@@ -73,7 +76,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
   }
 
   send(attempt: Attempt, clock: Clock): Promise<Head> {
-    const leg = new Leg(attempt, this);
+    const sender = new UndiciAttempt(attempt, this);
     this.#attempts = attempt.number;
     try {
       // An interceptor further in may change the request that it is given.
@@ -82,11 +85,15 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
         attempt.upload = new UploadTimer(clock);
         request.body = this.#upload.timedBy(attempt.upload) as Request["body"];
       }
-      this.hasRoom = this.#dispatch(request, this.#isOlder ? new OlderHandler(leg) : leg);
+      this.hasRoom = this.#dispatch(request, this.#isOlder ? new OlderHandler(sender) : sender);
     } catch (error) {
-      leg.onResponseError(this, error as Error);
+      sender.onResponseError(this, error as Error);
     }
-    return leg.head;
+    return sender.head;
+  }
+
+  injected(status: number): number {
+    return status;
   }
 
   addEventListener(_: "abort", call: Follower): void {
@@ -105,12 +112,11 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
 
   pause(): void {
     this.paused = true;
-    this.#chosen?.flow?.pause();
   }
 
   resume(): void {
     this.paused = false;
-    this.#chosen?.flow?.resume();
+    this.#chosen?.flush();
   }
 
   inform(controller: Controller, status: number, headers: Fields, message?: string): void {
@@ -122,7 +128,12 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
   }
 
   write(chunk: Buffer): void {
-    if (!this.#isOver) this.handler.onResponseData?.(this, chunk);
+    try {
+      if (!this.#isOver) this.handler.onResponseData?.(this, chunk);
+    } catch (error) {
+      // Left to undici, the handler's own error would come back as a body that broke.
+      this.abort(error as Error);
+    }
   }
 
   end(controller: Controller, trailers: Fields): void {
@@ -146,8 +157,7 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
     this.#upload?.release();
     this.#chosen = head.body;
     if (this.#isOver) head.body.abort(this.reason);
-    else if (head.status >= 300 && head.status < 400 && head.headers.get("location"))
-      this.#waitOut(head, policy, startedAt);
+    else if (head.isRedirect) this.#waitOut(head, policy, startedAt);
     else this.#deliver(head);
   }
 
@@ -158,39 +168,42 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
       this.#deliver(head);
       return;
     }
-    const { name, handle } = policy;
+    const { handle } = policy;
     try {
       const now = handle.clock.now();
-      if (!handle.sitsOut(wait, now - startedAt)) {
-        throw new ResilienceError(`${name}: a redirect asks for a wait of ${wait}ms, which is too long`, {
-          code: "SERVICE_UNAVAILABLE",
-          policy: name,
-          attempts: this.#attempts,
-          retryAfterMs: Math.ceil(wait),
-          mayHaveExecuted: true,
-        });
-      }
+      handle.checkWait(wait, now - startedAt, this.#attempts);
       this.#cancelTimer = handle.clock.setTimer(now + wait, () => this.#deliver(head));
     } catch (error) {
       this.abort(error as Error);
     }
   }
 
-  #deliver({ status, body: leg }: Head): void {
+  /** Gives the handler an empty response that no server sent. */
+  #deliverStatus(status: number): void {
+    const fields = this.#isOlder ? [] : {};
+    this.#upload?.release();
+    this.rawHeaders = [];
+    try {
+      if (!this.#isOver) this.handler.onResponseStart?.(this, status, fields as Named, "");
+      this.end(this, fields);
+    } catch (error) {
+      this.abort(error as Error);
+    }
+  }
+
+  #deliver({ status, body: chosen }: Head): void {
     const { handler } = this;
-    this.rawHeaders = leg.controller?.rawHeaders;
+    this.rawHeaders = chosen.controller?.rawHeaders;
     try {
       // The context comes from an interceptor further in, such as the history of its redirects.
-      if (leg.context) handler.onRequestStart?.(this, leg.context);
-      if (leg.socket) {
-        handler.onRequestUpgrade?.(this, status, leg.headers as Named, leg.socket);
+      if (chosen.context) handler.onRequestStart?.(this, chosen.context);
+      if (chosen.socket) {
+        handler.onRequestUpgrade?.(this, status, chosen.headers as Named, chosen.socket);
         this.#isOver = true;
         return;
       }
-      handler.onResponseStart?.(this, status, leg.headers as Named, leg.statusMessage);
-      leg.release();
-      if (this.paused) this.pause();
-      else this.resume();
+      handler.onResponseStart?.(this, status, chosen.headers as Named, chosen.statusMessage);
+      chosen.release();
     } catch (error) {
       if (this.#isOver) throw error;
       this.abort(error as Error);

@@ -1,6 +1,6 @@
 // What the policy and its classifier see of a response: enough of a `Response` to judge it and to discard it.
 
-import type { Leg } from "./leg.js";
+import type { UndiciAttempt } from "./attempt.js";
 
 /** Headers or trailers: by lower-case name or, for an older handler, names and values in turn. */
 export type Fields = Record<string, string | string[] | undefined> | Buffer[];
@@ -26,11 +26,15 @@ class HeaderView {
 export class Head {
   readonly status: number;
   readonly headers: HeaderView;
-  readonly body: Leg;
+  readonly body: UndiciAttempt;
 
-  constructor(status: number, fields: Fields, leg: Leg) {
+  constructor(status: number, fields: Fields, attempt: UndiciAttempt) {
     this.status = status;
     this.headers = new HeaderView(fields);
-    this.body = leg;
+    this.body = attempt;
+  }
+
+  get isRedirect(): boolean {
+    return this.status >= 300 && this.status < 400 && Boolean(this.headers.get("location"));
   }
 }

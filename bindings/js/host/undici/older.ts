@@ -3,8 +3,8 @@
 
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
+import type { Controller, UndiciAttempt } from "./attempt.js";
 import type { Fields } from "./head.js";
-import type { Controller, Leg } from "./leg.js";
 
 type Handler = Dispatcher.DispatchHandler;
 
@@ -54,15 +54,15 @@ export class OlderCaller {
   }
 }
 
-/** Shows a leg to undici as an older handler, and is that leg's controller. */
+/** Shows an attempt to undici as an older handler, and is that attempt's controller. */
 export class OlderHandler implements Handler {
-  readonly #leg: Leg;
+  readonly #attempt: UndiciAttempt;
   abort!: (reason: Error) => void;
   #resume: (() => void) | undefined;
   #isPaused = false;
 
-  constructor(leg: Leg) {
-    this.#leg = leg;
+  constructor(attempt: UndiciAttempt) {
+    this.#attempt = attempt;
   }
 
   pause(): void {
@@ -77,33 +77,33 @@ export class OlderHandler implements Handler {
 
   onConnect(abort: (reason: Error) => void, context?: unknown): void {
     this.abort = abort;
-    this.#leg.onRequestStart(this, context);
+    this.#attempt.onRequestStart(this, context);
   }
 
   onResponseStarted(): void {
-    this.#leg.onResponseStarted();
+    this.#attempt.onResponseStarted();
   }
 
   onUpgrade(status: number, headers: Buffer[] | string[] | null, socket: Duplex): void {
-    this.#leg.onRequestUpgrade(this, status, headers as Buffer[], socket);
+    this.#attempt.onRequestUpgrade(this, status, headers as Buffer[], socket);
   }
 
   onHeaders(status: number, headers: Buffer[], resume: () => void, message: string): boolean {
     this.#resume = resume;
-    this.#leg.onResponseStart(this, status, headers, message);
+    this.#attempt.onResponseStart(this, status, headers, message);
     return !this.#isPaused;
   }
 
   onData(chunk: Buffer): boolean {
-    this.#leg.onResponseData(this, chunk);
+    this.#attempt.onResponseData(this, chunk);
     return !this.#isPaused;
   }
 
   onComplete(trailers: Buffer[] | string[] | null): void {
-    this.#leg.onResponseEnd(this, (trailers ?? []) as Buffer[]);
+    this.#attempt.onResponseEnd(this, (trailers ?? []) as Buffer[]);
   }
 
   onError(error: Error): void {
-    this.#leg.onResponseError(this, error);
+    this.#attempt.onResponseError(this, error);
   }
 }

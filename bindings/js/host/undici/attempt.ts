@@ -3,6 +3,7 @@
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
+import { type BodyListener, type OpenBody, SMALL_BODY_BYTES } from "../body.js";
 import { DRAIN_MS, isWorthDraining, MAX_DRAINED_BYTES } from "../drain.js";
 import { type Fields, Head } from "./head.js";
 
@@ -12,20 +13,19 @@ export type Controller = Pick<
   "abort" | "pause" | "resume" | "rawHeaders" | "rawTrailers"
 >;
 
-/** Past this, a response that is held back is left in its socket. */
-const MAX_HELD_BYTES = 64 * 1024;
 const done = Promise.resolve();
 
-/** Is given any leg's 1xx responses, and the body of the chosen one. */
+/** Is given any attempt's 1xx responses, and the body of the chosen one. */
 export interface Receiver {
   readonly handler: Handler;
+  readonly paused: boolean;
   inform(controller: Controller, status: number, headers: Fields, message?: string): void;
   write(chunk: Buffer): void;
   end(controller: Controller, trailers: Fields): void;
   fail(error: Error): void;
 }
 
-export class Leg implements Handler {
+export class UndiciAttempt implements Handler, OpenBody {
   /** Settles when the headers arrive. */
   readonly head: Promise<Head>;
   /** Absent until the request has a connection. */
@@ -39,14 +39,20 @@ export class Leg implements Handler {
   readonly #receiver: Receiver;
   #resolve!: (head: Head) => void;
   #reject!: (error: unknown) => void;
-  /** Absent once the response flows to the receiver. */
-  #held: Buffer[] | undefined = [];
-  #heldBytes = 0;
+  #response: Head | undefined;
+  #listener: BodyListener | undefined;
+  /** Whether the receiver has been given the headers. */
+  #isReleased = false;
+  /** The chunks that came before the release, or while the receiver was paused. */
+  readonly #held: Buffer[] = [];
+  #receivedBytes = 0;
+  #isSocketPaused = false;
   #drainTimer: NodeJS.Timeout | undefined;
   #ending: { trailers: Fields } | { error: Error } | undefined;
 
   constructor(attempt: Attempt, receiver: Receiver) {
     attempt.sender = this;
+    attempt.mayBeRedirected = true;
     this.#attempt = attempt;
     this.#receiver = receiver;
     this.head = new Promise((resolve, reject) => {
@@ -55,9 +61,21 @@ export class Leg implements Handler {
     });
   }
 
-  /** The controller, while the response flows. Before, new chunks would overtake; after, the socket is another's. */
-  get flow(): Controller | undefined {
-    return this.#held === undefined && this.#ending === undefined ? this.controller : undefined;
+  /** An upgraded socket is the caller's, and nobody reads the body of a redirect. */
+  get isOpen(): boolean {
+    const isComplete = this.#ending !== undefined && "trailers" in this.#ending;
+    return !isComplete && this.socket === undefined && this.#response?.isRedirect === false;
+  }
+
+  get contentType(): string {
+    return this.#response?.headers.get("content-type") ?? "";
+  }
+
+  handOver(listener: BodyListener | undefined): Head | undefined {
+    this.#listener = listener;
+    if (this.#ending !== undefined && "error" in this.#ending) listener?.broke(this.#ending.error);
+    else if (!this.#isSocketPaused) listener?.startedWaiting();
+    return this.#response;
   }
 
   abort(reason: unknown): void {
@@ -72,20 +90,43 @@ export class Leg implements Handler {
   cancel(): Promise<void> {
     if (this.#ending !== undefined) return done;
     const drop = (): void => this.abort(new Error("the response was discarded"));
-    const { headers } = new Head(0, this.headers, this);
-    if (this.socket || this.#heldBytes > MAX_DRAINED_BYTES || !isWorthDraining(headers)) drop();
+    const { headers } = this.#response as Head;
+    if (this.socket || this.#receivedBytes > MAX_DRAINED_BYTES || !isWorthDraining(headers)) drop();
     else this.#drainTimer ??= setTimeout(drop, DRAIN_MS).unref();
     return done;
   }
 
   /** Passes on what was held back, and from then on what arrives. */
   release(): void {
-    for (const chunk of this.#held ?? []) this.#receiver.write(chunk);
-    this.#held = undefined;
+    this.#isReleased = true;
+    this.flush();
+  }
+
+  /** Gives the receiver as much as it takes, and reads on from the socket if it takes all. */
+  flush(): void {
+    if (!this.#isReleased) return;
+    const receiver = this.#receiver;
+    const hasBroken = this.#ending !== undefined && "error" in this.#ending;
+    while (this.#held.length > 0 && (hasBroken || !receiver.paused))
+      receiver.write(this.#held.shift() as Buffer);
     const ending = this.#ending;
-    if (ending === undefined) return;
-    if ("error" in ending) this.#receiver.fail(ending.error);
-    else this.#receiver.end(this.controller as Controller, ending.trailers);
+    if (ending === undefined) this.#pauseSocket(receiver.paused);
+    else if ("error" in ending) receiver.fail(ending.error);
+    else if (this.#held.length === 0) receiver.end(this.controller as Controller, ending.trailers);
+  }
+
+  /** A small body is read to its end whatever the receiver says, so that its call finishes even if it is never read. */
+  #pauseSocket(isUnwanted: boolean): void {
+    const pauses = isUnwanted && this.#receivedBytes > SMALL_BODY_BYTES;
+    if (pauses === this.#isSocketPaused) return;
+    this.#isSocketPaused = pauses;
+    if (pauses) {
+      this.#listener?.stoppedWaiting();
+      this.controller?.pause();
+    } else {
+      this.#listener?.startedWaiting();
+      this.controller?.resume();
+    }
   }
 
   onRequestStart(controller: Controller, context: unknown): void {
@@ -97,7 +138,7 @@ export class Leg implements Handler {
   onRequestUpgrade(_: Controller, status: number, headers: Fields, socket: Duplex): void {
     this.socket = socket;
     this.headers = headers;
-    if (this.#ending === undefined) this.#resolve(new Head(status, headers, this));
+    if (this.#ending === undefined) this.#answer(status, headers);
     else socket.destroy();
   }
 
@@ -106,7 +147,7 @@ export class Leg implements Handler {
   }
 
   onRequestSent(): void {
-    (this.#receiver.handler as Partial<Leg>).onRequestSent?.();
+    (this.#receiver.handler as Partial<UndiciAttempt>).onRequestSent?.();
   }
 
   onResponseStarted(): void {
@@ -121,32 +162,37 @@ export class Leg implements Handler {
     this.controller = controller;
     this.headers = headers;
     this.statusMessage = message;
-    this.#resolve(new Head(status, headers, this));
+    this.#answer(status, headers);
   }
 
-  onResponseData(controller: Controller, chunk: Buffer): void {
-    if (this.#held === undefined) {
-      this.#receiver.write(chunk);
-      return;
-    }
-    // The choice takes only a few microtasks, so a small response is spared the cost of pausing.
+  #answer(status: number, headers: Fields): void {
+    this.#response = new Head(status, headers, this);
+    this.#attempt.response = this.#response as unknown as Response;
+    this.#attempt.body = this;
+    this.#resolve(this.#response);
+  }
+
+  onResponseData(_: Controller, chunk: Buffer): void {
+    this.#receivedBytes += chunk.length;
+    if (!this.#isSocketPaused) this.#listener?.startedWaiting();
     this.#held.push(chunk);
-    this.#heldBytes += chunk.length;
-    if (this.#heldBytes <= MAX_HELD_BYTES) return;
-    if (this.#drainTimer === undefined) controller.pause();
-    else void this.cancel();
+    if (this.#isReleased) this.flush();
+    else if (this.#drainTimer === undefined) this.#pauseSocket(true);
+    else if (this.#receivedBytes > MAX_DRAINED_BYTES) void this.cancel();
   }
 
-  onResponseEnd(controller: Controller, trailers: Fields): void {
+  onResponseEnd(_: Controller, trailers: Fields): void {
     this.#ending ??= { trailers };
     clearTimeout(this.#drainTimer);
-    if (this.#held === undefined) this.#receiver.end(controller, trailers);
+    this.#listener?.ended();
+    this.flush();
   }
 
   onResponseError(_: unknown, error: Error): void {
     this.#ending ??= { error };
     clearTimeout(this.#drainTimer);
-    if (this.#held === undefined) this.#receiver.fail(error);
+    this.#listener?.broke(error);
+    this.flush();
     if (this.headers !== undefined) return;
     // A request that has had a connection is refused another only after a redirect further in.
     this.#attempt.mayBeRedirected = this.controller !== undefined;

@@ -5,9 +5,11 @@
 const GRACE_MS = 2_000;
 const SWEEP_EVERY_MS = 100;
 /** Every call has a timer at least this often, or its death would not show. */
-export const HEARTBEAT_MS = 1_000;
+export const SIGN_OF_LIFE_MS = 1_000;
 /** One request may not wake another, so a queued call looks for its slot this often. */
 export const QUEUE_POLL_MS = 5;
+/** The same for a call that sleeps, whose turn at a limiter may come early. */
+export const SLEEP_POLL_MS = 50;
 
 interface Watched {
   endIfOverdue(time: number): boolean;
@@ -16,14 +18,14 @@ interface Watched {
 const watches = new WeakMap<object, { calls: Set<Watched>; sweptAt: number }>();
 
 /** Watches a call that is about to begin, and sweeps the earlier ones of the same policy. */
-export function watchForOrphans(call: Watched, policy: object, now: number): void {
-  sweepOrphans(policy, now, call);
+export function watchForDeadRequest(call: Watched, policy: object, now: number): void {
+  sweepDeadRequests(policy, now, call);
   const watch = watches.get(policy) ?? { calls: new Set(), sweptAt: now };
   watches.set(policy, watch);
   watch.calls.add(call);
 }
 
-export function sweepOrphans(policy: object, now: number, sweeper: Watched): void {
+export function sweepDeadRequests(policy: object, now: number, sweeper: Watched): void {
   const watch = watches.get(policy);
   if (watch === undefined || now - watch.sweptAt < SWEEP_EVERY_MS) return;
   watch.sweptAt = now;

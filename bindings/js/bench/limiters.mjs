@@ -1,0 +1,61 @@
+// Weighted and prioritised limits, by library: `async (work, shape) => call`. No limit is ever reached.
+
+const LIMIT = 2_000_000_000;
+const PERIOD = { limitForPeriod: LIMIT, limitRefreshPeriod: "1m", timeoutDuration: 0 };
+const RESERVOIR = { reservoir: LIMIT, reservoirRefreshAmount: LIMIT, reservoirRefreshInterval: 60_000 };
+const CONCURRENCY = 10;
+
+function inTurn(choices) {
+  let next = 0;
+  return () => choices[next++ % choices.length];
+}
+
+const weights = () => inTurn([1, 7, 3, 12]);
+const loadBottleneck = async () => (await import("bottleneck")).default;
+
+async function flexibleLimiter() {
+  const { RateLimiterMemory } = await import("rate-limiter-flexible");
+  return new RateLimiterMemory({ points: LIMIT, duration: 60 });
+}
+
+export const LIMITERS = {
+  weighted: {
+    async tripline(work) {
+      const { Policy } = await import("tripline");
+      const policy = new Policy("api", { rateLimiter: PERIOD });
+      const weight = weights();
+      return () => policy.execute(work, { permits: weight() });
+    },
+    async "rate-limiter-flexible"(work) {
+      const limiter = await flexibleLimiter();
+      const weight = weights();
+      return () => limiter.consume("api", weight()).then(work);
+    },
+    async bottleneck(work) {
+      const limiter = new (await loadBottleneck())(RESERVOIR);
+      const weight = weights();
+      return () => limiter.schedule({ weight: weight() }, work);
+    },
+  },
+
+  prioritised: {
+    async tripline(work) {
+      const { Policy } = await import("tripline");
+      const policy = new Policy("api", {
+        bulkhead: { maxConcurrentCalls: CONCURRENCY, queueCapacity: 1000 },
+      });
+      const priority = inTurn(["low", "normal", "high"]);
+      return () => policy.execute(work, { priority: priority() });
+    },
+    async "p-queue"(work) {
+      const queue = new (await import("p-queue")).default({ concurrency: CONCURRENCY });
+      const priority = inTurn([0, 1, 2]);
+      return () => queue.add(work, { priority: priority() });
+    },
+    async bottleneck(work) {
+      const limiter = new (await loadBottleneck())({ maxConcurrent: CONCURRENCY });
+      const priority = inTurn([9, 5, 0]);
+      return () => limiter.schedule({ priority: priority() }, work);
+    },
+  },
+};

@@ -1,0 +1,159 @@
+// The rest of a call after its caller has the answer: tells the engine how the body fares, and cuts one that stalls.
+//
+// It holds nothing that holds the caller's value, so that a body which is dropped unread can be collected.
+
+import * as step from "../generated/constants.js";
+import * as engine from "../generated/engine.js";
+import type { Attempt } from "./attempt.js";
+import type { BodyListener, OpenBody } from "./body.js";
+import type { CheckedOptions } from "./call-options.js";
+import { SIGN_OF_LIFE_MS, watchForDeadRequest } from "./dead-requests.js";
+import { readFailure, toError } from "./failure.js";
+import type { Handle } from "./handle.js";
+import { report } from "./result.js";
+import { requestsAreIsolated } from "./runtime.js";
+import { follow, unfollow } from "./signals.js";
+import { followWeakly } from "./weak-link.js";
+
+const OVER = -1;
+
+export class BodyWatch implements BodyListener {
+  /** The error that the body ended with. */
+  error: unknown = undefined;
+  readonly #handle: Handle;
+  readonly #attempt: Attempt;
+  readonly #body: OpenBody;
+  readonly #options: CheckedOptions;
+  #id: number;
+  #isWaiting = false;
+  /** When the body last began or ceased to wait for the upstream. */
+  #since: number;
+  #dueAt = 0;
+  #cancelTimer: (() => void) | undefined = undefined;
+
+  /** Takes over the call `id`. Make it right after the engine's step, and `start` it once the step is carried out. */
+  constructor(handle: Handle, id: number, attempt: Attempt, options: CheckedOptions, now: number) {
+    this.#handle = handle;
+    this.#id = id;
+    this.#attempt = attempt;
+    this.#body = attempt.body as OpenBody;
+    this.#options = options;
+    this.#since = now;
+    handle.callBegan();
+    if (requestsAreIsolated) watchForDeadRequest(this, handle, now);
+    this.#setTimer(engine.wakeAt(), now);
+  }
+
+  get context(): unknown {
+    return this.#options.context;
+  }
+
+  get lastFault(): unknown {
+    return this.error;
+  }
+
+  /** Gives the caller's value. */
+  start(): unknown {
+    const { signal } = this.#options;
+    if (signal !== undefined) follow(signal, this);
+    const value = this.#body.handOver(this);
+    // A listener of the call's last events may have aborted it.
+    if (signal?.aborted) this.abort(signal.reason);
+    return value;
+  }
+
+  startedWaiting(): void {
+    if (this.#id === OVER) return;
+    // Only a body that somebody waits for keeps the process alive.
+    if (!this.#isWaiting) this.#handle.timers.holdProcess();
+    this.#isWaiting = true;
+    this.#since = this.#handle.clock.now();
+  }
+
+  stoppedWaiting(): void {
+    if (!this.#isWaiting) return;
+    this.#handle.timers.releaseProcess();
+    this.#isWaiting = false;
+    this.#since = this.#handle.clock.now();
+  }
+
+  ended(): void {
+    if (this.#id === OVER) return;
+    engine.succeed(this.#id, this.#attempt.number, this.#handle.now());
+    this.#end();
+  }
+
+  broke(error: unknown): void {
+    if (this.#id === OVER) return;
+    const handle = this.#handle;
+    const now = handle.now();
+    report(handle.id, this.#attempt, true, error, this.#options.classify, handle.classify);
+    // A classifier can abort the caller's signal.
+    if (this.#id === OVER) return;
+    engine.finish(this.#id, this.#attempt.number, now);
+    this.error = error;
+    this.#end();
+  }
+
+  left(): void {
+    if (this.#id !== OVER) this.#cancel(this.#handle.now());
+  }
+
+  /** The caller's signal was aborted. */
+  abort(reason: unknown): void {
+    this.left();
+    this.#body.abort(reason);
+  }
+
+  /** Whether it is over, which it is made to be if its timer was due before `time`. It touches no timer or signal. */
+  endIfOverdue(time: number): boolean {
+    if (this.#id !== OVER && this.#dueAt < time) {
+      engine.succeed(this.#id, this.#attempt.number, this.#dueAt);
+      this.#id = OVER;
+      this.#handle.callEnded();
+    }
+    return this.#id === OVER;
+  }
+
+  #cancel(now: number): void {
+    engine.noteBody(this.#id, this.#isWaiting, this.#since);
+    engine.cancel(this.#id, now);
+    this.#end();
+  }
+
+  #setTimer(wakeAt: number, now: number): void {
+    const at = requestsAreIsolated ? Math.min(wakeAt, now + SIGN_OF_LIFE_MS) : wakeAt;
+    this.#dueAt = at;
+    if (Number.isFinite(at))
+      this.#cancelTimer = this.#handle.timers.setInBackground(at, () => this.#poll(at === wakeAt));
+  }
+
+  #poll(isDue: boolean): void {
+    if (this.#id === OVER) return;
+    const now = this.#handle.now();
+    engine.noteBody(this.#id, this.#isWaiting, this.#since);
+    const kind = engine.poll(this.#id, now, isDue) & step.STEP_MASK;
+    if (kind === step.WAIT) {
+      this.#setTimer(engine.wakeAt(), now);
+    } else if (kind === step.FAILED) {
+      this.error = toError(readFailure(this.#handle));
+      this.#end();
+      this.#body.abort(this.error);
+    } else {
+      this.#end();
+      // The body has given up its slot, but can still be read.
+      const { signal } = this.#options;
+      if (signal !== undefined && !("isDirect" in signal)) followWeakly(signal, this.#body);
+    }
+  }
+
+  #end(): void {
+    const { signal } = this.#options;
+    this.#id = OVER;
+    this.stoppedWaiting();
+    this.#cancelTimer?.();
+    if (signal !== undefined) unfollow(signal, this);
+    this.#handle.attend(this);
+    this.#handle.callEnded();
+  }
+}
