@@ -93,7 +93,7 @@ impl History {
 
     /// The attempts that count towards `maxAttempts`.
     #[inline]
-    fn rounds(&self) -> u32 {
+    pub fn rounds(&self) -> u32 {
         self.attempts - self.hedges
     }
 
@@ -104,6 +104,20 @@ impl History {
         if let Some(wait) = outcome.hints.retry_after {
             self.not_before = self.not_before.max(policy.now() + wait);
         }
+    }
+
+    /// Takes in what an attempt at one target of a fail-over has shown. A server's wait holds only for that target.
+    #[inline]
+    pub fn merge(&mut self, other: &Self) {
+        self.attempts = self.attempts.max(other.attempts);
+        self.waited = self.waited.max(other.waited);
+        self.resend = self.resend.min(other.resend);
+        self.may_have_executed |= other.may_have_executed;
+    }
+
+    /// This history, for a retry that follows at once.
+    pub fn without_delay(&self) -> Self {
+        Self { last_delay: None, ..*self }
     }
 
     /// The wait before the next attempt, which is charged to the retry budget; or how the call fails.

@@ -4,6 +4,7 @@ pub(crate) mod attempt;
 pub(crate) mod call;
 pub(crate) mod classify;
 pub(crate) mod driver;
+pub(crate) mod failover;
 pub(crate) mod fast_path;
 pub(crate) mod history;
 pub(crate) mod packed;

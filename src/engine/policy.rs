@@ -205,6 +205,12 @@ impl Policy {
         Some(act(&mut self.parts.shared.pause, self.settings.pausing_retry()?))
     }
 
+    /// How long an attempt runs before the `hedge` settings have it hedged.
+    #[inline]
+    pub(crate) fn hedge_delay(&self) -> Nanos {
+        self.parts.hedge.delay(&self.settings)
+    }
+
     #[inline]
     pub(crate) fn recent_latency(&self) -> RecentLatency {
         self.parts.latency.recent()

@@ -33,7 +33,7 @@ fn percentile(settings: &Settings) -> Option<f64> {
 impl Hedging {
     /// How long an attempt runs before it is hedged.
     #[inline]
-    fn delay(&self, settings: &Settings) -> Nanos {
+    pub fn delay(&self, settings: &Settings) -> Nanos {
         let Some(hedge) = &settings.hedge else { return Nanos::NEVER };
         hedge.percentile.and(self.estimate).max(hedge.delay).unwrap_or(Nanos::NEVER)
     }

@@ -47,8 +47,13 @@ impl RecentLatency {
 
     /// Whether an attempt that has gone unanswered for `duration` shows an upstream in trouble.
     pub fn is_abnormal(&self, duration: Nanos) -> bool {
+        duration > self.abnormal_after()
+    }
+
+    #[inline]
+    pub fn abnormal_after(&self) -> Nanos {
         let floor = if self.is_warm() { ABNORMAL_FLOOR } else { FIRST_ABNORMAL_FLOOR };
-        duration > floor.max(self.tail.times(ABNORMAL_FACTOR))
+        floor.max(self.tail.times(ABNORMAL_FACTOR))
     }
 
     /// The time that an attempt should have left as it starts, in a call that has `total` in all. A long tail

@@ -19,6 +19,7 @@ mod duration;
 mod effective;
 mod error;
 mod exceptions;
+mod failover;
 mod fallback;
 mod limits;
 mod preset;
@@ -38,6 +39,7 @@ pub use chaos::Chaos;
 pub use duration::parse_duration;
 pub use error::SettingsError;
 pub use exceptions::Exception;
+pub use failover::{Failover, TargetOrder};
 pub use fallback::Fallback;
 pub(crate) use limits::LimitKind;
 pub use limits::{Adaptive, Bulkhead, LimitScope, RateLimiter, TimeLimiter};
@@ -87,6 +89,8 @@ part! {
         "costLimiter" cost_limiter: Option<RateLimiter> = None, Part(RateLimiter::KEYS), RateLimiter;
         /// Starts a second attempt beside a slow first one.
         "hedge" hedge: Option<Hedge> = None, Part(Hedge::KEYS), Hedge;
+        /// How a fail-over chooses among its targets.
+        "failover" failover: Option<Failover> = None, Part(Failover::KEYS), Failover;
         /// Injects errors and delays.
         "chaos" chaos: Option<Chaos> = None, Part(Chaos::KEYS), Chaos;
         /// What the policy decides by measuring its upstream. A preset sets it.

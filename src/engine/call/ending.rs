@@ -47,6 +47,7 @@ impl Call {
             self.history.started += attempt.upload.waited;
         }
         let judgement = policy.settle(attempt, outcome);
+        self.judgement = judgement;
         if !judgement.unserved && outcome.kind != Kind::Deadline {
             return self.serve(policy, outcome, judgement.verdict);
         }
@@ -102,6 +103,9 @@ impl Call {
             self.history.shadow_retry(policy, outcome, retryable);
             let _ = self.fail(policy, outcome.sole_failure());
             return Step::End(Ending::Served);
+        }
+        if self.is_single {
+            return self.end_single(policy, outcome);
         }
         match self.history.plan_retry(policy, outcome, retryable) {
             Ok(delay) => {

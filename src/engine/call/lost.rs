@@ -7,6 +7,7 @@ use crate::base::time::Nanos;
 use crate::engine::policy::Policy;
 use crate::http::Resend;
 use crate::parts::part::Repeat;
+use crate::settings::Settings;
 
 /// A slow attempt is looked at this many times in a call's deadline, and no more often than this.
 const LOOKS: u64 = 20;
@@ -69,17 +70,23 @@ impl Call {
     /// Times the attempt out, but only if a retry will follow.
     fn abort_for_retry(&mut self, policy: &mut Policy, lost: &Running) -> Option<Step> {
         let now = policy.now();
-        let settings = policy.settings();
-        let can_abort = settings.time_limiter.as_ref().is_none_or(|limits| limits.cancel_running_future);
         let last_chance =
             Nanos(self.history.total().0 / LAST_CHANCE_DIVISOR).max(policy.recent_latency().tail.times(2));
         let is_too_soon = self.has_aborted && now + last_chance < self.history.deadline;
-        if !can_abort || is_too_soon || !settings.judge(&Outcome::of(Kind::Deadline)).retryable {
+        if is_too_soon || !policy.settings().may_abort_for_retry() {
             return None;
         }
         self.history.foresee_retry(policy).ok()?;
         let lost = self.take_running(|running| running.number == lost.number)?;
         self.has_aborted = true;
         Some(self.time_out(policy, lost))
+    }
+}
+
+impl Settings {
+    /// Whether work that times out is stopped, and the timeout retried.
+    pub(crate) fn may_abort_for_retry(&self) -> bool {
+        self.time_limiter.as_ref().is_none_or(|limits| limits.cancel_running_future)
+            && self.judge(&Outcome::of(Kind::Deadline)).retryable
     }
 }

@@ -6,6 +6,7 @@ mod ending;
 mod lost;
 #[cfg(feature = "proxy")]
 mod proxied;
+mod single;
 mod step;
 
 use body::Reading;
@@ -17,6 +18,7 @@ use crate::base::failure::ErrorCode;
 use crate::base::outcome::{Kind, Outcome};
 use crate::base::time::Nanos;
 use crate::engine::attempt::{StartedAttempt, Upload};
+use crate::engine::classify::Judgement;
 use crate::engine::driver::Place;
 use crate::engine::history::History;
 use crate::engine::permit_queue::PermitPlace;
@@ -114,6 +116,9 @@ pub struct Call {
     pub(super) permit_place: Option<PermitPlace>,
     /// Whether the call runs untouched. It is fixed as the call begins, so that a reload splits no call in two.
     is_shadow: bool,
+    /// Whether it makes one attempt for a fail-over.
+    is_single: bool,
+    judgement: Judgement,
 }
 
 impl Call {
@@ -145,6 +150,8 @@ impl Call {
             place: None,
             permit_place: None,
             is_shadow,
+            is_single: false,
+            judgement: Judgement::SUCCESS,
         }
     }
 
@@ -265,6 +272,7 @@ impl Call {
             policy.events.push(Event::Timeout { attempt: number, after: policy.now() - attempt.started });
         }
         let judgement = policy.settle(&mut attempt, &outcome);
+        self.judgement = judgement;
         self.history.note(&outcome, &judgement, policy);
         if self.is_shadow {
             policy.release_admission(&mut attempt.admission);

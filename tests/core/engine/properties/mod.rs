@@ -3,6 +3,7 @@
 
 mod blame;
 mod inputs;
+mod seeded;
 mod share;
 mod window;
 mod world;
@@ -13,7 +14,7 @@ use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
+use proptest::test_runner::Config;
 use tripline::http::parse_retry_after;
 use tripline::settings::parse_duration;
 use tripline::{Nanos, Policy, ValidSettings};
@@ -21,25 +22,10 @@ use tripline::{Nanos, Policy, ValidSettings};
 use crate::host::read;
 use crate::test;
 use inputs::{Input, inputs, origin, settings, span, tree};
+use seeded::check;
 use world::World;
 
 const YEAR: Nanos = Nanos::from_secs(365 * 86_400);
-
-fn check<S: Strategy>(strategy: S, property: impl Fn(S::Value)) {
-    let mut config = Config { failure_persistence: None, max_shrink_iters: 20_000, ..Config::default() };
-    let seed = match config.rng_seed {
-        RngSeed::Fixed(seed) => seed,
-        RngSeed::Random => TestRunner::default().rng().next_u64(),
-    };
-    println!("PROPTEST_RNG_SEED={seed}");
-    config.rng_seed = RngSeed::Fixed(seed);
-    let mut runner = TestRunner::new(config);
-    let result = runner.run(&strategy, |value| {
-        property(value);
-        Ok(())
-    });
-    result.unwrap_or_else(|error| panic!("{error:?}"));
-}
 
 #[test]
 fn interleaved_calls_keep_every_limit_and_leak_nothing() {

@@ -1,0 +1,28 @@
+//! Settings of a fail-over across several targets.
+
+use super::Status;
+use super::schema::Allowed::{self, OneOf, Statuses};
+use super::schema::{Rules, part};
+use crate::base::words::words;
+
+words! {
+    /// Which target gets a call first.
+    TargetOrder {
+        /// The first in the list that is well.
+        Listed = "listed",
+        /// The better of two random ones, by latency and calls in flight.
+        Fastest = "fastest",
+    }
+}
+
+part! {
+    /// How a fail-over chooses among its targets. A policy on its own ignores these.
+    Failover {
+        /// Which target gets a call first.
+        "order" order: TargetOrder = TargetOrder::Listed, OneOf(TargetOrder::WORDS), TargetOrder;
+        /// The statuses that are a failure of that target alone, and send the call on to another.
+        "onStatuses" on_statuses: Vec<Status> = vec![401.into(), 402.into()], Statuses, [Status];
+    }
+}
+
+impl Rules for Failover {}

@@ -1,0 +1,8 @@
+//! Fail-over across several targets, on a simulated clock.
+
+mod incidents;
+mod rules;
+#[path = "../engine/properties/seeded.rs"]
+mod seeded;
+mod unsafe_calls;
+mod world;
