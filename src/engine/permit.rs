@@ -76,6 +76,11 @@ pub struct Decision {
     pub retry: Option<NextAttempt>,
 }
 
+impl Decision {
+    /// The decision after a success, which a host gives for one that the fast path absorbed.
+    pub const SUCCESS: Self = Self { verdict: Verdict::Success, retry: None };
+}
+
 /// A retry that the policy allows. Wait for [`delay`](Self::delay), then ask for it with [`Ask::retry_of`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NextAttempt {

@@ -5,8 +5,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use tripline::host::{Call, CallOptions, Ending, Step};
 use tripline::settings::Preset;
-use tripline::{Call, CallOptions, Ending, Nanos, Outcome, Policy, Settings, SettingsError, Step, Topic};
+use tripline::{Nanos, Outcome, Policy, Settings, SettingsError, Topic};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Input {
@@ -24,7 +25,7 @@ fn upstream(call: usize, attempt: u32) -> (Nanos, u16) {
 }
 
 fn main() -> Result<(), SettingsError> {
-    let mut policy = Policy::new(Settings::from(Preset::Standard).validate()?, 7, Nanos::ZERO);
+    let mut policy = Policy::new(Settings::from(Preset::Conservative).validate()?, 7, Nanos::ZERO);
     policy.subscribe(Topic::LOGGED.iter().copied());
     let mut calls = [(); 3].map(|()| Call::new(&mut policy, CallOptions::default(), Nanos::ZERO));
     let mut inputs: BinaryHeap<_> =
@@ -50,8 +51,8 @@ fn main() -> Result<(), SettingsError> {
                 println!("{now}: call {id} is {ending:?} at attempt {}", call.attempts());
                 assert_eq!(ending, Ending::Served);
             }
-            // With a bulkhead, a host also keeps a `Queue`, and releases the slots that linger.
-            Step::Wait | Step::Sleep | Step::TimedOut { .. } | Step::Queue => {}
+            // With a bulkhead, a host also keeps a `Driver`, and releases the slots of work that timed out.
+            _ => {}
         }
         if call.wake_at() != Nanos::NEVER {
             inputs.push(Reverse((call.wake_at(), id, Input::Timer)));

@@ -1,11 +1,13 @@
 //! The one error that a call can end in.
 
-use std::cell::Cell;
-use std::fmt::{self, Display, Write};
+use std::error::Error as StdError;
+use std::fmt::{self, Debug, Display};
 use std::time::Duration;
 
-use smol_str::SmolStr;
 use tripline::{ErrorCode, Failure, OneLine, Reason};
+
+use crate::classify::{as_error, chain};
+use crate::label::Label;
 
 /// Why a call did not succeed. `E` is the error of your own work.
 ///
@@ -20,6 +22,7 @@ use tripline::{ErrorCode, Failure, OneLine, Reason};
 /// # Ok::<(), tripline_native::SettingsError>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Error<E> {
     /// The circuit breaker refused the call, at its first attempt or a later one.
     CircuitBreakerOpen(Details<E>),
@@ -41,16 +44,35 @@ pub enum Error<E> {
 /// What is known about a call that a policy ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Details<E> {
-    pub(crate) policy: SmolStr,
+    pub(crate) label: Label,
     pub(crate) failure: Failure,
     pub(crate) status: Option<u16>,
     pub(crate) cause: Option<E>,
+    #[cfg(feature = "tonic")]
+    pub(crate) grpc_status: crate::grpc::StatusLink,
 }
 
 impl<E> Details<E> {
+    #[inline]
+    pub(crate) fn new(label: Label, failure: Failure, status: Option<u16>, cause: Option<E>) -> Self {
+        Self {
+            label,
+            failure,
+            status,
+            cause,
+            #[cfg(feature = "tonic")]
+            grpc_status: Default::default(),
+        }
+    }
+
     /// The name of the policy.
     pub fn policy(&self) -> &str {
-        &self.policy
+        self.label.name()
+    }
+
+    /// The key of the policy, if it is one of a registry's keyed ones.
+    pub fn key(&self) -> Option<&str> {
+        self.label.key()
     }
 
     /// The attempts made, a hedge included.
@@ -141,40 +163,27 @@ impl<E> Error<E> {
 impl<E: Display> Display for Error<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.split() {
-            Ok(Details { policy, failure, .. }) => {
-                SHOWN.set(SHOWN.get().or(Some(*failure)));
-                write!(f, "{}: {failure}", OneLine(policy))
-            }
+            Ok(details) => write!(f, "{}: {}", OneLine(details.label.as_str()), details.failure),
             Err(error) => error.fmt(f),
         }
     }
 }
 
-impl<E: std::error::Error + 'static> std::error::Error for Error<E> {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.split().map_or_else(E::source, |details| details.cause().map(|cause| cause as _))
-    }
-}
-
-thread_local! {
-    /// The failure of the first policy's error that this thread showed since it was cleared.
-    static SHOWN: Cell<Option<Failure>> = const { Cell::new(None) };
-}
-
-/// The failure in a nested policy's error, if `error` is one or wraps one.
-///
-/// [`Error`] is generic, so it cannot be found by downcasting. But a box, an `anyhow` chain and a
-/// transparent variant all pass on the request to be displayed, which it notices.
-pub(crate) fn nested_in(error: &dyn Display) -> Option<Failure> {
-    struct Discard;
-
-    impl Write for Discard {
-        fn write_str(&mut self, _: &str) -> fmt::Result {
-            Ok(())
+/// The source of a policy's error is the work's last error. [`Error::Inner`] is transparent.
+impl<E: Debug + Display + 'static> StdError for Error<E> {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self.split() {
+            Ok(details) => {
+                chain::report(details.failure);
+                #[cfg(feature = "tonic")]
+                if let Some(status) = details.grpc_status.get() {
+                    return Some(status);
+                }
+                as_error(details.cause()?)
+            }
+            // An outer policy has to see the error itself, and not only its sources.
+            Err(error) if chain::is_searching() => as_error(error),
+            Err(error) => as_error(error)?.source(),
         }
     }
-
-    SHOWN.set(None);
-    write!(Discard, "{error:#}").ok()?;
-    SHOWN.take()
 }

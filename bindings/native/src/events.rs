@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwapOption;
-use tripline::{Event, Level, Topic};
+use tripline::{ErrorCode, Event, Level, Nanos, State, Topic};
 
 use crate::Policy;
+use crate::label::Label;
 
 /// Names a listener, for [`Policy::off`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,10 +22,10 @@ struct Listener {
     hear: Arc<dyn Fn(&Event) + Send + Sync>,
 }
 
-/// They are read without a lock, and replaced under the policy's.
+/// A policy's listeners. Calls read them without a lock; they are replaced under the policy's lock.
 #[derive(Default)]
 pub(crate) struct Listeners {
-    /// A bit for each topic that has one.
+    /// A bit for each topic that has a listener.
     topics: AtomicU16,
     all: ArcSwapOption<Vec<Listener>>,
 }
@@ -52,23 +53,70 @@ impl Listeners {
     fn tell_each(&self, event: Event) {
         let Some(listeners) = &*self.all.load() else { return };
         for listener in listeners.iter().filter(|listener| listener.topic == event.topic()) {
-            // It may not undo a decision that is already made. The panic hook has reported a panic.
+            // A listener's panic must not undo a decision that is made. The panic hook has reported it.
             let _ = catch_unwind(AssertUnwindSafe(|| (listener.hear)(&event)));
         }
     }
 }
 
-/// Runs the user's subscriber, so the policy's lock must not be held.
-pub(crate) fn log(event: &Event, policy: &str, cause: &dyn Display) {
-    // It is written out only for a line that somebody reads.
-    let text = || event.log_line(policy, &cause.to_string()).map(|line| line.text).unwrap_or_default();
-    let topic = event.topic().as_str();
+/// Writes an event to `tracing`. That runs the user's subscriber, so the policy's lock must not be held.
+pub(crate) fn log(event: &Event, label: &Label, cause: &dyn Display) {
+    macro_rules! log_at {
+        ($level:ident) => {{
+            // The fields are evaluated only if a subscriber wants the line.
+            let fields = || Fields::of(event);
+            tracing::$level!(
+                target: "tripline",
+                policy = label.name(),
+                key = label.key(),
+                event = event.topic().as_str(),
+                attempt = fields().attempt,
+                delay_ms = fields().delay.map(Nanos::as_millis),
+                elapsed_ms = fields().elapsed.map(Nanos::as_millis),
+                from = fields().transition.map(|(from, _)| from.as_str()),
+                to = fields().transition.map(|(_, to)| to.as_str()),
+                code = fields().code.map(ErrorCode::as_str),
+                "{}",
+                event.message(label.as_str(), &cause.to_string()),
+            )
+        }};
+    }
     let _ = catch_unwind(AssertUnwindSafe(|| match event.level() {
-        Some(Level::Info) => tracing::info!(target: "tripline", policy, event = topic, "{}", text()),
-        Some(Level::Warn) => tracing::warn!(target: "tripline", policy, event = topic, "{}", text()),
-        Some(Level::Error) => tracing::error!(target: "tripline", policy, event = topic, "{}", text()),
+        Some(Level::Info) => log_at!(info),
+        Some(Level::Warn) => log_at!(warn),
+        Some(Level::Error) => log_at!(error),
         None => {}
     }));
+}
+
+/// The fields of a log line that only some events have.
+#[derive(Default)]
+struct Fields {
+    attempt: Option<u32>,
+    delay: Option<Nanos>,
+    elapsed: Option<Nanos>,
+    transition: Option<(State, State)>,
+    code: Option<ErrorCode>,
+}
+
+impl Fields {
+    fn of(event: &Event) -> Self {
+        let none = Self::default();
+        match *event {
+            Event::StateChange { from, to } => Self { transition: Some((from, to)), ..none },
+            Event::Retry { attempt, delay } => Self { attempt: Some(attempt), delay: Some(delay), ..none },
+            Event::Timeout { attempt, after } => {
+                Self { attempt: Some(attempt), elapsed: Some(after), ..none }
+            }
+            Event::Failure { failure, duration } => Self {
+                attempt: Some(failure.attempts),
+                elapsed: Some(duration),
+                code: Some(failure.code),
+                ..none
+            },
+            _ => none,
+        }
+    }
 }
 
 impl Policy {
@@ -76,6 +124,15 @@ impl Policy {
     ///
     /// A listener may use the policy, and a panic in it does not reach the call. One that owns a clone of the
     /// policy keeps that alive until it is [removed](Self::off).
+    ///
+    /// ```
+    /// use tripline_native::{Policy, Preset, Topic};
+    ///
+    /// let policy = Policy::new("search", Preset::Standard)?;
+    /// let id = policy.on(Topic::StateChange, |event| println!("{event:?}"));
+    /// policy.off(id);
+    /// # Ok::<(), tripline_native::SettingsError>(())
+    /// ```
     pub fn on(&self, topic: Topic, listener: impl Fn(&Event) + Send + Sync + 'static) -> ListenerId {
         // Unique in the process, so that another policy's id removes nothing.
         static ADDED: AtomicU64 = AtomicU64::new(0);
@@ -91,7 +148,7 @@ impl Policy {
 
     fn change_listeners(&self, change: impl FnOnce(&mut Vec<Listener>)) {
         let listeners = &self.shared.listeners;
-        // They are dropped once the lock is free, because what they own may use the policy.
+        // The former listeners are dropped after the lock is released: their destructors may use the policy.
         let _former = self.with_locked(|locked, _| {
             let mut all = listeners.all.load().as_deref().cloned().unwrap_or_default();
             change(&mut all);

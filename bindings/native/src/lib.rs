@@ -18,36 +18,33 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tokio` (default) | `Policy::execute`, for futures |
+//! | `tokio` (default) | tokio's clock and timers. Without it, futures run on any executor. |
 //! | `file` (default) | `Registry::load`, for YAML, JSON and properties files |
-//! | `http` | `http::Http`, the classifier for responses |
-//! | `tower` | `tower::ClientLayer` and `tower::ServerLayer` |
-//! | `reqwest` | `reqwest::PolicyMiddleware` |
-//! | `metrics` | an exporter to the `metrics` crate |
-//! | `redis` | one breaker and one rate limit across a fleet |
+//! | `reqwest` | `reqwest::PolicyMiddleware`; a policy knows reqwest's responses and errors |
+//! | `tower` | `tower::ClientLayer` and `tower::ServerLayer`, and the next three |
+//! | `hyper`, `tonic` | A policy knows that library's responses and errors |
+//! | `axum` | A handler can return a policy's [`Error`] |
+//! | `http` | `http::Http`, the classifier for any `http::Response` |
+//! | `metrics` | An exporter to the `metrics` crate |
+//! | `redis` | One breaker and one rate limit across a fleet |
 //!
 //! State changes, retries, timeouts and giving up are logged to `tracing`, with the target `tripline`.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod blocking;
 mod call;
 mod classify;
-mod clock;
-#[cfg(feature = "tokio")]
-mod detach;
-mod ending;
+mod drain;
 mod error;
 mod events;
-mod failures;
-mod flight;
-#[cfg(feature = "tokio")]
-mod future;
+#[cfg(feature = "tonic")]
+mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
+mod label;
 #[cfg(feature = "metrics")]
 pub mod metrics;
-mod notice;
 mod permit;
 mod policy;
 #[cfg(feature = "redis")]
@@ -56,29 +53,26 @@ mod registry;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;
 mod shared;
-mod stripes;
 mod sync;
-#[cfg(feature = "tokio")]
-mod timer;
+mod time;
 #[cfg(feature = "tower")]
 pub mod tower;
-mod upload;
-mod waiter;
 
-pub use call::{Attempt, Call};
-pub use classify::{Classify, Standard};
 #[cfg(feature = "tokio")]
-pub use detach::detachable;
+pub use call::detachable;
+pub use call::{Attempt, Call, PolicyStream};
+pub use classify::{Classify, Standard, WorkError};
 pub use error::{Details, Error};
 pub use events::ListenerId;
 pub use permit::Permit;
 pub use policy::{Options, Policy};
 pub use registry::Registry;
+pub use tripline::http::Resend;
 pub use tripline::settings::Preset;
 pub use tripline::{
-    Ask, Clock, Counter, Counters, ErrorCode, Event, Failure, Histogram, Kind, ManualClock, Nanos, Outcome,
-    Reason, Refusal, Settings, SettingsError, Snapshot, State, Topic, TransitionError, ValidSettings, Value,
-    Verdict, config, settings, telemetry,
+    Ask, Clock, Counter, Counters, Decision, ErrorCode, Event, Failure, Hints, Histogram, Kind, ManualClock,
+    Nanos, NextAttempt, Outcome, Priority, Reason, Refusal, Settings, SettingsError, ShadowAction, Snapshot,
+    State, Topic, TransitionError, ValidSettings, Value, Verdict, Warning, config, settings, telemetry,
 };
 
 /// Runs the samples of the manual.

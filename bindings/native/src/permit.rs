@@ -2,53 +2,90 @@
 
 use std::time::Duration;
 
-use tripline::{Ask, Kind, Nanos, Outcome, Refusal, Verdict};
+use tripline::host::{FastAttempt, FastRefusal};
+use tripline::{Ask, Decision, Kind, Nanos, Outcome, Refusal, Verdict};
 
 use crate::Policy;
+use crate::call::absorb_under_lock;
 
-/// Leave to make one attempt. Dropped without a [`record`](Self::record), it settles as cancelled.
+/// Permission to start one attempt. Report the attempt's outcome with [`record`](Self::record).
+///
+/// A permit that is dropped counts as cancelled.
 #[derive(Debug)]
 #[must_use = "dropping a permit cancels its attempt"]
 pub struct Permit {
     policy: Policy,
-    /// `None` once it is settled.
-    permit: Option<tripline::Permit>,
+    grant: Grant,
+}
+
+#[derive(Debug)]
+enum Grant {
+    /// From the fast path, which only a plain [`Policy::acquire`] uses.
+    Fast(FastAttempt),
+    Core(Box<tripline::Permit>),
+    Recorded,
 }
 
 impl Policy {
     /// May a call start now?
     ///
     /// ```
-    /// use std::time::Duration;
     /// use tripline_native::{Outcome, Policy, Preset};
     ///
     /// let policy = Policy::new("search", Preset::Aggressive)?;
-    /// let permit = policy.acquire()?;
-    /// permit.record(&Outcome::response(503));
-    /// assert_eq!(policy.next_delay(1, None, None), Some(Duration::from_millis(500)));
-    /// assert_eq!(policy.next_delay(2, None, None), None);
+    /// let mut statuses = [503, 200].into_iter();
+    /// let mut permit = policy.acquire()?;
+    /// // Send the request, and record how it went.
+    /// while let Some(retry) = permit.record(&Outcome::response(statuses.next().unwrap())).retry {
+    ///     std::thread::sleep(retry.delay().into());
+    ///     permit = policy.acquire_retry(retry)?;
+    /// }
+    /// # assert_eq!(statuses.next(), None);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[inline]
     pub fn acquire(&self) -> Result<Permit, Refusal> {
-        self.acquire_with(Ask::default())
+        let shared = &self.shared;
+        match shared.shards.begin(&Ask::default().options(), shared.clock.now()) {
+            Some(Ok(attempt)) => Ok(Permit { policy: self.clone(), grant: Grant::Fast(attempt) }),
+            Some(Err(failure)) => {
+                shared.listeners.tell(FastRefusal::event(&failure));
+                Err(Refusal { code: failure.code, retry_after: failure.retry_after })
+            }
+            None => self.acquire_with(Ask::default()),
+        }
     }
 
-    /// As [`acquire`](Self::acquire), for several of the rate limiter's permits or for a later turn.
+    /// May the retry that [`Permit::record`] allowed start now? It is the next attempt of the same call.
+    pub fn acquire_retry(&self, retry: tripline::NextAttempt) -> Result<Permit, Refusal> {
+        self.acquire_with(Ask { retry_of: Some(retry), ..Ask::default() })
+    }
+
+    /// As [`acquire`](Self::acquire), with options such as a cost, a priority or a later turn.
     pub fn acquire_with(&self, ask: Ask) -> Result<Permit, Refusal> {
-        let permit = self.with_locked(|locked, now| locked.core.acquire(ask, now))?;
-        Ok(Permit { policy: self.clone(), permit: Some(permit) })
+        let permit = self.with_locked(|locked, now| {
+            let permit = locked.core.acquire(ask, now);
+            locked.active_calls += 1;
+            if permit.is_err() {
+                locked.end_call(true);
+            }
+            permit
+        })?;
+        Ok(Permit { policy: self.clone(), grant: Grant::Core(Box::new(permit)) })
     }
 
     /// How long to wait after failed attempt number `attempt`, from 1; `None` to give up.
     ///
     /// `retry_after` is the server's wait, and `previous` the last delay, which decorrelated jitter builds on.
+    /// This is the schedule alone. [`Permit::record`] also weighs the deadline, the budget and the breaker.
     pub fn next_delay(
         &self,
         attempt: u32,
         retry_after: Option<Duration>,
         previous: Option<Duration>,
     ) -> Option<Duration> {
-        let (retry_after, previous) = (retry_after.map(Nanos::from), previous.map(Nanos::from));
+        let retry_after = retry_after.map(Nanos::from);
+        let previous = previous.map(Nanos::from);
         self.with_locked(|locked, _| locked.core.next_delay(attempt, retry_after, previous))
             .map(Duration::from)
     }
@@ -57,24 +94,52 @@ impl Policy {
 impl Permit {
     /// How long to wait before the attempt: zero, unless a later turn was reserved.
     pub fn wait(&self) -> Duration {
-        self.permit
-            .as_ref()
-            .map_or(Duration::ZERO, |permit| self.policy.shared.clock.until(permit.starts_at()))
+        match &self.grant {
+            Grant::Core(permit) => self.policy.shared.clock.until(permit.starts_at()),
+            _ => Duration::ZERO,
+        }
     }
 
-    /// Here is how the attempt went. Gives what the policy made of it.
-    pub fn record(mut self, outcome: &Outcome<'_>) -> Verdict {
-        self.settle(outcome)
+    /// Reports how the attempt went. The decision says whether to retry, and after how long.
+    #[inline]
+    pub fn record(mut self, outcome: &Outcome<'_>) -> Decision {
+        let shared = &self.policy.shared;
+        if let Grant::Fast(attempt) = &self.grant
+            && outcome.is_routine(|| shared.settings())
+            && let now = shared.clock.now()
+            && let Some(duration) = shared
+                .shards
+                .absorb(attempt, Nanos::ZERO, now)
+                .or_else(|| absorb_under_lock(shared, attempt, Nanos::ZERO, now))
+        {
+            self.grant = Grant::Recorded;
+            shared.listeners.tell(FastAttempt::event(duration));
+            return Decision::SUCCESS;
+        }
+        self.record_in_core(outcome)
     }
 
-    fn settle(&mut self, outcome: &Outcome<'_>) -> Verdict {
-        let Some(permit) = self.permit.take() else { return Verdict::Ignored };
-        self.policy.with_locked(|locked, now| locked.core.record(permit, outcome, now))
+    #[cold]
+    fn record_in_core(&mut self, outcome: &Outcome<'_>) -> Decision {
+        let grant = std::mem::replace(&mut self.grant, Grant::Recorded);
+        self.policy.with_locked(|locked, now| {
+            let permit = match grant {
+                Grant::Fast(attempt) => attempt.into_permit(locked.core.settings(), &Ask::default()),
+                Grant::Core(permit) => *permit,
+                Grant::Recorded => unreachable!("`record` takes the permit, and `drop` checks"),
+            };
+            let decision = locked.core.record(permit, outcome, now);
+            locked.end_call(decision.verdict != Verdict::Failure);
+            decision
+        })
     }
 }
 
 impl Drop for Permit {
+    #[inline]
     fn drop(&mut self) {
-        self.settle(&Outcome::of(Kind::Cancelled));
+        if !matches!(self.grant, Grant::Recorded) {
+            self.record_in_core(&Outcome::of(Kind::Cancelled));
+        }
     }
 }

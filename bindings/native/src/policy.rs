@@ -9,8 +9,9 @@ use tripline::{
     Counters, ManualClock, Settings, SettingsError, Snapshot, State, TransitionError, ValidSettings,
 };
 
-use crate::clock::Clock;
+use crate::label::Label;
 use crate::shared::Shared;
+use crate::time::Clock;
 
 /// The protection of one upstream. Clones are cheap, and share its state across threads and tasks.
 ///
@@ -88,17 +89,32 @@ impl Policy {
         settings: impl Into<Settings>,
         options: Options,
     ) -> Result<Self, SettingsError> {
-        Ok(Self::assemble(name, settings.into().validate()?, options.seed, options.make_clock()))
+        let policy =
+            Self::assemble(name, None, settings.into().validate()?, options.seed, options.make_clock());
+        // The settings may have given rise to a warning.
+        policy.with_locked(|_, _| ());
+        Ok(policy)
     }
 
-    pub(crate) fn assemble(name: &str, settings: ValidSettings, seed: Option<u64>, clock: Clock) -> Self {
+    pub(crate) fn assemble(
+        name: &str,
+        key: Option<&str>,
+        settings: ValidSettings,
+        seed: Option<u64>,
+        clock: Clock,
+    ) -> Self {
         let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(()));
-        Self { shared: Arc::new(Shared::new(name.into(), settings, seed, clock)) }
+        Self { shared: Arc::new(Shared::new(Label::new(name, key), settings, seed, clock)) }
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.shared.name
+        self.shared.label.name()
+    }
+
+    /// Its key, if it is one of a registry's keyed policies.
+    pub fn key(&self) -> Option<&str> {
+        self.shared.label.key()
     }
 
     /// The breaker's state; `Closed` if there is no breaker. Reading it uses up nothing.

@@ -11,7 +11,7 @@ use tripline::registry::{DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, Member, OVE
 use tripline::telemetry::Readings;
 use tripline::{Nanos, SettingsError, Value};
 
-use crate::clock::Clock;
+use crate::time::Clock;
 use crate::{Options, Policy};
 
 /// The policies of a config. Clones are cheap, and share them.

@@ -15,28 +15,29 @@
 //! # Ok(()) }
 //! ```
 
-use std::error::Error as StdError;
-use std::fmt::{self, Display};
 use std::pin::Pin;
 use std::sync::Arc;
 
 use http::Extensions;
-use reqwest::{Body, Request, Response};
+use reqwest::{Body, Request, Response, ResponseBuilderExt};
 pub use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use reqwest_middleware::{Middleware, Next};
 use tripline::http::Resend;
-use tripline::{CallOptions, Kind, Outcome, Verdict};
+use tripline::{Kind, Outcome};
 
-use crate::future::drive;
-use crate::http::{self as judge, Head, Redirects, chain, passed_on};
-use crate::upload::{RequestBody, UploadTimer};
+use crate::call::{BodyWatch, Ended, Judge, UploadTimer, drive};
+use crate::classify::{Redirects, of_error};
+use crate::http::exchange::{Protocol, RequestFacts, body_of, injected_response, mark_last_response};
+use crate::http::request_body::RequestBody;
+use crate::http::response_body::ResponseBody;
 use crate::{Error, Policy};
 
 /// Sends every request of a client under a policy.
 ///
 /// The caller gets the last response, whatever its status. A request is sent again only if its method, its
 /// `Idempotency-Key` header or an [`Idempotent`](crate::http::Idempotent) extension allows that, and a
-/// streamed body is sent once. Time limits cover the wait for the headers, not the reading of the body.
+/// streamed body is sent once. The attempt's timeout covers the wait for the headers, and the call lasts until
+/// the body ends. A body that stalls fails with an error for which `is_timeout` is true.
 #[derive(Clone, Debug)]
 pub struct PolicyMiddleware {
     policy: Policy,
@@ -46,7 +47,7 @@ pub struct PolicyMiddleware {
 impl PolicyMiddleware {
     /// The middleware for `policy`.
     pub fn new(policy: Policy) -> Self {
-        Self { policy, redirects: Redirects::Possible }
+        Self { policy, redirects: Redirects::ByClient }
     }
 
     /// Says that the client was built with `redirect::Policy::none()`, so that even a POST is sent again
@@ -69,41 +70,88 @@ impl Middleware for PolicyMiddleware {
     ) -> Answer<'call> {
         let policy = &self.policy;
         let upload = watch_stream(&mut request, policy);
-        let mut facts = judge::of_request(request.method(), request.headers(), extensions);
-        facts.is_replayable = upload.is_none();
-        let resend = judge::resend(&policy.shared.settings(), facts);
+        let facts = RequestFacts {
+            method: request.method(),
+            headers: request.headers(),
+            extensions,
+            is_proxied: false,
+            is_replayable: upload.is_none(),
+        };
+        let options = facts.options(&policy.shared.settings());
+        let judge = ByResponse { redirects: self.redirects, protocol: facts.protocol() };
 
         let mut original = Some(request);
         Box::pin(async move {
             let send = |_| {
-                let copy = original.as_ref().filter(|_| resend != Resend::Never).and_then(Request::try_clone);
+                let copy = match &original {
+                    Some(request) if options.resend != Some(Resend::Never) => request.try_clone(),
+                    _ => None,
+                };
                 let request = copy.or_else(|| original.take()).expect("a request is replayable or sent once");
+                let next = next.clone();
                 // A hedge runs beside its attempt, so each has extensions of its own.
-                let (next, mut extensions) = (next.clone(), extensions.clone());
-                async move {
-                    let response = next.run(request, &mut extensions).await.map_err(Logged)?;
-                    Ok((response, extensions))
-                }
+                let mut extensions = extensions.clone();
+                async move { Ok((next.run(request, &mut extensions).await?, extensions)) }
             };
-            let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
-            let ended = drive(policy, options, upload.as_deref(), send, |result, _, _| {
-                Some(match result {
-                    Ok((response, _)) => response.outcome(policy),
-                    Err(Logged(reqwest_middleware::Error::Reqwest(error))) => {
-                        judge::of_error(error, self.redirects)
-                    }
-                    Err(Logged(error)) => judge::of_error(error, self.redirects),
-                })
-            });
-            match ended.await.map_err(|Logged(error)| error).into_result() {
-                Ok((response, written)) => {
-                    *extensions = written;
-                    Ok(response)
-                }
-                Err(Error::Inner(error)) => Err(error),
-                Err(error) => Err(reqwest_middleware::Error::middleware(error)),
-            }
+            let (response, written) = drive(policy, options, upload, send, judge, to_result).await?;
+            *extensions = written;
+            Ok(response)
         })
+    }
+}
+
+/// A response, with the extensions that the middleware further in left.
+type Answered = (Response, Extensions);
+
+fn to_result(mut ended: Ended<Answered, reqwest_middleware::Error>) -> reqwest_middleware::Result<Answered> {
+    if let Ended::Failed { details, value } = &mut ended {
+        if let Some((response, _)) = value {
+            mark_last_response(response.headers_mut(), &details.failure);
+        } else if let Some(response) = injected_response(&details.failure) {
+            return Ok((response.into(), Extensions::new()));
+        }
+    }
+    ended.into_result().map_err(|error| match error {
+        Error::Inner(error) => error,
+        error => reqwest_middleware::Error::middleware(error),
+    })
+}
+
+struct ByResponse {
+    redirects: Redirects,
+    protocol: Protocol,
+}
+
+impl Judge<Answered, reqwest_middleware::Error> for ByResponse {
+    fn judge(
+        &self,
+        result: reqwest_middleware::Result<Answered>,
+        policy: &Policy,
+    ) -> (reqwest_middleware::Result<Answered>, Outcome<'static>) {
+        let outcome = match &result {
+            Ok((response, _)) => {
+                self.protocol.judge_head(policy, response.status(), response.headers(), response.extensions())
+            }
+            Err(error) => of_error(error, Kind::Transport, self.redirects, policy),
+        };
+        (result, outcome)
+    }
+
+    fn body(&self, (response, _): &Answered) -> Option<tripline::host::Body> {
+        body_of(response.status(), response.headers(), response.content_length() == Some(0))
+    }
+
+    fn watch(&self, (response, extensions): Answered, watch: BodyWatch) -> Answered {
+        // reqwest carries a response's URL through an `http::Response` only in an extension that this makes.
+        let url = http::Response::builder().url(response.url().clone()).body(()).unwrap_or_default();
+        let (mut head, body) = http::Response::from(response).into_parts();
+        head.extensions.extend(url.into_parts().0.extensions);
+        let body = ResponseBody::watched(
+            Box::pin(body),
+            watch,
+            self.protocol.of_response(head.status, &head.headers),
+        );
+        (http::Response::from_parts(head, Body::wrap(body)).into(), extensions)
     }
 }
 
@@ -111,57 +159,12 @@ impl Middleware for PolicyMiddleware {
 fn watch_stream(request: &mut Request, policy: &Policy) -> Option<Arc<UploadTimer>> {
     let stream = request.body_mut().take_if(|body| body.as_bytes().is_none())?;
     let timer = Arc::default();
-    *request.body_mut() = Some(Body::wrap(RequestBody::new(stream, Some(&timer), policy)));
+    *request.body_mut() = Some(Body::wrap(RequestBody::new(stream, &timer, policy)));
     Some(timer)
-}
-
-/// An error as the cause in a log line. reqwest's own message has no cause, but has the URL, which may hold a key.
-struct Logged(reqwest_middleware::Error);
-
-impl Display for Logged {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(error) = chain(&self.0).find(|error| error.is::<reqwest::Error>()) else {
-            return self.0.fmt(f);
-        };
-        chain(error)
-            .last()
-            .filter(|root| !root.is::<reqwest::Error>())
-            .map_or(Ok(()), |root| write!(f, "{root}"))
-    }
 }
 
 /// The policy's error inside the client's, if it was the policy that ended the request.
 pub fn policy_error(error: &reqwest_middleware::Error) -> Option<&Error<reqwest_middleware::Error>> {
     let reqwest_middleware::Error::Middleware(error) = error else { return None };
     error.downcast_ref()
-}
-
-impl Head for Response {
-    #[inline]
-    fn outcome(&self, policy: &Policy) -> Outcome<'static> {
-        judge::of_response(policy, self.status().as_u16(), self.headers())
-    }
-}
-
-/// The error inside one of the middleware's, or inside a nested policy's that passed on reqwest's.
-pub(crate) fn wrapped_in<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
-    match error.downcast_ref() {
-        Some(reqwest_middleware::Error::Reqwest(inner)) => Some(inner),
-        Some(reqwest_middleware::Error::Middleware(inner)) => Some(inner.as_ref()),
-        None => passed_on::<reqwest::Error>(error).or_else(|| passed_on::<reqwest_middleware::Error>(error)),
-    }
-}
-
-/// What `error` says, if it is reqwest's and says more than that the transport failed.
-pub(crate) fn of_error(error: &(dyn StdError + 'static), unsent: Kind) -> Option<Outcome<'static>> {
-    let error = error.downcast_ref::<reqwest::Error>()?;
-    if let Some(status) = error.status() {
-        Some(Outcome { status: Some(status.as_u16()), ..Outcome::of(Kind::Error) })
-    } else if error.is_builder() {
-        Some(Outcome::judged(Verdict::Ignored))
-    } else if error.is_timeout() {
-        Some(Outcome::of(Kind::Timeout))
-    } else {
-        error.is_connect().then(|| Outcome::of(unsent))
-    }
 }

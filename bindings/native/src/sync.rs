@@ -1,4 +1,4 @@
-//! The primitives that threads meet at. Under `--cfg tripline_loom` they are loom's, so that it can check them.
+//! The primitives that threads share. Under `--cfg tripline_loom` they are loom's, so that it can check them.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     return mutex.lock().unwrap();
 }
 
-/// Blocks this thread until it is unparked, for at most `patience`, or less for no reason.
+/// Blocks this thread until it is unparked, for at most `patience`, or less: parking may end spuriously.
 #[cfg_attr(tripline_loom, allow(unused_variables))]
 pub(crate) fn park(patience: Duration) {
     #[cfg(not(tripline_loom))]
@@ -30,23 +30,23 @@ pub(crate) fn park(patience: Duration) {
     thread::park();
 }
 
-/// Which stripe a thread uses.
+/// Which shard a thread uses.
 #[cfg(not(tripline_loom))]
-pub(crate) mod seat {
+pub(crate) mod shard_index {
     use std::cell::Cell;
     use std::sync::LazyLock;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
-    /// Every stripe costs 128 bytes a policy, and a swap whenever the core is asked.
+    /// Every shard costs 128 bytes a policy, and a swap whenever the core is asked.
     const MOST: usize = 16;
 
     static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
     thread_local! {
-        static SEAT: Cell<usize> = Cell::new(TAKEN.fetch_add(1, Ordering::Relaxed));
+        static INDEX: Cell<usize> = Cell::new(TAKEN.fetch_add(1, Ordering::Relaxed));
     }
 
-    /// How many stripes a policy has: a power of two.
+    /// How many shards a policy has: a power of two.
     pub fn count() -> usize {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -55,18 +55,18 @@ pub(crate) mod seat {
 
     #[inline]
     pub fn current() -> usize {
-        SEAT.get()
+        INDEX.get()
     }
 
-    /// Moves away from a neighbour, so that busy threads settle on stripes of their own.
+    /// Takes the next shard after a collision, so that busy threads end up on shards of their own.
     pub fn move_on() {
-        SEAT.set(SEAT.get().wrapping_add(1));
+        INDEX.set(INDEX.get().wrapping_add(1));
     }
 }
 
-/// Two stripes, and seats that are the same in every run of a model.
+/// Two shards, and indexes that are the same in every run of a model.
 #[cfg(tripline_loom)]
-pub(crate) mod seat {
+pub(crate) mod shard_index {
     use std::cell::Cell;
 
     loom::lazy_static! {
@@ -74,7 +74,7 @@ pub(crate) mod seat {
     }
 
     loom::thread_local! {
-        static SEAT: Cell<usize> = Cell::new(TAKEN.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+        static INDEX: Cell<usize> = Cell::new(TAKEN.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
     }
 
     pub fn count() -> usize {
@@ -82,10 +82,10 @@ pub(crate) mod seat {
     }
 
     pub fn current() -> usize {
-        SEAT.with(Cell::get)
+        INDEX.with(Cell::get)
     }
 
     pub fn move_on() {
-        SEAT.with(|seat| seat.set(seat.get() + 1));
+        INDEX.with(|shard_index| shard_index.set(shard_index.get() + 1));
     }
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use backon::{ExponentialBuilder, Retryable};
+use failsafe::{StateMachine, backoff, failure_policy};
 use tokio::sync::Semaphore;
 use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_resilience::bulkhead::BulkheadLayer;
@@ -14,7 +16,7 @@ use tower_resilience::circuitbreaker::CircuitBreakerLayer;
 use tower_resilience::retry::RetryLayer;
 use tower_resilience::timelimiter::TimeLimiterLayer;
 use tripline_native::settings::{Bulkhead, CircuitBreaker, Retry, TimeLimiter};
-use tripline_native::{Policy, Settings, Topic};
+use tripline_native::{Policy, Preset, Settings, Topic};
 
 use crate::{Contender, SLICE, Table};
 
@@ -48,10 +50,48 @@ impl Client for Policy {
     }
 }
 
-/// What any fair queue pays to pass its slots from task to task.
-impl Client for Arc<Semaphore> {
+/// The stack that people build by hand: backon's retry around failsafe's breaker around tokio's timeout.
+#[derive(Clone)]
+struct HandBuilt {
+    /// Its fastest policy, which keeps no window and reads no clock.
+    breaker: StateMachine<failure_policy::ConsecutiveFailures<backoff::Constant>, ()>,
+    timeout: Duration,
+    slots: Option<Arc<Semaphore>>,
+}
+
+impl HandBuilt {
+    fn new(timeout: Duration, slots: Option<u32>) -> Self {
+        let policy = failure_policy::consecutive_failures(50, backoff::constant(Duration::from_secs(60)));
+        let slots = slots.map(|slots| Arc::new(Semaphore::new(slots as usize)));
+        Self { breaker: StateMachine::new(policy, ()), timeout, slots }
+    }
+
+    async fn attempt(&self, request: u32) -> io::Result<u32> {
+        if !self.breaker.is_call_permitted() {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        let _slot = match &self.slots {
+            Some(slots) => Some(slots.acquire().await),
+            None => None,
+        };
+        let result = tokio::time::timeout(self.timeout, work(request)).await.unwrap_or_else(|late| Err(late.into()));
+        if result.is_ok() { self.breaker.on_success() } else { self.breaker.on_error() }
+        result
+    }
+}
+
+impl Client for HandBuilt {
     async fn send(&mut self, request: u32) -> bool {
-        let _slot = self.acquire().await;
+        (|| self.attempt(request)).retry(ExponentialBuilder::new().with_jitter()).await.is_ok()
+    }
+}
+
+/// The work with no protection, which no library can beat.
+#[derive(Clone)]
+struct Bare;
+
+impl Client for Bare {
+    async fn send(&mut self, request: u32) -> bool {
         work(request).await.is_ok()
     }
 }
@@ -190,22 +230,52 @@ impl<R: Clone, T, E> tower::retry::Policy<R, T, E> for Retries {
 }
 
 pub fn rows(table: &Table) {
+    standard(table);
+    full_stacks(table);
+}
+
+fn standard(table: &Table) {
+    const PEER: &str = "backon, failsafe and tokio's timeout";
+    for (on, workers, target) in [("1 worker", 1, 2.0), ("2 workers", 2, 4.0)] {
+        let crowd = Crowd { workers, ..Crowd::USUAL };
+        for timeout in [Duration::from_millis(100), TIMEOUT] {
+            table.row(&format!("standard, {timeout:?} timeout, 64 tasks on {on}"), Some(target), || {
+                let settings =
+                    Settings::from(Preset::Standard).time_limiter(TimeLimiter::new().timeout_duration(timeout));
+                let policy = Policy::new("bench", settings).unwrap();
+                vec![crowd.on("tripline", policy), crowd.on(PEER, HandBuilt::new(timeout, None))]
+            });
+        }
+        table.row(&format!("standard, untuned, 64 tasks on {on}"), Some(target), || {
+            let policy = Policy::new("bench", Preset::Standard).unwrap();
+            vec![crowd.on("tripline", policy), crowd.on(PEER, HandBuilt::new(TIMEOUT, None))]
+        });
+        table.row(&format!("floor: the work with no policy, 64 tasks on {on}"), None, || {
+            vec![crowd.on("bare", Bare), crowd.on(PEER, HandBuilt::new(TIMEOUT, None))]
+        });
+    }
+}
+
+fn full_stacks(table: &Table) {
     let usual = Crowd::USUAL;
     let queued = Crowd { slots: 8, ..usual };
     let cases = [
-        ("full stack, 64 tasks on 1 worker", Crowd { workers: 1, ..usual }, Some(3.0)),
-        ("full stack, 64 tasks on 2 workers", usual, Some(5.0)),
-        ("full stack, 100,000 tasks on 2 workers", Crowd { tasks: 100_000, slots: 100_000, ..usual }, None),
-        ("full queue, 64 tasks for 8 slots on 1 worker", Crowd { workers: 1, ..queued }, None),
-        ("full queue, 64 tasks for 8 slots on 2 workers", queued, None),
+        ("full stack, 64 tasks on 1 worker", Crowd { workers: 1, ..usual }),
+        ("full stack, 64 tasks on 2 workers", usual),
+        ("full stack, 100,000 tasks on 2 workers", Crowd { tasks: 100_000, slots: 100_000, ..usual }),
+        ("full queue, 64 tasks for 8 slots on 1 worker", Crowd { workers: 1, ..queued }),
+        ("full queue, 64 tasks for 8 slots on 2 workers", queued),
     ];
-    for (case, crowd, target) in cases {
-        table.row(case, target, || vec![crowd.tripline(), crowd.tower_resilience(|n| n, work)]);
-        table.row(case, target.and(Some(1.0)), || vec![crowd.tripline(), crowd.tower(|n| n, work)]);
+    for (case, crowd) in cases {
+        table.row(case, None, || {
+            let by_hand = HandBuilt::new(TIMEOUT, Some(crowd.slots));
+            vec![
+                crowd.tripline(),
+                crowd.on("backon, failsafe, tokio's timeout and a semaphore", by_hand),
+                crowd.tower_resilience(|n| n, work),
+            ]
+        });
     }
-    table.row("floor: a full queue at a bare semaphore, 2 workers", None, || {
-        vec![queued.on("semaphore", Arc::new(Semaphore::new(8))), queued.tower(|n| n, work)]
-    });
     let heard = Crowd { is_heard: true, ..usual };
     table.row("full stack with a listener for every success, 2 workers", None, || {
         vec![heard.tripline(), heard.tower_resilience(|n| n, work)]

@@ -1,18 +1,21 @@
 //! The layer for clients.
 
-use std::convert::identity;
 use std::error::Error as StdError;
-use std::fmt::Display;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
-use tripline::Outcome;
+use tripline::Kind;
 
-use super::{Cloned, Replay, RequestBody, ResponseBody, ResponseFuture, Side, Streamed, exchange};
-use crate::http::{Redirects, of_chain, of_error};
+use super::exchange::{Answer, Side, Watchable, exchange};
+use super::replay::{ForHttp, Replay};
+use super::{Cloned, RequestBody, ResponseBody, ResponseFuture, Streamed};
+use crate::call::Ended;
+use crate::classify::{Redirects, learn, of_error};
+use crate::http::exchange::{Protocol, injected_response};
+use crate::http::response_body::BoxError;
 use crate::{Error, Policy};
 
 /// tower's `BoxError`, in a form that is a `std::error::Error` itself. It can be downcast in the same way.
@@ -36,8 +39,8 @@ pub type AnyError = Arc<dyn StdError + Send + Sync>;
 /// ```
 #[derive(Clone, Debug)]
 pub struct ClientLayer<R = Cloned, const BOXED: bool = false> {
-    policy: Policy,
-    replay: R,
+    pub(super) policy: Policy,
+    pub(super) replay: R,
 }
 
 impl ClientLayer {
@@ -49,7 +52,8 @@ impl ClientLayer {
 
 impl<B> ClientLayer<Streamed<B>> {
     /// The layer for a client whose request bodies cannot be cloned, such as tonic's `Channel`. A request
-    /// that has a body is sent once. The body must be `Default`: box one that is not.
+    /// that has a body is sent once. The body must be `Default`: box one that is not. A refusal or a timeout
+    /// reaches a tonic caller with its proper code.
     ///
     /// `new_body` makes such a body from any other: tonic's or axum's `Body::new`, or `BoxBody::new`.
     ///
@@ -103,35 +107,41 @@ impl<S, R: Clone, const BOXED: bool> Layer<S> for ClientLayer<R, BOXED> {
 /// A client inside a [`ClientLayer`].
 #[derive(Clone, Debug)]
 pub struct ClientService<S, R = Cloned, const BOXED: bool = false> {
-    layer: ClientLayer<R, BOXED>,
-    inner: S,
+    pub(super) layer: ClientLayer<R, BOXED>,
+    pub(super) inner: S,
 }
 
-impl<S, R, const BOXED: bool> ClientService<S, R, BOXED> {
-    fn send<B: Send + 'static, C: 'static, E: Display + Send + 'static>(
-        &self,
-        request: Request<B>,
-        to_error: fn(S::Error) -> E,
-        of_error: fn(&E) -> Outcome<'static>,
-    ) -> ResponseFuture<C, Error<E>>
-    where
-        S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
-        R: Replay<B>,
-    {
-        let (policy, inner) = (self.layer.policy.clone(), self.inner.clone());
-        let side = Side { is_proxied: false, to_body: self.layer.replay.restore(), to_error, of_error };
-        exchange::<R, _, _, _, _, _, _>(policy, inner, request, side, |_, ended, _| ended.into_result())
+/// The inner service's error: a `std::error::Error`, or with `BOXED` anything that converts to a box of one.
+pub trait ServiceError<const BOXED: bool> {
+    type Error: StdError + Send + 'static;
+
+    fn into_error(self) -> Self::Error;
+}
+
+impl<E: StdError + Send + 'static> ServiceError<false> for E {
+    type Error = E;
+
+    fn into_error(self) -> E {
+        self
     }
 }
 
-impl<S, R, B: Send + 'static, C: 'static> Service<Request<B>> for ClientService<S, R>
+impl<E: Into<BoxError>> ServiceError<true> for E {
+    type Error = AnyError;
+
+    fn into_error(self) -> AnyError {
+        AnyError::from(self.into())
+    }
+}
+
+impl<S, R: ForHttp + Replay<B>, B: Send + 'static, C: Watchable, const BOXED: bool> Service<Request<B>>
+    for ClientService<S, R, BOXED>
 where
-    S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
-    S::Error: StdError + Send + 'static,
-    R: Replay<B>,
+    S: Service<Request<B>, Response = Response<C>, Error: ServiceError<BOXED>, Future: Send>,
+    S: Clone + Send + 'static,
 {
     type Response = Response<ResponseBody<C>>;
-    type Error = Error<S::Error>;
+    type Error = Error<<S::Error as ServiceError<BOXED>>::Error>;
     type Future = ResponseFuture<C, Self::Error>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
@@ -139,25 +149,30 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        self.send(request, identity, |error| of_error(error, Redirects::Never))
+        let ClientLayer { policy, replay } = self.layer.clone();
+        let side = Side {
+            is_proxied: false,
+            to_error: ServiceError::<BOXED>::into_error,
+            judge_error: |error, policy| of_error(error, Kind::Transport, Redirects::Never, policy),
+            end,
+        };
+        exchange(policy, self.inner.clone(), request, replay, side)
     }
 }
 
-impl<S, R, B: Send + 'static, C: 'static> Service<Request<B>> for ClientService<S, R, true>
-where
-    S: Service<Request<B>, Response = Response<C>, Future: Send> + Clone + Send + 'static,
-    S::Error: Into<Box<dyn StdError + Send + Sync>>,
-    R: Replay<B>,
-{
-    type Response = Response<ResponseBody<C>>;
-    type Error = Error<AnyError>;
-    type Future = ResponseFuture<C, Self::Error>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        Poll::Ready(Ok(()))
+fn end<C, E: StdError + 'static>(
+    _: &Policy,
+    mut ended: Ended<Answer<C>, E>,
+    protocol: Protocol,
+) -> Result<Answer<C>, Error<E>> {
+    if let Ended::Failed { details, value: None } = &mut ended {
+        // A server layer around this one knows no more of its error than `Display`.
+        learn::<Error<E>, _>();
+        if protocol != Protocol::Http {
+            details.link_grpc_status();
+        } else if let Some(response) = injected_response(&details.failure) {
+            return Ok(response.map(ResponseBody::reply));
+        }
     }
-
-    fn call(&mut self, request: Request<B>) -> Self::Future {
-        self.send(request, |error| AnyError::from(error.into()), |error| of_chain(&**error, Redirects::Never))
-    }
+    ended.into_result()
 }

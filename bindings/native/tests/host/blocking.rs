@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 use tripline_native::settings::{CircuitBreaker, Retry};
 use tripline_native::{
-    Clock, Counter, Error, ErrorCode, Nanos, Outcome, Policy, Registry, Settings, State, Verdict,
+    Clock, Counter, Error, ErrorCode, Hints, Nanos, Outcome, Policy, Registry, Settings, State, Verdict,
 };
 
 use crate::{DOWN, OK, Reply, held, manual, ms, policy, settings};
@@ -49,7 +49,7 @@ fn without_a_retry_the_error_is_unchanged() {
 }
 
 #[test]
-fn work_is_handed_its_deadline_and_a_late_result_is_a_timeout() {
+fn work_is_handed_its_deadline_and_a_late_error_is_a_timeout() {
     let (policy, clock) = manual(json!({
         "retry": { "waitDuration": 100 }, "circuitBreaker": {}, "bulkhead": { "maxConcurrentCalls": 1 },
         "timeLimiter": { "timeoutDuration": "1s", "totalDuration": "1.5s" },
@@ -58,7 +58,7 @@ fn work_is_handed_its_deadline_and_a_late_result_is_a_timeout() {
     let result = policy.execute_blocking(|attempt| {
         given.extend(attempt.remaining());
         clock.advance(ms(1_200));
-        OK
+        DOWN
     });
     assert_eq!(given, [ms(1_000), ms(200)]);
     assert_eq!(result.unwrap_err().code(), ErrorCode::Timeout);
@@ -68,7 +68,7 @@ fn work_is_handed_its_deadline_and_a_late_result_is_a_timeout() {
 #[test]
 fn a_late_error_is_the_cause_and_has_not_the_status_of_an_earlier_attempt() {
     let (policy, clock) = manual(json!({ "retry": { "maxAttempts": 2 }, "timeLimiter": {} }));
-    let call = policy.call().classify(|_: &Reply| Some(Outcome::response(503)));
+    let call = policy.call().classify(|reply: &Reply| reply.ok().map(|()| Outcome::response(503)));
     let result = call.execute_blocking(|attempt| match attempt.number() {
         1 => OK,
         _ => DOWN.inspect_err(|_| clock.advance(ms(2_000))),
@@ -84,7 +84,7 @@ fn a_call_keeps_its_timeout_through_a_reload() {
     let result = policy.execute_blocking(|_| {
         policy.reconfigure(settings(json!({ "timeLimiter": { "timeoutDuration": "1h" } }))).unwrap();
         clock.advance(ms(2_000));
-        OK
+        DOWN
     });
     assert_eq!(result.unwrap_err().code(), ErrorCode::Timeout);
 }
@@ -92,7 +92,7 @@ fn a_call_keeps_its_timeout_through_a_reload() {
 #[test]
 fn a_panic_frees_every_permit_and_poisons_nothing() {
     let policy = policy(json!({
-        "bulkhead": { "maxConcurrentCalls": 1 }, "circuitBreaker": { "permittedNumberOfCallsInHalfOpenState": 1 },
+        "bulkhead": { "maxConcurrentCalls": 1 }, "circuitBreaker": { "permittedNumberOfCallsInHalfOpenState": 3 },
     }));
     let in_work = || policy.execute_blocking(|_| -> Reply { panic!("in the work") });
     let in_classifier =
@@ -102,7 +102,7 @@ fn a_panic_frees_every_permit_and_poisons_nothing() {
         if state != State::Open {
             assert!(catch_unwind(AssertUnwindSafe(in_work)).is_err());
             assert!(catch_unwind(AssertUnwindSafe(in_classifier)).is_err());
-            assert_eq!(policy.execute_blocking(|_| OK), Ok(()));
+            assert!((0..2).all(|_| policy.execute_blocking(|_| OK).is_ok()));
         }
     }
     assert_eq!((policy.state(), held(&policy)), (State::Closed, (0, 0)));
@@ -240,6 +240,28 @@ fn a_dropped_permit_is_cancelled() {
     let probe = policy.acquire().unwrap();
     assert_eq!(policy.acquire().unwrap_err().code, ErrorCode::CircuitBreakerOpen);
     drop(probe);
-    assert_eq!(policy.acquire().unwrap().record(&Outcome::success()), Verdict::Success);
+    assert_eq!(policy.acquire().unwrap().record(&Outcome::success()).verdict, Verdict::Success);
     assert_eq!(policy.state(), State::Closed);
+}
+
+#[test]
+fn record_gives_the_whole_decision_and_a_retry_continues_its_call() {
+    let (policy, clock) = manual(json!({
+        "retry": { "maxAttempts": 9, "waitDuration": 100, "budget": { "minRetries": 2, "ratio": 0.001 } },
+    }));
+    // The third call gets its permit from the fast path.
+    for _ in 0..2 {
+        assert_eq!(policy.acquire().unwrap().record(&Outcome::success()).retry, None);
+    }
+    let asks_to_wait = Hints { retry_after: Some(Nanos::from_secs(3)), ..Hints::NONE };
+    let mut permit = policy.acquire().unwrap();
+    for (hints, delay) in [(Hints::NONE, ms(100)), (asks_to_wait, ms(3_000))] {
+        let retry = permit.record(&Outcome { hints, ..Outcome::response(503) }).retry.unwrap();
+        assert_eq!(Duration::from(retry.delay()), delay);
+        clock.advance(delay);
+        permit = policy.acquire_retry(retry).unwrap();
+    }
+    let out_of_budget = permit.record(&Outcome::response(503));
+    assert_eq!((out_of_budget.verdict, out_of_budget.retry), (Verdict::Failure, None));
+    assert!(policy.drain_blocking(ms(0)));
 }

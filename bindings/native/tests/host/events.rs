@@ -24,7 +24,10 @@ impl Subscriber for Log {
     fn event(&self, event: &tracing::Event<'_>) {
         if std::thread::current().id() == self.0 {
             let mut line = event.metadata().level().to_string();
-            event.record(&mut |_: &Field, value: &dyn Debug| write!(line, " {value:?}").unwrap());
+            event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
+                "message" => write!(line, " {value:?}").unwrap(),
+                name => write!(line, " {name}={value:?}").unwrap(),
+            });
             self.1.lock().unwrap().push(line);
         }
     }
@@ -48,11 +51,19 @@ fn events_go_to_tracing_with_their_cause_on_one_line() {
         let _ = policy.execute_blocking(|_| Err::<(), _>("no\nroute"));
     }
     let expected = [
-        r#"WARN test: attempt 1 failed, retry in 500ms (no\nroute) "test" "retry""#,
-        r#"WARN test: circuit breaker went from CLOSED to OPEN "test" "stateChange""#,
-        r#"ERROR test: gave up after 2 attempts (no\nroute) "test" "failure""#,
+        r#"WARN test: attempt 1 failed, retry in 500ms (no\nroute) policy="test" event="retry" attempt=1 delay_ms=500"#,
+        r#"WARN test: circuit breaker went from CLOSED to OPEN policy="test" event="stateChange" from="CLOSED" to="OPEN""#,
+        r#"ERROR test: gave up after 2 attempts (no\nroute) policy="test" event="failure" attempt=2 elapsed_ms=500 code="SERVICE_UNAVAILABLE""#,
     ];
     assert_eq!(*lines.lock().unwrap(), expected);
+
+    let (policy, _) = manual(json!({ "retry": { "maxAttempts": 1 } }));
+    let _ = policy
+        .execute_blocking(|_| Err::<(), _>(anyhow::anyhow!("no route").context("a").context("loading")));
+    assert!(lines.lock().unwrap().last().unwrap().contains("(loading: no route)"));
+
+    manual(json!({ "chaos": { "errorRate": 1 } }));
+    assert!(lines.lock().unwrap().last().unwrap().starts_with("WARN test: chaos"));
 
     let (policy, clock) = manual(json!({ "timeLimiter": { "cancelRunningFuture": false } }));
     let mut call = Box::pin(policy.execute(|_| std::future::pending::<Reply>()));

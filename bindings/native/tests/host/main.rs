@@ -1,13 +1,20 @@
 //! The native host, through its public names.
 
+mod async_calls;
+mod blame;
 mod blocking;
+mod bodies;
+mod clients;
 mod events;
-mod futures;
+mod everyday;
+mod fast_path;
 mod grpc;
-mod lane;
+mod limits;
 mod middleware;
 mod registry;
+mod rollout;
 mod scenarios;
+mod streams;
 mod stress;
 mod tower;
 mod traces;
@@ -34,6 +41,15 @@ fn policy(json: Json) -> Policy {
     Policy::new("test", settings(json)).unwrap()
 }
 
+/// Three attempts of ten seconds each, and a breaker that opens when half of the last ten failed.
+fn guarded() -> Policy {
+    policy(serde_json::json!({
+        "circuitBreaker": { "slidingWindowSize": 10, "permittedNumberOfCallsInHalfOpenState": 3 },
+        "retry": { "waitDuration": 1 },
+        "timeLimiter": { "timeoutDuration": "10s" },
+    }))
+}
+
 fn manual(json: Json) -> (Policy, ManualClock) {
     let clock = ManualClock::new();
     (
@@ -54,6 +70,24 @@ fn poll_once<F: Future + ?Sized>(future: Pin<&mut F>) -> Poll<F::Output> {
 fn held(policy: &Policy) -> (u32, u32) {
     let snapshot = policy.snapshot();
     (snapshot.concurrent_calls, snapshot.queued_calls)
+}
+
+/// The calls in the breaker's window, and the failed ones among them.
+fn window(policy: &Policy) -> (u32, u32) {
+    let snapshot = policy.snapshot();
+    (snapshot.buffered_calls, snapshot.failed_calls)
+}
+
+/// Waits for something that other tasks or sockets bring about.
+#[track_caller]
+fn eventually(has_happened: impl Fn() -> bool) -> impl Future<Output = ()> {
+    let (caller, start) = (std::panic::Location::caller(), std::time::Instant::now());
+    async move {
+        while !has_happened() {
+            assert!(start.elapsed() < ms(30_000), "{caller} waited in vain");
+            tokio::time::sleep(ms(5)).await;
+        }
+    }
 }
 
 fn repository_file(path: &str) -> String {

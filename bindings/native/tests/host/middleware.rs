@@ -2,12 +2,11 @@
 
 use std::time::Instant;
 
-use anyhow::Context;
 use http_body_util::Full;
 use serde_json::{Value as Json, json};
 use tripline_native::http::{Http, Idempotent};
 use tripline_native::reqwest::{ClientBuilder, ClientWithMiddleware, PolicyMiddleware, policy_error};
-use tripline_native::{Error, ErrorCode, Policy, Reason};
+use tripline_native::{Error, Policy, Reason};
 
 use crate::upstream::{Upstream, refusing};
 use crate::{ms, policy, repository_file};
@@ -136,26 +135,4 @@ async fn the_http_classifier_judges_an_error_by_the_status_that_it_carries() {
     let result = policy.call().classify(Http).execute(|_| client.get("not a URL").send()).await;
     assert!(matches!(result, Err(Error::Inner(_))));
     assert_eq!(policy.snapshot().buffered_calls, 2);
-}
-
-#[tokio::test]
-async fn the_http_classifier_finds_the_status_in_a_box_and_in_a_nested_policys_error() {
-    let (outer, inner, client) = (retrying(), policy(json!({})), plain().build().unwrap());
-    let upstream = Upstream::start(json!([404, 404, 404, 404, 404])).await;
-    let get = async || client.get(&upstream.url).send().await?.error_for_status();
-    let (plain, boxed) = (|| outer.call().classify(Http), || outer.call().classify(Http.boxed_errors()));
-
-    let codes = [
-        boxed().execute(async |_| get().await.context("looking for flights")).await.unwrap_err().code(),
-        boxed().execute(async |_| get().await.map_err(tower::BoxError::from)).await.unwrap_err().code(),
-        boxed()
-            .execute(async |_| get().await.map_err(Box::<dyn std::error::Error>::from))
-            .await
-            .unwrap_err()
-            .code(),
-        plain().execute(async |_| get().await.map_err(std::io::Error::other)).await.unwrap_err().code(),
-        plain().execute(|_| inner.execute(|_| get())).await.unwrap_err().code(),
-    ];
-    assert_eq!(codes, [ErrorCode::Unknown; 5]);
-    assert_eq!((upstream.bodies().len(), outer.snapshot().failed_calls), (5, 0));
 }

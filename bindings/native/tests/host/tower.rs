@@ -108,7 +108,7 @@ async fn only_the_resolver_can_say_that_a_host_is_unknown() {
     let error = ClientLayer::new(retrying()).layer(hyper).oneshot(post()).await.unwrap_err();
     assert_eq!(error.details().unwrap().attempts(), 3);
 
-    let echo = service_fn(async |_| Err::<Response<()>, BoxError>("dns error".into()));
+    let echo = service_fn(async |_| Err::<Response<String>, BoxError>("dns error".into()));
     let error = ClientLayer::new(retrying()).boxed_errors().layer(echo).oneshot(post()).await.unwrap_err();
     assert_eq!(error.details().unwrap().attempts(), 1);
 }

@@ -70,7 +70,7 @@ fn replay_breaker(start: fn(&Policy) -> Option<Settle<'_>>) {
 fn permits_are_decided_as_recorded() {
     replay_breaker(|policy| {
         let permit = policy.acquire().ok()?;
-        Some(Box::new(|verdict| assert_eq!(permit.record(&Outcome::judged(verdict)), verdict)))
+        Some(Box::new(|verdict| assert_eq!(permit.record(&Outcome::judged(verdict)).verdict, verdict)))
     });
 }
 
@@ -113,7 +113,11 @@ fn blocking_calls_wait_as_recorded() {
 fn turns_are_reserved_as_recorded() {
     for (scenario, policy, clock) in &scenarios("rate-limiter.jsonl", "rateLimiter") {
         for step in steps(scenario, clock) {
-            let ask = Ask { permits: step["permits"].as_u64().unwrap_or(1) as u32, reserve: true };
+            let ask = Ask {
+                permits: step["permits"].as_u64().unwrap_or(1) as u32,
+                reserve: true,
+                ..Ask::default()
+            };
             let wait = policy.acquire_with(ask).ok().map(|permit| permit.wait().as_millis() as u64);
             let recorded =
                 (step["wait"].as_u64().filter(|_| step["permitted"] == true), step["available"].as_i64());

@@ -77,3 +77,11 @@ async fn answer(mut socket: BufReader<TcpStream>, script: Arc<Mutex<Script>>) ->
         }
     }
 }
+
+/// Serves `app` on loopback, and gives its URL.
+pub async fn serve(app: axum::Router) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, app).into_future());
+    url
+}

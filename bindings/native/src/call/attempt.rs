@@ -1,0 +1,113 @@
+//! What the work is told about its attempt.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tripline::Nanos;
+
+use super::ActiveCall;
+use crate::Policy;
+
+/// Tells a call apart from the others of this process.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CallId(u64);
+
+impl CallId {
+    /// Each thread counts on from a random number, so that calls share no counter.
+    #[inline]
+    pub fn next() -> Self {
+        thread_local! {
+            static LAST: Cell<u64> = Cell::new(RandomState::new().hash_one(()));
+        }
+        Self(LAST.with(|last| last.replace(last.get().wrapping_add(1))))
+    }
+}
+
+/// What the work is told about the attempt that it is making.
+///
+/// ```
+/// use tripline_native::{Policy, Preset};
+///
+/// let policy = Policy::new("payments", Preset::Standard)?;
+/// policy.execute_blocking(|attempt| {
+///     println!("attempt {} of {}, with {:?} left", attempt.number(), attempt.idempotency_key(), attempt.remaining());
+///     std::io::Result::Ok(())
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Attempt<'a> {
+    policy: Cow<'a, Policy>,
+    call: CallId,
+    attempt: tripline::host::Attempt,
+    started: Nanos,
+    /// What the cost limiter has counted for the attempt so far.
+    charged: AtomicU32,
+}
+
+impl<'a> Attempt<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        policy: &'a Policy,
+        call: &ActiveCall<&Policy>,
+        id: CallId,
+        attempt: tripline::host::Attempt,
+    ) -> Self {
+        Self {
+            policy: Cow::Borrowed(policy),
+            call: id,
+            attempt,
+            started: call.now,
+            charged: call.options.cost.into(),
+        }
+    }
+
+    /// Its number, from 1.
+    pub fn number(&self) -> u32 {
+        self.attempt.number
+    }
+
+    /// The time left until its timeout or the call's deadline; `None` if it has neither.
+    pub fn remaining(&self) -> Option<Duration> {
+        let expires_at = self.attempt.expires_at;
+        (expires_at != Nanos::NEVER).then(|| self.policy.shared.clock.until(expires_at))
+    }
+
+    /// The moment at which no time [remains](Self::remaining).
+    pub fn deadline(&self) -> Option<Instant> {
+        Instant::now().checked_add(self.remaining()?)
+    }
+
+    /// A random UUID that is the same in every attempt of the call. Send it as the `Idempotency-Key` header to an
+    /// upstream that honours one, and a write that is sent again takes effect once.
+    pub fn idempotency_key(&self) -> String {
+        static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let halves = [0, 1].map(|half: u8| SECRET.hash_one((self.call.0, half)).to_ne_bytes());
+        let bytes = std::array::from_fn(|index| halves[index / 8][index % 8]);
+        uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+    }
+
+    /// Corrects the attempt's [cost](crate::Call::cost) to what it really was, up or down. It may be called more
+    /// than once, and after the call has ended.
+    pub fn settle(&self, actual: u32) {
+        self.policy.with_locked(|locked, now| {
+            locked.core.settle_cost(self.charged.swap(actual, Relaxed), actual, self.started, now);
+        });
+    }
+
+    /// The same attempt with no borrow, to move into a task or into a stream that outlives the call.
+    pub fn into_owned(self) -> Attempt<'static> {
+        let Self { policy, call, attempt, started, charged } = self;
+        Attempt { policy: Cow::Owned(policy.into_owned()), call, attempt, started, charged }
+    }
+}
+
+impl Clone for Attempt<'_> {
+    fn clone(&self) -> Self {
+        Self { policy: self.policy.clone(), charged: self.charged.load(Relaxed).into(), ..*self }
+    }
+}

@@ -1,0 +1,9 @@
+//! Telling the time, and waking a future at a time that the core asked for.
+
+#[cfg(feature = "tokio")]
+mod alarms;
+mod clock;
+mod timer;
+
+pub(crate) use clock::Clock;
+pub(crate) use timer::Timer;
