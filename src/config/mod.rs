@@ -60,7 +60,7 @@ pub use watch::WatchedFile;
 use crate::base::text::OneLine;
 use crate::base::time::Nanos;
 use crate::base::value::Value;
-use crate::settings::{Settings, SettingsError, ValidSettings};
+use crate::settings::{LimitScope, Settings, SettingsError, ValidSettings};
 
 /// Positions by name.
 pub(crate) type Index = BTreeMap<Box<str>, usize>;
@@ -88,8 +88,18 @@ impl Notice {
 
     /// The notices about one policy's settings, for a policy that is made in code.
     pub fn about(settings: &Settings) -> Vec<Self> {
-        let conflicts = conflicts::find(settings).into_iter();
-        conflicts.map(|it| Self { path: format!("{}.{}", it.part, it.key), message: it.message }).collect()
+        let mut notices: Vec<_> = conflicts::find(settings)
+            .into_iter()
+            .map(|it| Self { path: format!("{}.{}", it.part, it.key), message: it.message })
+            .collect();
+        let limiters = [("rateLimiter", &settings.rate_limiter), ("costLimiter", &settings.cost_limiter)];
+        for (part, limiter) in limiters {
+            if limiter.as_ref().is_some_and(|limiter| limiter.scope == LimitScope::Fleet) {
+                let message = "only a registry can share a limit, so this process has the whole of it";
+                notices.push(Self::new(&format!("{part}.scope"), message));
+            }
+        }
+        notices
     }
 
     /// This notice as `{ path, message }`.

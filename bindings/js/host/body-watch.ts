@@ -24,7 +24,10 @@ export class BodyWatch implements BodyListener {
   readonly #attempt: Attempt;
   readonly #body: OpenBody;
   readonly #options: CheckedOptions;
-  #id: number;
+  #id = OVER;
+  /** Whether its call ended because nobody read it. */
+  #isSetAside = false;
+  #isWeaklyLinked = false;
   #isWaiting = false;
   /** When the body last began or ceased to wait for the upstream. */
   #since: number;
@@ -34,14 +37,11 @@ export class BodyWatch implements BodyListener {
   /** Takes over the call `id`. Make it right after the engine's step, and `start` it once the step is carried out. */
   constructor(handle: Handle, id: number, attempt: Attempt, options: CheckedOptions, now: number) {
     this.#handle = handle;
-    this.#id = id;
     this.#attempt = attempt;
     this.#body = attempt.body as OpenBody;
     this.#options = options;
     this.#since = now;
-    handle.callBegan();
-    if (requestsAreIsolated) watchForDeadRequest(this, handle, now);
-    this.#setTimer(engine.wakeAt(), now);
+    this.#adopt(id, now);
   }
 
   get context(): unknown {
@@ -63,6 +63,7 @@ export class BodyWatch implements BodyListener {
   }
 
   startedWaiting(): void {
+    if (this.#isSetAside) this.#resume();
     if (this.#id === OVER) return;
     // Only a body that somebody waits for keeps the process alive.
     if (!this.#isWaiting) this.#handle.timers.holdProcess();
@@ -96,7 +97,12 @@ export class BodyWatch implements BodyListener {
   }
 
   left(): void {
-    if (this.#id !== OVER) this.#cancel(this.#handle.now());
+    this.#isSetAside = false;
+    if (this.#id === OVER) return;
+    const now = this.#handle.now();
+    engine.noteBody(this.#id, this.#isWaiting, this.#since);
+    engine.cancel(this.#id, now);
+    this.#end();
   }
 
   /** The caller's signal was aborted. */
@@ -115,10 +121,32 @@ export class BodyWatch implements BodyListener {
     return this.#id === OVER;
   }
 
-  #cancel(now: number): void {
-    engine.noteBody(this.#id, this.#isWaiting, this.#since);
-    engine.cancel(this.#id, now);
-    this.#end();
+  #adopt(id: number, now: number): void {
+    this.#id = id;
+    this.#handle.callBegan();
+    this.#setTimer(engine.wakeAt(), now);
+    if (requestsAreIsolated) watchForDeadRequest(this, this.#handle, now);
+  }
+
+  /** The body stays readable, and the caller's signal can still abort it. */
+  #setAside(): void {
+    const { signal } = this.#options;
+    this.#isSetAside = true;
+    if (signal !== undefined && !("isDirect" in signal) && !this.#isWeaklyLinked)
+      followWeakly(signal, this.#body);
+    this.#isWeaklyLinked = true;
+  }
+
+  /** The reader is back, and must still be told of a stall. */
+  #resume(): void {
+    const handle = this.#handle;
+    const { signal } = this.#options;
+    this.#isSetAside = false;
+    if (handle.isDisposed) return;
+    const policy = handle.liveId();
+    const now = handle.now();
+    this.#adopt(engine.resumeBody(policy, this.#attempt.number, this.#body.contentType, now) as number, now);
+    if (signal !== undefined) follow(signal, this);
   }
 
   #setTimer(wakeAt: number, now: number): void {
@@ -140,10 +168,8 @@ export class BodyWatch implements BodyListener {
       this.#end();
       this.#body.abort(this.error);
     } else {
+      if (!this.#isWaiting) this.#setAside();
       this.#end();
-      // The body has given up its slot, but can still be read.
-      const { signal } = this.#options;
-      if (signal !== undefined && !("isDirect" in signal)) followWeakly(signal, this.#body);
     }
   }
 

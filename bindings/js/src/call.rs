@@ -7,7 +7,7 @@ use tripline::{Kind, Nanos, Outcome, Policy};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{nanos, optional_flag, optional_nanos, optional_resend, priority_at};
-use crate::engine::{CallEntry, Engine, Progress, with_engine, with_entry};
+use crate::engine::{CallEntry, Engine, Progress, with_decider, with_engine, with_entry};
 use crate::outcome::Report;
 use crate::step;
 
@@ -34,6 +34,11 @@ impl Engine {
         code + if owner.needs_attention() { step::ATTENTION } else { 0 }
     }
 
+    #[inline(always)]
+    fn free_call_id(&mut self) -> u32 {
+        self.idle_calls.pop().unwrap_or_else(|| self.add_call_entry())
+    }
+
     #[cold]
     fn add_call_entry(&mut self) -> u32 {
         self.calls.push(CallEntry { progress: Progress::Over, policy: 0 });
@@ -42,7 +47,7 @@ impl Engine {
 
     #[inline(always)]
     fn begin(&mut self, policy: u32, options: CallOptions, now: Nanos) -> Option<u32> {
-        let id = self.idle_calls.pop().unwrap_or_else(|| self.add_call_entry());
+        let id = self.free_call_id();
         let entry = self.calls.get_mut(id as usize)?;
         let owner = self.policies.get_mut(policy as usize)?;
         entry.policy = policy;
@@ -168,20 +173,35 @@ pub fn finish(call: u32, attempt: u32, now: f64) -> u32 {
     drive(call, &mut |call, policy| call.finish(policy, attempt, &report.outcome(), nanos(now)))
 }
 
-/// The attempt's answer has come, and a body follows. It is as was just reported, unless it `is_routine`.
-///
 /// A stream of items has no `content_type`.
+fn body_of(content_type: Option<String>) -> Body {
+    content_type.map_or(Body::Items, |text| Body::of_response(200, text.as_bytes()))
+}
+
+/// The attempt's answer has come, and a body follows. It is as was just reported, unless it `is_routine`.
 #[wasm_bindgen]
 pub fn answer(call: u32, attempt: u32, is_routine: bool, content_type: Option<String>, now: f64) -> u32 {
     let now = nanos(now);
     let report = if is_routine { Report::default() } else { take_report() };
     let outcome = report.outcome();
-    let status = outcome.status.unwrap_or_default();
-    let body = content_type.map_or(Body::Items, |text| Body::of_response(status, text.as_bytes()));
+    let body = body_of(content_type);
     if is_routine && let Some(step) = with_engine(|engine| engine.answer_fast(call, body, now)) {
         return step;
     }
     drive(call, &mut |call, policy| call.answer(policy, attempt, &outcome, body, now))
+}
+
+/// Begins a call that watches the rest of a body whose reader has come back. Gives its id, and sets `wakeAt`.
+#[wasm_bindgen(js_name = resumeBody)]
+pub fn resume_body(policy: u32, attempt: u32, content_type: Option<String>, now: f64) -> Option<u32> {
+    let call =
+        with_decider(policy, |policy| Call::resume_body(policy, attempt, body_of(content_type), nanos(now)))?;
+    with_engine(|engine| {
+        let id = engine.free_call_id();
+        engine.details.set(Step::Wait, call.wake_at(), nanos(now));
+        *engine.calls.get_mut(id as usize)? = CallEntry { progress: Progress::Full(call), policy };
+        Some(id)
+    })
 }
 
 /// How a running attempt has fared with its request's body.

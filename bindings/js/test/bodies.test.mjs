@@ -97,6 +97,24 @@ for (const [name, connect] of Object.entries(BODY_CLIENTS)) {
     assert.equal((await response.text()).length, 50_000_000);
   });
 
+  test(`${name}: a reader that comes back to a body which then stalls gets TIMEOUT`, async (t) => {
+    const { url, requests } = await upstream(t, (response) => response.write(LARGE.slice(0, 500_000)));
+    const { policy, clock, get } = connect(t, ONE_SLOT);
+    const { body } = await get(url);
+    await turns(50);
+    await clock.advance(30_000);
+    let length = 0;
+    const failure = rejectionOf(
+      (async () => {
+        for await (const chunk of body) length += chunk.length;
+      })(),
+    );
+    await until(() => length === 500_000);
+    await clock.advance(30_000);
+    assert.deepEqual([errorCode(await failure), slotsOf(policy)], ["TIMEOUT", 0]);
+    await until(() => requests[0].isClosed);
+  });
+
   test(`${name}: a slow reader is no stall`, async (t) => {
     const { url } = await upstream(t, [200, {}, LARGE]);
     const { policy, clock, get } = connect(t, ONE_SLOT);

@@ -1,4 +1,4 @@
-// Trying a policy out: shadow mode, and faults that are injected.
+// Trying a policy out: its notices, shadow mode, and faults that are injected.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
@@ -13,6 +13,26 @@ function shadowed(settings) {
   manual.policy.on("shadow", ({ action, code }) => reports.push(`${action} ${code}`));
   return { ...manual, reports };
 }
+
+test("a setting that is probably a mistake is logged, to the console if there is no logger", (t) => {
+  const warn = t.mock.method(console, "warn", () => {});
+  const settings = { circuitBreaker: { failureRateThreshold: 0.5 }, rateLimiter: { scope: "fleet" } };
+  const { policy } = manualPolicy(settings);
+  assert.deepEqual(
+    policy.notices.map(({ path }) => path),
+    ["circuitBreaker.failureRateThreshold", "rateLimiter.scope"],
+  );
+  assert.match(
+    warn.mock.calls[0].arguments[0],
+    /^api: circuitBreaker.failureRateThreshold: this is a percentage/,
+  );
+
+  const warnings = [];
+  policy.on("warning", ({ message }) => warnings.push(message));
+  policy.reconfigure({ chaos: { errorRate: 1 } });
+  assert.deepEqual([warnings.length, warn.mock.callCount()], [1, 3]);
+  assert.match(warnings[0], /^api: chaos is on/);
+});
 
 test("in shadow mode a failure reaches the caller unchanged, after one run and no fallback", async () => {
   const { policy, reports } = shadowed(RETRY);

@@ -1,14 +1,15 @@
 //! A call from its answer to its last byte. Nothing is sent again in that time, but the call keeps its bulkhead
 //! slot, and a body that breaks or stalls turns its success into a failure.
 
-use super::{Call, Ending, Phase, Step};
+use super::{Call, CallOptions, Ending, Phase, Step};
 use crate::base::event::{Event, ShadowAction};
 use crate::base::failure::{ErrorCode, Failure, Reason};
 use crate::base::outcome::{Kind, Outcome, Verdict};
 use crate::base::time::Nanos;
-use crate::engine::attempt::Assessment;
+use crate::engine::attempt::{Assessment, StartedAttempt};
 use crate::engine::classify::Judgement;
 use crate::engine::policy::Policy;
+use crate::parts::Admission;
 use crate::parts::latency::FIRST_ABNORMAL_FLOOR;
 
 /// What follows an answer.
@@ -106,6 +107,20 @@ impl Call {
         self.running[0] = Some(running);
         self.begin_reading(body, is_success.then_some(assessment), policy.settings().idle_timeout(), now);
         Step::Answered(ending)
+    }
+
+    /// Watches a body again whose call ended because nobody read it, now that its reader is back.
+    ///
+    /// The new call holds nothing and counts for nothing. It only ends a stall. `attempt` is the one that answered.
+    pub fn resume_body(policy: &mut Policy, attempt: u32, body: Body, now: Nanos) -> Self {
+        let now = policy.tick(now);
+        let settings = policy.settings();
+        let mut call = Self::uncounted(settings, &CallOptions::default(), now);
+        call.history.attempts = attempt.saturating_sub(1);
+        let started = StartedAttempt::new(Admission::default(), now, Nanos::NEVER, settings);
+        call.run(started, Nanos::NEVER, Nanos::NEVER, settings);
+        call.begin_reading(body, None, settings.idle_timeout(), now);
+        call
     }
 
     pub(crate) fn begin_reading(&mut self, body: Body, pending: Option<Assessment>, idle: Nanos, now: Nanos) {

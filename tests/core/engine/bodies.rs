@@ -132,3 +132,13 @@ fn a_failed_response_frees_its_slot_for_a_retry_and_keeps_it_if_the_caller_gets_
     failure(host.finish(&mut call, BROKEN));
     assert_eq!(books(&mut host), (0, 2, 0));
 }
+
+#[test]
+fn a_reader_that_comes_back_after_its_slot_was_given_up_is_still_told_of_a_stall() {
+    let mut host = guarded(json!({}));
+    let _other = answered(&mut host, Body::OpenEnded);
+    let mut call = Call::resume_body(&mut host.policy, 1, Body::Finite, ms(50_000));
+    assert_eq!(host.at(79_999).poll(&mut call), Step::Wait);
+    assert_eq!(failure(host.at(80_000).poll(&mut call)).code, ErrorCode::Timeout);
+    assert_eq!(books(&mut host), (0, 0, 1));
+}

@@ -157,7 +157,9 @@ fn a_pause_holds_back_a_call_that_was_already_waiting_for_its_turn() {
 #[test]
 fn a_redirects_wait_is_sat_out_within_max_retry_after_and_the_deadline() {
     let sits_out = |settings: Json, waits: [u64; 2]| {
-        waits.map(|wait| Host::new(settings.clone()).policy.settings().refuses_wait(ms(wait), ms(2_000)).is_none())
+        waits.map(|wait| {
+            Host::new(settings.clone()).policy.settings().refuses_wait(ms(wait), ms(2_000)).is_none()
+        })
     };
     assert_eq!(sits_out(json!({}), [60_000, 60_001]), [true, false]);
     assert_eq!(sits_out(json!({ "retry": { "maxRetryAfter": "1s" } }), [1_000, 1_001]), [true, false]);

@@ -17,8 +17,13 @@ export const OFFLINE_RESULT = {
   breaker: { codes: ["UNKNOWN", "UNKNOWN", "CIRCUIT_BREAKER_OPEN"], state: "OPEN" },
   retry: { attempts: 3 },
   timeout: { code: "TIMEOUT", policy: "délai", typed: true, aborted: true },
+  stream: { items: [2], ending: "TIMEOUT" },
 };
-export const RESULT = { ...OFFLINE_RESULT, fetch: { status: 200, body: "recovered" } };
+export const RESULT = {
+  ...OFFLINE_RESULT,
+  fetch: { status: 200, body: "recovered" },
+  body: { texts: ["start, end", "start, end"], isKept: true, slots: [1, 0], stalled: "TIMEOUT" },
+};
 /** What consumer/common/uploads.mjs returns. */
 export const UPLOADS_RESULT = { whole: ["a", 1], broken: ["UNKNOWN", 0], stalled: ["TIMEOUT", 0] };
 
@@ -94,9 +99,19 @@ export async function listen(handler) {
 /** Answers /slow after a moment, /echo with what it was sent, and any other path with a 503 the first time. */
 export function startUpstream() {
   const seen = new Set();
+  const open = [];
+  const JSON_TYPE = { "content-type": "application/json", "cache-control": "no-store" };
   return listen((request, response) => {
     response.setHeader("access-control-allow-origin", "*");
     if (request.url === "/slow") return setTimeout(() => response.end(), 50);
+    if (request.url === "/moved") return response.writeHead(302, { location: "/open" }).end();
+    // Without a type, a browser holds the headers back until it has guessed one.
+    if (request.url === "/open")
+      return open.push(response.writeHead(200, JSON_TYPE)) && response.write("start");
+    if (request.url === "/close") {
+      for (const other of open.splice(0)) other.end(", end");
+      return response.end();
+    }
     if (request.url === "/echo") {
       const length = request.headers["content-length"];
       return text(request).then(

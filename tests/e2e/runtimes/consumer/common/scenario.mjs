@@ -4,7 +4,40 @@ const fail = async () => {
   throw new Error("down");
 };
 
-/** Runs a breaker, a retry and a timeout and, given an upstream's URL, a fetch. */
+/** A stream that fails once, and then stalls after its first item. */
+async function runStream({ Policy, errorCode }) {
+  const policy = new Policy("stream", { retry: { waitDuration: 1 }, timeLimiter: { idleTimeout: 20 } });
+  const open = ({ attempt }) =>
+    attempt === 1 ? fail() : new ReadableStream({ start: (source) => source.enqueue(attempt) });
+  const items = [];
+  try {
+    for await (const item of await policy.stream(open)) items.push(item);
+  } catch (error) {
+    return { items, ending: errorCode(error) };
+  }
+}
+
+/** A body that comes slowly after a redirect, and one that stalls. */
+async function runBodies({ Policy, errorCode }, upstream) {
+  const policy = new Policy("bodies", { bulkhead: {} });
+  const response = await policy.fetch(`${upstream}/moved`);
+  const slots = [policy.snapshot().concurrentCalls];
+  const copies = [response, response.clone()];
+  const bare = await fetch(`${upstream}/moved`, { signal: new AbortController().signal });
+  await (await fetch(`${upstream}/close`, { method: "POST" })).text();
+  await bare.text();
+  const texts = await Promise.all(copies.map((copy) => copy.text()));
+  slots.push(policy.snapshot().concurrentCalls);
+  const isKept = copies.every((copy) =>
+    ["url", "redirected", "type", "status"].every((key) => copy[key] === bare[key]),
+  );
+
+  const impatient = new Policy("impatient", { timeLimiter: { idleTimeout: 50 } });
+  const stalled = await (await impatient.fetch(`${upstream}/open`)).text().catch(errorCode);
+  return { texts, isKept, slots, stalled };
+}
+
+/** Runs a breaker, a retry, a timeout and a stream and, given an upstream's URL, a fetch. */
 export async function runScenario({ Policy, ResilienceError, errorCode }, upstream) {
   const breaker = new Policy("breaker", {
     circuitBreaker: { slidingWindowSize: 2, minimumNumberOfCalls: 2, waitDurationInOpenState: "1h" },
@@ -32,8 +65,10 @@ export async function runScenario({ Policy, ResilienceError, errorCode }, upstre
       typed: timeout instanceof ResilienceError,
       aborted: signal.aborted,
     },
+    stream: await runStream({ Policy, errorCode }),
   };
   if (!upstream) return result;
   const response = await retry.fetch(`${upstream}/flaky/${Math.random()}`);
-  return { ...result, fetch: { status: response.status, body: await response.text() } };
+  const fetched = { status: response.status, body: await response.text() };
+  return { ...result, fetch: fetched, body: await runBodies({ Policy, errorCode }, upstream) };
 }
