@@ -13,4 +13,5 @@ pub(crate) mod permit_queue;
 pub(crate) mod policy;
 #[cfg(feature = "proxy")]
 mod sharing;
+pub(crate) mod shed;
 pub(crate) mod stall;

@@ -72,6 +72,8 @@ export class Attempt {
   usedSignal = false;
   /** Frees the slot that its work keeps after a timeout. */
   releaseSlot: (() => void) | undefined = undefined;
+  /** Tracing ends the attempt's span here, since its work may never end. */
+  onAbort: ((reason: unknown) => void) | undefined = undefined;
   /** An HTTP host's response, if the attempt's value is something else. */
   response: Response | undefined = undefined;
   /** What follows its answer, if anything may. */
@@ -83,7 +85,7 @@ export class Attempt {
   /** What an HTTP host that needs no signal has aborted in its place. */
   sender: Follower | undefined = undefined;
   /** An HTTP host's, if the request's body is a stream. */
-  upload: UploadTimer | undefined = undefined;
+  upload: Pick<UploadTimer, "waitedMs" | "isWaiting" | "hasBroken"> | undefined = undefined;
   readonly #handle: Handle;
   readonly #options: CheckedOptions;
   readonly #startedAt: number;
@@ -141,6 +143,7 @@ export class Attempt {
 
   abort(reason: unknown): void {
     this.wasAborted = true;
+    this.onAbort?.(reason);
     if (this.sender !== undefined) {
       this.sender.abort(reason);
       return;

@@ -115,8 +115,9 @@ export class FetchWork implements Sender {
     const stream = !this.facts.isReplayable && (this.#input as Request).body;
     // A stream that is watched is another, and would lose the length of its source.
     if (stream && !streamsCarryLength) {
-      attempt.upload = new UploadTimer(clock);
-      Object.assign(init, { body: attempt.upload.watch(stream), duplex: "half" });
+      const upload = new UploadTimer(clock);
+      attempt.upload = upload;
+      Object.assign(init, { body: upload.watch(stream), duplex: "half" });
     }
     // This also holds for a connection that is refused inside `read`.
     attempt.mayBeRedirected = true;

@@ -2,7 +2,7 @@
 
 import * as engine from "../generated/engine.js";
 import { expectType } from "./arguments.js";
-import { findResilienceError, invalid } from "./errors.js";
+import { type FailureDetails, findResilienceError, invalid } from "./errors.js";
 import { markFailure } from "./outcome.js";
 import { loadEngine, optional, UNSET } from "./wasm.js";
 
@@ -32,14 +32,19 @@ export interface HttpReply {
 export function httpReply(error: unknown): HttpReply | undefined {
   const ours = findResilienceError(error);
   if (ours === undefined) return undefined;
-  loadEngine();
-  const reply: HttpReply = engine.reply(
-    ours.policy,
-    ours.code,
-    ours.attempts,
-    ours.retryAfterMs ?? UNSET,
-    ours.mayHaveExecuted,
-  );
+  const reply = replyFor(ours);
   markFailure(reply, ours);
   return reply;
+}
+
+/** @internal */
+export function replyFor({
+  policy,
+  code,
+  attempts,
+  retryAfterMs = UNSET,
+  mayHaveExecuted,
+}: FailureDetails): HttpReply {
+  loadEngine();
+  return engine.reply(policy, code, attempts, retryAfterMs, mayHaveExecuted);
 }

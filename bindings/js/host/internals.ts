@@ -1,8 +1,10 @@
 // What the subpaths need of the engine. They import it from "tripline", so that a process has one engine.
 
+import { attemptHook } from "./attempt.js";
 import { configRules } from "./config-rules.js";
 import { Fleet } from "./fleet.js";
+import { serverRules } from "./server-rules.js";
 import { measure } from "./telemetry.js";
 
 /** @internal */
-export const internals = { configRules, Fleet, measure };
+export const internals = { attemptHook, configRules, Fleet, measure, serverRules };

@@ -16,6 +16,7 @@ mod outcome;
 mod permit;
 mod policy;
 mod registry;
+mod server;
 mod step;
 mod telemetry;
 mod tree;

@@ -1,11 +1,10 @@
 //! A step crosses as one number. The host then asks by name for the details that it needs.
 
 use tripline::host::{Attempt, Ending, Step, TimedOutSlot};
-use tripline::http::Reply;
-use tripline::{ErrorCode, Failure, Nanos, Value};
+use tripline::{ErrorCode, Failure, Nanos};
 use wasm_bindgen::prelude::*;
 
-use crate::convert::{failure, millis, optional_wait, to_js};
+use crate::convert::{millis, optional_wait};
 use crate::engine::{with_decider, with_engine};
 
 macro_rules! codes {
@@ -198,23 +197,4 @@ pub fn failure_message_key() -> f64 {
 #[wasm_bindgen(js_name = failureMessage)]
 pub fn failure_message(policy_name: &str) -> String {
     last_failure().message(policy_name)
-}
-
-/// The HTTP reply for an error, as `{ status, headers, body }`.
-#[wasm_bindgen]
-pub fn reply(
-    policy_name: &str,
-    code: &str,
-    attempts: u32,
-    retry_after: f64,
-    may_have_executed: bool,
-) -> JsValue {
-    let failure = failure(code, attempts, retry_after, may_have_executed);
-    let Reply { status, headers, body } = Reply::problem(policy_name, &failure);
-    let headers = Value::Map(headers.into_iter().map(|(name, value)| (name, Value::Text(value))).collect());
-    to_js(&Value::map([
-        ("status", Value::Number(status.into())),
-        ("headers", headers),
-        ("body", Value::Text(body)),
-    ]))
 }

@@ -6,7 +6,7 @@ import { checkedKey, checkFunction, type Key } from "./arguments.js";
 import { LastGood } from "./last-good.js";
 import { copyOfData, expectReusable } from "./remembered.js";
 
-type Options = CallOptions<never, unknown>;
+type Options = Omit<CallOptions<never, unknown>, "priority"> & { priority?: string };
 
 /** What a shared call is given in place of its first caller's own. */
 type SharedOptions = Pick<Options, "signal" | "fallback">;

@@ -85,7 +85,7 @@ export class LastGood<Value, Stale> {
     const signal = options.signal ?? (input as Request | undefined)?.signal;
     return this.#run(
       key,
-      { ...options, signal },
+      { fallback: options.fallback, signal },
       call,
       (value) => good.has(value),
       () => isUnchanged,

@@ -1,9 +1,10 @@
-// `tripline/otel`: the metrics as OpenTelemetry's observable instruments. They are read at each collection.
+// `tripline/otel`: spans, and the metrics as OpenTelemetry's observable instruments, read at each collection.
 
 import { type BatchObservableCallback, type Meter, metrics, type Observable } from "@opentelemetry/api";
 import { internals } from "tripline";
 import type { Family, MetricSource, Rows } from "../telemetry.js";
 
+export { instrument } from "../tracing.js";
 export type { MetricSource };
 
 function createInstrument(meter: Meter, { name, help, type }: Family, suffix: string): Observable {

@@ -4,10 +4,11 @@ import { type Policy, parseRetryAfter, ResilienceError } from "tripline";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
 import type { Clock } from "../clock.js";
+import { markedFailure } from "../outcome/responses.js";
 import type { DirectSignal, Follower } from "../signals.js";
 import { UploadTimer } from "../upload-timer.js";
 import { type Controller, type Receiver, UndiciAttempt } from "./attempt.js";
-import type { Fields, Head } from "./head.js";
+import { ERROR_HEADER, type Fields, type Head, markedAsGivenUp } from "./head.js";
 import { isOlder, OlderCaller, OlderHandler } from "./older.js";
 import { copyOf, isOneShot, readHeaders, Upload } from "./request.js";
 
@@ -82,8 +83,9 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
       // An interceptor further in may change the request that it is given.
       const request = copyOf(this.#request);
       if (this.#upload) {
-        attempt.upload = new UploadTimer(clock);
-        request.body = this.#upload.timedBy(attempt.upload) as Request["body"];
+        const timer = new UploadTimer(clock);
+        attempt.upload = timer;
+        request.body = this.#upload.timedBy(timer) as Request["body"];
       }
       this.hasRoom = this.#dispatch(request, this.#isOlder ? new OlderHandler(sender) : sender);
     } catch (error) {
@@ -191,9 +193,14 @@ export class Exchange implements Dispatcher.DispatchController, Receiver, Direct
     }
   }
 
-  #deliver({ status, body: chosen }: Head): void {
+  #deliver(head: Head): void {
     const { handler } = this;
+    const { status, body: chosen } = head;
     this.rawHeaders = chosen.controller?.rawHeaders;
+    if (markedFailure(head) !== undefined && head.headers.get(ERROR_HEADER) === null) {
+      chosen.headers = markedAsGivenUp(chosen.headers);
+      this.rawHeaders &&= markedAsGivenUp(this.rawHeaders as Fields) as Controller["rawHeaders"];
+    }
     try {
       // The context comes from an interceptor further in, such as the history of its redirects.
       if (chosen.context) handler.onRequestStart?.(this, chosen.context);

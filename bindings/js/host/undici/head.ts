@@ -5,6 +5,16 @@ import type { UndiciAttempt } from "./attempt.js";
 /** Headers or trailers: by lower-case name or, for an older handler, names and values in turn. */
 export type Fields = Record<string, string | string[] | undefined> | Buffer[];
 
+export const ERROR_HEADER = "x-tripline-error";
+
+/** The headers of a last response, with the word that tells a policy further out not to multiply the retries. */
+export function markedAsGivenUp(fields: Fields): Fields {
+  const code = "SERVICE_UNAVAILABLE";
+  return Array.isArray(fields)
+    ? [...fields, Buffer.from(ERROR_HEADER), Buffer.from(code)]
+    : { ...fields, [ERROR_HEADER]: code };
+}
+
 class HeaderView {
   readonly #fields: Fields;
 

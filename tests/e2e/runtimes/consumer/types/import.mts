@@ -6,6 +6,7 @@ export * as node from "tripline/node";
 export * as otel from "tripline/otel";
 export * as promClient from "tripline/prom-client";
 export * as redis from "tripline/redis";
+export * as server from "tripline/server";
 export * as undici from "tripline/undici";
 
 const policy = new Policy("typed", { retry: { maxAttempts: 2 } }, { clock: new ManualClock() });
