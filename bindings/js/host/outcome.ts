@@ -108,7 +108,7 @@ function mayHaveSentBefore(attempt: Attempt, chain: ClientError[]): boolean {
 /** fetch rejects with the reason that its signal was given, which can be any value. A real error has a code. */
 function isAbortReason(thrown: unknown, logged: Ended[]): boolean {
   if (typeof thrown === "string") return logged.some(({ code }) => code === thrown);
-  return endedBy(thrown).length > 0 && (thrown as ClientError).code === undefined;
+  return endedBy(thrown).some(({ isUndicis }) => isUndicis) && (thrown as ClientError).code === undefined;
 }
 
 export function reportError(policy: number, thrown: unknown, attempt: Attempt): void {

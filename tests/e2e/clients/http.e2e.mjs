@@ -180,6 +180,16 @@ for (const name of ["fetch", "undici", "node:http", "node-fetch"]) {
   });
 }
 
+test("a request of node:http that its caller destroys with an error of its own is a failure", async (t) => {
+  const { url } = await upstream(t, silence);
+  const get = () =>
+    new Promise((_, reject) => {
+      const sent = request(url, { timeout: 10 }).on("error", reject).end();
+      sent.on("timeout", () => sent.destroy(new Error("too slow")));
+    });
+  assert.deepEqual(await judge(get), RETRIED);
+});
+
 test("an abort of fetch is the caller's own, whatever its reason", async (t) => {
   for (const reason of [new Error("the user left"), "stop"]) {
     const { url, requests } = await upstream(t, silence);

@@ -5,7 +5,7 @@ import { Readable } from "node:stream";
 import { describe, test } from "node:test";
 import { GetItemCommand } from "@aws-sdk/client-dynamodb";
 import { GetObjectCommand, PutObjectCommand, S3Client } from "@aws-sdk/client-s3";
-import { awsOptions, MODEL_SDKS, stripeAt, stripeOptions, WRITING_SDKS } from "./http-clients.mjs";
+import { awsOptions, MODEL_SDKS, PROMPT, stripeAt, stripeOptions, WRITING_SDKS } from "./http-clients.mjs";
 import {
   abortOnArrival,
   failing,
@@ -27,6 +27,7 @@ import {
   until,
   untrustedUrl,
   upstream,
+  windowOf,
 } from "./support.mjs";
 
 for (const [name, send] of Object.entries({ ...MODEL_SDKS, ...WRITING_SDKS })) {
@@ -111,6 +112,23 @@ test("the Anthropic recipe waits for a spent quota when a 429 has no Retry-After
   assert.equal((await nextEvent(policy, "retry")).delayMs, 12_000);
   await clock.advance(12_000);
   assert.equal((await call).id, "message");
+});
+
+test("the Anthropic recipe retries a stream that is overloaded before its first event", async (t) => {
+  const event = (data) => [
+    200,
+    { "content-type": "text/event-stream" },
+    `event: ${data.type}\ndata: ${JSON.stringify(data)}\n\n`,
+  ];
+  const overloaded = event({ type: "error", error: { type: "overloaded_error", message: "Overloaded" } });
+  const refused = event({ type: "error", error: { type: "invalid_request_error", message: "Too long" } });
+  const { url, requests } = await upstream(t, overloaded, event({ type: "message_stop" }), refused);
+  const { policy } = manualPolicy(RETRY);
+  const { stream } = (await recipe("Anthropic")).assistant(policy, { baseURL: url, apiKey: "dummy" });
+  const types = [];
+  for await (const { type } of await stream(PROMPT)) types.push(type);
+  await assert.rejects(stream(PROMPT), /Too long/);
+  assert.deepEqual([types, requests.length, windowOf(policy)], [["message_stop"], 3, [3, 1]]);
 });
 
 describe("Stripe", () => {

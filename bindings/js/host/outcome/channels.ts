@@ -27,6 +27,7 @@ const undici: Transport<UndiciRequest> = {
     method,
     origin: String(origin),
     path,
+    isUndicis: true,
     idempotencyKey: fromList(headers, "idempotency-key"),
     userAgent: fromList(headers, "user-agent"),
     // fetch hands every body over as an iterator, but knows the length of one that is no stream.
@@ -48,6 +49,7 @@ const nodeHttp: Transport<ClientRequest> = {
     method: request.method,
     origin: `${request.protocol}//${request.getHeader("host")}`,
     path: request.path,
+    isUndicis: false,
     idempotencyKey: request.getHeader("idempotency-key")?.toString(),
     userAgent: request.getHeader("user-agent")?.toString(),
     // node-fetch pipes every body, but knows the length of one that is no stream.

@@ -12,7 +12,7 @@ export interface SeenRequest {
 
 /** Reads one HTTP library's own request objects. */
 export interface Transport<Native> {
-  describe(request: Native): SeenRequest & { origin: string; path: string };
+  describe(request: Native): SeenRequest & Pick<Ended, "origin" | "path" | "isUndicis">;
 }
 
 /** A request that ended in an error, a redirect or a bad status. */
@@ -21,6 +21,7 @@ export interface Ended extends SeenRequest {
   number: number;
   origin: string;
   path: string;
+  isUndicis: boolean;
   /** The turn of the event loop in which it was last heard of. */
   turn: number;
   status?: number;
@@ -94,7 +95,7 @@ export function noteStart<Native extends { method: string }>(
   if (isRead(request.method) || request.method === "CONNECT") return;
   unanswered.add(request);
   if (unanswered.size < sweepAt) return;
-  for (const other of unanswered) if (isDestroyed(other)) unanswered.delete(other);
+  noteDestroyed();
   sweepAt = Math.max(MIN_SWEEP, 2 * unanswered.size);
 }
 
@@ -179,13 +180,24 @@ function unclaimedSince(mark: number): Ended[] {
   return [...unclaimed].filter(({ number }) => number > mark);
 }
 
-function guess({ url, status, code }: Clues, mark: number): Ended[] {
-  const fitting = unclaimedSince(mark).filter(
-    (ended) =>
-      ended.location === undefined &&
-      (status ? ended.status === status : code === undefined || ended.code === code) &&
-      (!url || url.endsWith(ended.path)),
-  );
+/** node:http publishes an abort only once the socket has closed, which is after its client has reported it. */
+function noteDestroyed(): void {
+  for (const request of unanswered) {
+    if (isDestroyed(request)) noteEnd(request as never, (started.get(request) as Started).transport, {});
+  }
+}
+
+function fits(ended: Ended, { url, status, code }: Clues): boolean {
+  if (ended.location !== undefined || (url && !url.endsWith(ended.path))) return false;
+  if (status) return ended.status === status;
+  const wasAborted = ended.status === undefined && ended.code === undefined;
+  return code === undefined || ended.code === code || wasAborted;
+}
+
+function guess(clues: Clues, mark: number): Ended[] {
+  const { url, status } = clues;
+  if (!status) noteDestroyed();
+  const fitting = unclaimedSince(mark).filter((ended) => fits(ended, clues));
   if (url) return fitting;
   // A result that names no request is most likely the effect of what has only just happened.
   const recent = fitting.filter((ended) => ended.turn === turn);
@@ -219,13 +231,11 @@ export function requestsBehind(clues: Clues, mark: number): { requests: Ended[];
  * work cannot be aborted, every write that began during it and is still unanswered.
  */
 export function requestsCutOff(mark: number, wasAborted: boolean): SeenRequest[] {
+  noteDestroyed();
   const stillRunning: SeenRequest[] = [];
-  for (const request of unanswered) {
+  for (const request of wasAborted ? [] : unanswered) {
     const { number, transport } = started.get(request) as Started;
-    if (number <= mark) continue;
-    // node:http publishes the error only once the socket has closed.
-    if (isDestroyed(request)) noteEnd(request as never, transport, {});
-    else if (!wasAborted) stillRunning.push(transport.describe(request as never));
+    if (number > mark) stillRunning.push(transport.describe(request as never));
   }
   const aborted = unclaimedSince(mark).filter((ended) => ended.turn === turn && ended.status === undefined);
   for (const ended of aborted) unclaimed.delete(ended);
