@@ -40,8 +40,9 @@ async function until(isDone) {
   }
 }
 
+// The environment is empty, because nginx reads a variable called NGINX as a list of sockets.
 function start(t, program, args) {
-  const child = spawn(program, args, { stdio: ["ignore", "ignore", "inherit"] });
+  const child = spawn(program, args, { env: {}, stdio: ["ignore", "ignore", "inherit"] });
   const exited = once(child, "exit");
   t.after(() => {
     child.kill();
@@ -99,7 +100,7 @@ test("nginx's logs", async (t) => {
   );
   writeFileSync(
     at("nginx.conf"),
-    `daemon off; master_process off; pid ${at("nginx.pid")}; events {}
+    `${process.getuid() === 0 ? "user root;" : ""} daemon off; master_process off; pid ${at("nginx.pid")}; events {}
      http { ${logs.join("\n")} ${temporary.join("\n")} server { listen 127.0.0.1:${port}; ${locations.join("\n")} } }`,
   );
   start(t, provided("NGINX"), ["-e", "stderr", "-c", at("nginx.conf")]);
@@ -170,7 +171,7 @@ test("Fastify's log, in which pino writes two lines for each request", async () 
     await sleep(LATENCY_MS);
     return reply.code(statusOf(request.url)).send();
   });
-  await app.listen({ host: "127.0.0.1" });
+  await app.listen({ host: "127.0.0.1", port: 0 });
   await sendCalls(app.server.address().port);
   await app.close();
   writeFileSync(at("pino.log"), lines.join(""));

@@ -55,6 +55,7 @@ fn a_file_that_cannot_be_read_for_sure_is_refused_with_the_cause() {
     for (csv, cause) in [
         ("", "found no header"),
         ("0,12,200\n", "found no header"),
+        ("[\n  { \"time\": 0 }\n]", "one JSON array"),
         ("time,status\n0,200\n", "lacks a column named one of latency"),
         ("time,latency,status\n", "no calls below the header"),
         ("time;latency;status\n0;12;200\n1;1.250;200\n", "line 3: the latency \"1.250\": it is ambiguous"),

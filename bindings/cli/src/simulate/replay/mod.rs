@@ -143,6 +143,8 @@ fn collect(path: &Path, upstream: Option<&str>) -> Result<Collected> {
     let mut json = JsonLines::default();
     while let Some(line) = lines.next()? {
         let line = line.trim();
+        let is_array = lines.number == 1 && (line == "[" || line.starts_with("[{"));
+        ensure!(!is_array, "it is one JSON array; write an object to each line, as `jq -c '.[]'` does");
         if line.starts_with('{') {
             json.read(lines.number, line, &mut collector)?;
         } else if let Some(record) = access_log::record(line) {
