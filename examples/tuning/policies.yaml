@@ -5,6 +5,8 @@ policies:
     retry: { maxAttempts: 3, waitDuration: 200ms, jitter: full, budget: true }
   standard:
     preset: standard
+  aggressive:
+    preset: aggressive
   ramp-up:
     preset: standard
     circuitBreaker: { rampUpDuration: 10s }

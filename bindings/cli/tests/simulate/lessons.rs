@@ -1,4 +1,6 @@
-//! What docs/tuning.md teaches, on the scenarios and policies that it uses.
+//! What the manual teaches, on the scenarios and policies that it uses.
+
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -70,23 +72,45 @@ fn pacing_earns_a_tenth_of_the_429s_and_still_uses_the_quota() {
     }
 }
 
+/// The blocks of a page that are fenced as `language`.
+fn samples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    let blocks = page.split("```").skip(1).step_by(2);
+    blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+/// Each sample shows one table. `TRIPLINE_REGENERATE=1` rewrites those that are stale.
 #[test]
-fn the_guide_shows_what_its_commands_print() {
-    let guide = std::fs::read_to_string(format!("{ROOT}/docs/tuning.md")).unwrap();
-    let samples = |language| guide.split(language).skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    assert!(samples("```console\n").count() >= 5);
-    for sample in samples("```console\n") {
-        let (command, shown) = sample.split_once('\n').unwrap();
-        let output = printed(&command.split(' ').skip(3).collect::<Vec<_>>());
-        assert!(output.contains(shown), "`{command}` now prints:\n{output}");
+fn the_manual_shows_what_its_commands_print() {
+    let mut checked = 0;
+    for entry in std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap() {
+        let path = entry.unwrap().path();
+        let page = std::fs::read_to_string(&path).unwrap();
+        let mut fresh = page.clone();
+        for sample in samples(&page, "console") {
+            let (command, shown) = sample.split_once('\n').unwrap();
+            let Some(arguments) = command.strip_prefix("$ tripline simulate ") else { continue };
+            let output = printed(&arguments.split(' ').collect::<Vec<_>>());
+            let title = shown.lines().next().unwrap();
+            let table = output.split("\n\n").find(|table| table.starts_with(title)).unwrap();
+            fresh = fresh.replace(sample, &format!("{command}\n{table}\n"));
+            checked += 1;
+        }
+        if std::env::var_os("TRIPLINE_REGENERATE").is_some() {
+            std::fs::write(path, fresh).unwrap();
+        } else {
+            assert!(page == fresh, "{path:?} is stale; run: TRIPLINE_REGENERATE=1 cargo test -p tripline-cli");
+        }
     }
-    for scenario in samples("```yaml\n").map(file) {
-        assert!(
-            report(&[POLICIES, "--policy", "standard", "--scenario", name(&scenario)])["incident"]
-                .is_object()
-        );
-    }
-    for calls in samples("```csv\n").map(file) {
-        printed(&[POLICIES, "--replay", name(&calls)]);
+    assert!(checked >= 2);
+}
+
+#[test]
+fn the_manuals_scenarios_and_calls_can_be_played() {
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/command.md")).unwrap();
+    for (language, option) in [("yaml", "--scenario"), ("csv", "--replay")] {
+        assert!(!samples(&page, language).is_empty());
+        for sample in samples(&page, language).into_iter().map(file) {
+            assert!(report(&[POLICIES, "--policy", "standard", option, name(&sample)])["incident"].is_object());
+        }
     }
 }
