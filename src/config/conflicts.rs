@@ -14,9 +14,8 @@ pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
     let mut conflicts = Vec::new();
     let mut flag =
         |part, key, message: &str| conflicts.push(Conflict { part, key, message: message.to_owned() });
-    let limits = settings.time_limiter.as_ref();
-    let timeout = limits.and_then(|limits| limits.timeout_duration).unwrap_or(Nanos::NEVER);
-    let deadline = limits.and_then(|limits| limits.total_duration).unwrap_or(Nanos::NEVER);
+    let timeout = settings.attempt_timeout();
+    let deadline = settings.total_duration();
     let longest_attempt = timeout.min(deadline);
 
     if longest_attempt == Nanos::ZERO {
@@ -33,6 +32,16 @@ pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
         });
     }
     if let Some(retry) = &settings.retry {
+        let first_wait = retry.backoff().bounds(1).0;
+        let is_written = |key| settings.time_limiter.as_ref().is_some_and(|limits| limits.is_written(key));
+        if retry.max_attempts > 1
+            && is_written("totalDuration")
+            && deadline > first_wait
+            && (deadline - first_wait..=deadline).contains(&timeout)
+        {
+            let message = format!("leaves no time to retry an attempt that times out after {timeout}");
+            flag("timeLimiter", "totalDuration", &message);
+        }
         // Self-tuning waits shrink to fit the deadline.
         let deadline = if settings.tunes(|tuning| tuning.backoff) { Nanos::NEVER } else { deadline };
         in_retry(retry, deadline, &mut |key, message| flag("retry", key, message));
@@ -40,6 +49,7 @@ pub(super) fn find(settings: &Settings) -> Vec<Conflict> {
     if let Some(bulkhead) = &settings.bulkhead {
         in_bulkhead(bulkhead, &mut |key, message| flag("bulkhead", key, message));
     }
+    in_queues(settings, deadline, &mut flag);
     if let Some(delay) = settings.hedge.as_ref().and_then(|hedge| hedge.delay)
         && delay >= longest_attempt
     {
@@ -66,6 +76,22 @@ fn in_breaker(
     let is_fixed = !settings.tunes(|tuning| tuning.circuit_breaker);
     if is_fixed && watches_slowness && slow >= timeout && slow != super::NEVER_SLOW {
         let message = format!("no call is slow at {slow}, because the timeout of {timeout} ends it first");
+        flag("slowCallDurationThreshold", &message);
+    }
+
+    // A slow-call threshold that nobody wrote can take back the time that a written limit gives.
+    let limit_key =
+        if settings.attempt_timeout() == Nanos::NEVER { "totalDuration" } else { "timeoutDuration" };
+    if slow < timeout
+        && !breaker.is_written("slowCallDurationThreshold")
+        && !breaker.is_written("slowCallRateThreshold")
+        && is_fixed
+        && settings.time_limiter.as_ref().is_some_and(|limits| limits.is_written(limit_key))
+    {
+        let message = format!(
+            "is {slow} unless it is written, so calls that succeed within the {limit_key} of {timeout} can \
+             open the breaker"
+        );
         flag("slowCallDurationThreshold", &message);
     }
 
@@ -121,6 +147,38 @@ fn in_retry(retry: &Retry, deadline: Nanos, flag: &mut impl FnMut(&'static str, 
     }
     if retry.ignore_exceptions.iter().any(Exception::is_catch_all) {
         flag("ignoreExceptions", "covers every error, so nothing is retried");
+    }
+}
+
+/// The waits for a slot and for a permit, against the limits that end them sooner.
+fn in_queues(settings: &Settings, deadline: Nanos, flag: &mut impl FnMut(&'static str, &'static str, &str)) {
+    let uses_up_deadline = |wait: Nanos| {
+        format!("a wait of {wait} leaves no time for the call, whose totalDuration is {deadline}")
+    };
+    for (part, limiter) in [("rateLimiter", &settings.rate_limiter), ("costLimiter", &settings.cost_limiter)]
+    {
+        if let Some(limiter) = limiter
+            && limiter.is_written("timeoutDuration")
+            && limiter.timeout_duration >= deadline
+            && deadline > Nanos::ZERO
+        {
+            flag(part, "timeoutDuration", &uses_up_deadline(limiter.timeout_duration));
+        }
+    }
+    let Some(bulkhead) = &settings.bulkhead else { return };
+    match bulkhead.max_wait_duration {
+        _ if bulkhead.places() == 0 || deadline == Nanos::ZERO => {}
+        Some(wait) if wait >= deadline => flag("bulkhead", "maxWaitDuration", &uses_up_deadline(wait)),
+        None if deadline == Nanos::NEVER && settings.attempt_timeout() != Nanos::NEVER => flag(
+            "bulkhead",
+            "queueCapacity",
+            "a queued call can wait for any time, because timeoutDuration starts after the queue; write \
+             maxWaitDuration or totalDuration",
+        ),
+        _ => {}
+    }
+    if settings.hedge.is_some() && bulkhead.max_concurrent_calls == 1 && bulkhead.adaptive.is_none() {
+        flag("bulkhead", "maxConcurrentCalls", "no hedge starts, because it would need a second slot");
     }
 }
 

@@ -40,7 +40,6 @@ mod walk;
 mod watch;
 mod zuul;
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use drafts::Drafts;
@@ -61,9 +60,6 @@ use crate::base::text::OneLine;
 use crate::base::time::Nanos;
 use crate::base::value::Value;
 use crate::settings::{LimitScope, Settings, SettingsError, ValidSettings};
-
-/// Positions by name.
-pub(crate) type Index = BTreeMap<Box<str>, usize>;
 
 /// The most policies that a config may name.
 pub const MAX_POLICIES: usize = 10_000;

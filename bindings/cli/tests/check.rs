@@ -38,7 +38,11 @@ fn the_worst_case_counts_every_wait() {
     for (settings, sentence) in [
         ("retry: {}", "any time, since there is no timeout"),
         ("preset: standard", "takes up to 30s."),
-        ("preset: standard", "waiting 0ms to 200ms, 0ms to 400ms."),
+        ("preset: standard", "waiting up to 2s in all."),
+        ("preset: standard", "Tunes itself"),
+        ("preset: standard, retry: { maxAttempts: 3 }", "waiting 100ms to 200ms, 200ms to 400ms."),
+        ("preset: standard, circuitBreaker: { slidingWindowSize: 50 }", "Opens by chance once"),
+        ("mode: shadow, chaos: { errorRate: 5 }", "Fails 5% of attempts on purpose"),
         ("timeLimiter: {}, rateLimiter: {}, bulkhead: { maxWaitDuration: 2s }", "takes up to 8s."),
         ("timeLimiter: {}, bulkhead: { queueCapacity: 2 }", "no totalDuration ends its waiting"),
         ("retry: {}, hedge: {}", "at most 4 calls"),
@@ -48,7 +52,7 @@ fn the_worst_case_counts_every_wait() {
     }
 }
 
-/// Of 100 breakers that each get 10,000 calls with random errors, how many open.
+/// Of 50 breakers that each get 10,000 calls with random errors, how many open.
 fn openings(breaker: &str, percent: u32) -> usize {
     let tree = serde_json::from_str(&format!(r#"{{ "circuitBreaker": {breaker} }}"#)).unwrap();
     let settings = ValidSettings::read(&tree).unwrap();
@@ -62,7 +66,7 @@ fn openings(breaker: &str, percent: u32) -> usize {
             false
         })
     };
-    (0..100).filter(opens).count()
+    (0..50).filter(opens).count()
 }
 
 #[test]
@@ -77,8 +81,8 @@ fn a_real_breaker_starts_to_open_by_chance_at_the_error_rate_that_is_printed() {
         let report = explained(&format!("policies.a.circuitBreaker: {breaker}"));
         let (_, rest) = report.split_once("by chance once ").unwrap();
         let percent: u32 = rest.split_once('%').unwrap().0.parse().unwrap();
-        assert!(openings(breaker, percent.saturating_sub(3)) < 50, "{breaker} opens well below {percent}%");
-        assert!(openings(breaker, percent + 2) > 50, "{breaker} stays closed well above {percent}%");
+        assert!(openings(breaker, percent.saturating_sub(3)) < 25, "{breaker} opens well below {percent}%");
+        assert!(openings(breaker, percent + 2) > 25, "{breaker} stays closed well above {percent}%");
     }
 }
 

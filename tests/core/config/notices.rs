@@ -28,6 +28,51 @@ fn settings_at_the_very_edge_of_a_conflict_pass() {
 }
 
 #[test]
+fn a_slow_call_threshold_a_queue_or_a_deadline_that_defeats_another_setting_is_noticed() {
+    let limits = |timeout: Option<&str>, total: Option<&str>| {
+        let mut keys = json!({ "timeoutDuration": timeout, "totalDuration": total });
+        keys.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        keys
+    };
+    let slow = Some("circuitBreaker.slowCallDurationThreshold");
+    for (mut settings, timeout, total, wanted) in [
+        (json!({ "circuitBreaker": {} }), Some("5m"), None, slow),
+        (json!({ "circuitBreaker": {} }), Some("1m"), None, None),
+        (json!({ "circuitBreaker.slowCallDurationThreshold": "1m" }), Some("5m"), None, None),
+        (json!({ "preset": "standard", "circuitBreaker.slidingWindowSize": 50 }), None, Some("1m"), slow),
+        (json!({ "preset": "standard" }), None, Some("1m"), None),
+        (json!({ "preset": "standard" }), None, Some("2s"), None),
+        (json!({ "preset": "standard" }), Some("1m"), None, None),
+        (json!({ "retry": {} }), Some("5s"), Some("5.4s"), Some("timeLimiter.totalDuration")),
+        (json!({ "retry": {} }), Some("5s"), Some("6s"), None),
+        (json!({ "bulkhead.maxWaitDuration": "5s" }), None, Some("5s"), Some("bulkhead.maxWaitDuration")),
+        (json!({ "bulkhead.maxWaitDuration": "4s" }), None, Some("5s"), None),
+        (json!({ "bulkhead.queueCapacity": 9 }), Some("1s"), None, Some("bulkhead.queueCapacity")),
+        (json!({ "bulkhead.queueCapacity": 9 }), Some("1s"), Some("5s"), None),
+        (
+            json!({ "costLimiter.timeoutDuration": "9s" }),
+            None,
+            Some("5s"),
+            Some("costLimiter.timeoutDuration"),
+        ),
+        (json!({ "rateLimiter": {} }), None, Some("2s"), None),
+        (
+            json!({ "hedge": {}, "bulkhead.maxConcurrentCalls": 1 }),
+            None,
+            None,
+            Some("bulkhead.maxConcurrentCalls"),
+        ),
+    ] {
+        settings["timeLimiter"] = limits(timeout, total);
+        assert_eq!(
+            noticed(json!({ "policies.a": settings }), "policies.a."),
+            Vec::from_iter(wanted),
+            "{settings}"
+        );
+    }
+}
+
+#[test]
 fn a_wait_without_a_queue_is_noticed() {
     let config = read(json!({ "policies.a.bulkhead": { "maxWaitDuration": 100, "queueCapacity": 0 } }));
     assert_notice(&config, "policies.a.bulkhead.maxWaitDuration", "no call waits");

@@ -2,24 +2,31 @@
 
 use tripline::config::NEVER_SLOW;
 use tripline::settings::{
-    Bulkhead, CircuitBreaker, Exception, Hedge, LimitScope, RateLimiter, Retry, RetryAfterScope, Status,
-    TimeLimiter, WindowType,
+    Bulkhead, Chaos, CircuitBreaker, Exception, Failover, Hedge, LimitScope, RateLimiter, Retry,
+    RetryAfterScope, SelfTuning, Status, TargetOrder, TimeLimiter, WindowType,
 };
 use tripline::{Backoff, Nanos, OneLine, Settings, State};
 
 use super::chance;
 use crate::simulate::grouped;
 
-const MOST_WAITS_SHOWN: u32 = 6;
+const MAX_WAITS_SHOWN: u32 = 6;
 
 /// Each topic with its sentences. A part that is off has none.
-pub fn describe(settings: &Settings) -> [(&'static str, Vec<String>); 9] {
-    fn of<Part>(part: &Option<Part>, say: fn(&Part) -> Vec<String>) -> Vec<String> {
+pub fn describe(settings: &Settings) -> Vec<(&'static str, Vec<String>)> {
+    fn of<Part>(part: &Option<Part>, say: impl Fn(&Part) -> Vec<String>) -> Vec<String> {
         part.as_ref().map(say).unwrap_or_default()
     }
-    [
-        ("Breaker", of(&settings.circuit_breaker, breaker)),
-        ("Retry", of(&settings.retry, retry)),
+    let tuning = settings.self_tuning.as_ref();
+    let shadow = "Shadow: every call runs once and untouched, and the policy only reports what it would do.";
+    vec![
+        ("Mode", Vec::from_iter(settings.is_shadow().then(|| shadow.to_owned()))),
+        (
+            "Breaker",
+            of(&settings.circuit_breaker, |it| breaker(it, tuning.is_some_and(|it| it.circuit_breaker))),
+        ),
+        ("Retry", of(&settings.retry, |it| retry(it, tuning))),
+        ("Self-tuning", of(&settings.self_tuning, self_tuning)),
         ("Hedge", of(&settings.hedge, hedge)),
         ("Timeout", of(&settings.time_limiter, time_limiter)),
         (
@@ -35,6 +42,8 @@ pub fn describe(settings: &Settings) -> [(&'static str, Vec<String>); 9] {
             "Fallback",
             of(&settings.fallback, |reply| vec![format!("A proxy answers with status {}.", reply.status)]),
         ),
+        ("Fail-over", of(&settings.failover, failover)),
+        ("Chaos", of(&settings.chaos, chaos)),
         ("Worst case", worst_case(settings)),
     ]
 }
@@ -48,12 +57,9 @@ fn waits(backoff: Backoff, how_many: u32) -> String {
         (shortest, longest) if shortest == longest => shortest.to_string(),
         (shortest, longest) => format!("{shortest} to {longest}"),
     };
-    let shown: Vec<_> = (1..=how_many.min(MOST_WAITS_SHOWN)).map(wait).collect();
-    let rest = if how_many > MOST_WAITS_SHOWN {
-        format!(", and so on to {}", wait(how_many))
-    } else {
-        String::new()
-    };
+    let shown: Vec<_> = (1..=how_many.min(MAX_WAITS_SHOWN)).map(wait).collect();
+    let rest =
+        if how_many > MAX_WAITS_SHOWN { format!(", and so on to {}", wait(how_many)) } else { String::new() };
     shown.join(", ") + &rest
 }
 
@@ -69,7 +75,7 @@ fn statuses(list: &[Status]) -> String {
     if list.is_empty() { "none".to_owned() } else { words.collect::<Vec<_>>().join(", ") }
 }
 
-fn breaker(breaker: &CircuitBreaker) -> Vec<String> {
+fn fixed_thresholds(breaker: &CircuitBreaker) -> Vec<String> {
     let size = breaker.sliding_window_size;
     let (window, minimum) = match breaker.sliding_window_type {
         WindowType::CountBased => (count(size, "call"), breaker.minimum_number_of_calls.min(size)),
@@ -108,6 +114,15 @@ fn breaker(breaker: &CircuitBreaker) -> Vec<String> {
         said.push(format!("Once closed, lets the traffic back over {}.", breaker.ramp_up_duration));
     }
 
+    said
+}
+
+fn breaker(breaker: &CircuitBreaker, is_self_tuning: bool) -> Vec<String> {
+    let mut said = if is_self_tuning {
+        vec!["Tunes itself: opens when every attempt fails, and closes at the first success.".to_owned()]
+    } else {
+        fixed_thresholds(breaker)
+    };
     let recorded = &breaker.record_exceptions;
     if !recorded.is_empty() {
         let only = if recorded.iter().all(Exception::is_well_known) { "only" } else { "the usual ones, and" };
@@ -125,11 +140,15 @@ fn breaker(breaker: &CircuitBreaker) -> Vec<String> {
     said
 }
 
-fn retry(retry: &Retry) -> Vec<String> {
+fn retry(retry: &Retry, tuning: Option<&SelfTuning>) -> Vec<String> {
     if retry.max_attempts == 1 {
         return vec!["1 attempt, so nothing is retried.".to_owned()];
     }
-    let waits = waits(retry.backoff(), retry.max_attempts - 1);
+    let waits = match tuning {
+        Some(tuning) if tuning.backoff && tuning.patient => "as long as the deadline allows".to_owned(),
+        Some(tuning) if tuning.backoff => "up to 2s in all".to_owned(),
+        _ => waits(retry.backoff(), retry.max_attempts - 1),
+    };
     let mut said = vec![format!("Up to {} attempts, waiting {waits}.", retry.max_attempts)];
     if !retry.retry_exceptions.is_empty() {
         said.push(format!("Retries only: {}.", classes(&retry.retry_exceptions)));
@@ -150,6 +169,37 @@ fn retry(retry: &Retry) -> Vec<String> {
     said
 }
 
+fn self_tuning(tuning: &SelfTuning) -> Vec<String> {
+    let sentences = [
+        (tuning.retry_budget, "Allows about one retry for each call while retries help, and few otherwise."),
+        (tuning.replace_lost_attempts, "Hedges or replaces an attempt that later ones have overtaken."),
+        (
+            tuning.concurrency_limit,
+            "Under overload, admits only as many calls as the upstream answers in time.",
+        ),
+        (tuning.patient, "A call waits until its deadline for an outage or an overload to pass."),
+    ];
+    sentences.into_iter().filter(|(is_on, _)| *is_on).map(|(_, sentence)| sentence.to_owned()).collect()
+}
+
+fn failover(failover: &Failover) -> Vec<String> {
+    let first = match failover.order {
+        TargetOrder::Listed => "the first listed target that is well",
+        TargetOrder::Fastest => "the faster of two random targets",
+    };
+    vec![format!(
+        "A call goes to {first}. These statuses also move it on: {}.",
+        statuses(&failover.on_statuses)
+    )]
+}
+
+fn chaos(chaos: &Chaos) -> Vec<String> {
+    vec![format!(
+        "Fails {}% of attempts on purpose with status {}, and delays {}% by {}.",
+        chaos.error_rate, chaos.status, chaos.delay_rate, chaos.delay
+    )]
+}
+
 fn hedge(hedge: &Hedge) -> Vec<String> {
     let percentile = hedge.percentile.map(|percentile| format!("{percentile}% of recent ones"));
     let bars: Vec<_> = hedge.delay.map(|delay| delay.to_string()).into_iter().chain(percentile).collect();
@@ -159,7 +209,8 @@ fn hedge(hedge: &Hedge) -> Vec<String> {
 fn time_limiter(limits: &TimeLimiter) -> Vec<String> {
     let attempt = limits.timeout_duration.map(|limit| format!("{limit} for an attempt"));
     let total = limits.total_duration.map(|limit| format!("{limit} for the whole call"));
-    vec![attempt.into_iter().chain(total).collect::<Vec<_>>().join(", ") + "."]
+    let idle = limits.idle_timeout.map(|limit| format!("{limit} for a body's next bytes"));
+    vec![attempt.into_iter().chain(total).chain(idle).collect::<Vec<_>>().join(", ") + "."]
 }
 
 fn limiter(limiter: &RateLimiter, amount: &str) -> Vec<String> {

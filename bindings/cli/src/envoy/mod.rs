@@ -7,7 +7,6 @@ mod pieces;
 mod route;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Write, stdout};
 use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
@@ -16,6 +15,7 @@ use tripline::config::Config;
 use tripline::{OneLine, ValidSettings, proxy};
 
 use crate::source::Source;
+use crate::system;
 use route::{Address, Route, WrittenRoute};
 
 const BOOTSTRAP: &str = "For a bootstrap";
@@ -84,15 +84,14 @@ type Policies<'a> = BTreeMap<&'a str, &'a ValidSettings>;
 /// Runs the subcommand.
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.source.load()?;
-    config.notices().iter().for_each(|notice| eprintln!("note: {notice}"));
+    config.notices().iter().for_each(|notice| system::note(format_args!("note: {notice}")));
     let text = match args.output {
         Output::Bootstrap => write_bootstrap(&args, &config)?,
         Output::Blocks => manifests::blocks(&args, &whole_config(&args, &config)?),
         Output::Istio => manifests::istio(&args, &whole_config(&args, &config)?)?,
         Output::EnvoyGateway => manifests::envoy_gateway(&args, &whole_config(&args, &config)?)?,
     };
-    // In one piece, since stdout would make a system call of every line.
-    Ok(stdout().write_all(text.as_bytes())?)
+    Ok(system::print(&text)?)
 }
 
 fn write_bootstrap(args: &Args, config: &Config) -> anyhow::Result<String> {
@@ -133,7 +132,8 @@ fn whole_config(args: &Args, config: &Config) -> anyhow::Result<String> {
 
 fn filter_config(args: &Args, policies: &Policies<'_>) -> anyhow::Result<String> {
     for (name, settings) in policies {
-        proxy::ignored_settings(settings).for_each(|text| eprintln!("note: {}: {text}", OneLine(name)));
+        proxy::ignored_settings(settings)
+            .for_each(|text| system::note(format_args!("note: {}: {text}", OneLine(name))));
     }
     let fleet = args.fleet.as_ref().map(|_| {
         let mut fleet = json!({ "cluster": pieces::FLEET_CLUSTER });

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use tripline::Nanos;
 
-/// Names a call. Its place in the table is used again, so `serial` tells it from a later one.
+/// Identifies a call. Indexes are reused, so `serial` tells it from a later call with the same index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId {
     pub index: u32,
@@ -17,6 +17,8 @@ pub struct CallId {
 pub struct Job {
     pub call: CallId,
     pub attempt: u32,
+    /// The index of the upstream that it went to.
+    pub target: u8,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +88,7 @@ pub trait World {
     fn send(&mut self, job: Job, now: Nanos, agenda: &mut Agenda) -> Nanos;
 
     /// Takes a [`Due::Served`] that it added.
-    fn free_worker(&mut self, _now: Nanos, _agenda: &mut Agenda) {}
+    fn free_worker(&mut self, _job: Job, _now: Nanos, _agenda: &mut Agenda) {}
 
     /// Puts the conditions of `now` in force: at the start, and at each [`Due::Change`] that it added.
     fn change(&mut self, _now: Nanos, _agenda: &mut Agenda) {}

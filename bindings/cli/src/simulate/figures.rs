@@ -12,6 +12,8 @@ pub struct Report {
     pub notes: Vec<String>,
     /// What was left out of a replayed file, or assumed about it.
     pub warnings: Vec<String>,
+    /// The names of a fail-over's targets. Empty if there is one upstream.
+    pub targets: Vec<String>,
     pub seed: u64,
     pub duration_ms: f64,
     pub incident: Option<Incident>,
@@ -37,6 +39,8 @@ pub struct Run {
     /// From the incident's end.
     pub time_to_recover_ms: Option<f64>,
     pub openings: u64,
+    /// In the incident, or in the whole run if there is none.
+    pub attempts_by_target: Vec<u64>,
     /// Empty if there is no breaker.
     pub states: Vec<StateChange>,
     pub timeline: Vec<Point>,

@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 
-use tripline::host::{Call, CallOptions, Driver, Ending, Step, TimedOutSlot};
-use tripline::http::Request;
-use tripline::{Event, Hints, Kind, Nanos, Outcome, Policy, Topic, ValidSettings};
+use tripline::host::{Ending, Step, TimedOutSlot};
+use tripline::{Event, Hints, Kind, Nanos, Outcome, Topic};
 
 use super::agenda::{Agenda, CallId, Due, Job, World};
+use super::protection::{ActiveCall, Plan, Protection};
 use super::recorder::{Fate, Recorder};
 
 /// A call that is still waiting this long after the last one arrived has failed.
 const GRACE: Nanos = Nanos::from_secs(3_600);
 
 struct Caller {
-    call: Call,
+    call: ActiveCall,
     serial: u32,
     arrived: Nanos,
     /// The wake-up on the agenda that is still wanted.
@@ -23,11 +23,10 @@ struct Caller {
 struct Host<'a, W> {
     world: W,
     recorder: &'a mut Recorder,
-    policy: Policy,
+    protection: Protection,
     agenda: Agenda,
     callers: Vec<Caller>,
     vacant: Vec<u32>,
-    driver: Driver<CallId>,
     /// The slots of attempts that timed out and were left running.
     timed_out: HashMap<Job, TimedOutSlot>,
     now: Nanos,
@@ -36,7 +35,7 @@ struct Host<'a, W> {
 /// Plays every call of `world` through a policy. `on_progress` is given the share of the time that has passed.
 pub fn play(
     world: impl World,
-    settings: &ValidSettings,
+    plan: &Plan,
     seed: u64,
     recorder: &mut Recorder,
     on_progress: &mut dyn FnMut(f64),
@@ -44,17 +43,18 @@ pub fn play(
     let mut host = Host {
         world,
         recorder,
-        policy: Policy::new(settings.clone(), seed, Nanos::ZERO),
+        protection: Protection::new(plan, seed),
         agenda: Agenda::default(),
         callers: Vec::new(),
         vacant: Vec::new(),
-        driver: Driver::default(),
         timed_out: HashMap::new(),
         now: Nanos::ZERO,
     };
-    host.policy.subscribe([Topic::StateChange]);
-    if settings.circuit_breaker.is_some() {
-        host.recorder.enter(host.policy.state(Nanos::ZERO), Nanos::ZERO);
+    // The report shows the breaker and the bulkhead of the first target.
+    let first = &mut host.protection.targets[0].policy;
+    first.subscribe([Topic::StateChange]);
+    if first.settings().circuit_breaker.is_some() {
+        host.recorder.enter(first.state(Nanos::ZERO), Nanos::ZERO);
     }
     host.world.change(Nanos::ZERO, &mut host.agenda);
     host.agenda.add(host.recorder.step(), Due::Sample);
@@ -77,7 +77,7 @@ impl<W: World> Host<'_, W> {
                 Due::Wake(id) => self.wake(id),
                 Due::Served(job) => {
                     self.recorder.count_served(at);
-                    self.world.free_worker(at, &mut self.agenda);
+                    self.world.free_worker(job, at, &mut self.agenda);
                     self.answer(job, &Outcome::response(200));
                 }
                 Due::Reply { job, status, retry_after } => {
@@ -90,22 +90,21 @@ impl<W: World> Host<'_, W> {
                 }
                 Due::Change => self.world.change(at, &mut self.agenda),
                 Due::Sample => {
-                    self.recorder.sample(self.policy.snapshot(at).max_allowed_concurrent_calls, at);
+                    let snapshot = self.protection.targets[0].policy.snapshot(at);
+                    self.recorder.sample(snapshot.max_allowed_concurrent_calls, at);
                     if at < self.recorder.duration() {
                         self.agenda.add(at + self.recorder.step(), Due::Sample);
                         on_progress(at.0 as f64 / self.recorder.duration().0 as f64);
                     }
                 }
             }
-            self.attend_to_policy();
+            self.attend_to_policies();
         }
         self.now = limit;
     }
 
     fn arrive(&mut self, method: &str) {
-        let resend = self.policy.settings().resend(&Request::new(method));
-        let options = CallOptions { resend: Some(resend), ..CallOptions::default() };
-        let call = Call::new(&mut self.policy, options, self.now);
+        let call = self.protection.begin(method, self.now);
         let mut caller = Caller { call, serial: 0, arrived: self.now, alarm: Nanos::NEVER };
         let index = self.vacant.pop().unwrap_or(self.callers.len() as u32);
         match self.callers.get_mut(index as usize) {
@@ -115,15 +114,15 @@ impl<W: World> Host<'_, W> {
             }
             None => self.callers.push(caller),
         }
-        self.drive(CallId { index, serial: self.callers[index as usize].serial }, Call::poll);
-        self.attend_to_policy();
+        self.drive(CallId { index, serial: self.callers[index as usize].serial }, None);
+        self.attend_to_policies();
     }
 
     fn wake(&mut self, id: CallId) {
         let caller = &mut self.callers[id.index as usize];
         if caller.serial == id.serial && caller.alarm == self.now {
             caller.alarm = Nanos::NEVER;
-            self.drive(id, Call::poll);
+            self.drive(id, None);
         }
     }
 
@@ -131,28 +130,31 @@ impl<W: World> Host<'_, W> {
         if !self.timed_out.is_empty()
             && let Some(slot) = self.timed_out.remove(&job)
         {
-            self.policy.release(slot);
+            self.protection.targets[usize::from(job.target)].policy.release(slot);
         }
-        self.drive(job.call, |call, policy, now| call.finish(policy, job.attempt, outcome, now));
+        self.drive(job.call, Some((job.attempt, outcome)));
     }
 
-    /// Gives a call one input, unless it has ended, and carries out the step that follows.
-    fn drive(&mut self, id: CallId, input: impl FnOnce(&mut Call, &mut Policy, Nanos) -> Step) {
+    /// Gives a call an attempt's outcome or else a poll, unless it has ended, and carries out the next step.
+    fn drive(&mut self, id: CallId, answer: Option<(u32, &Outcome<'_>)>) {
         let caller = &mut self.callers[id.index as usize];
         if caller.serial != id.serial {
             return;
         }
-        let step = self.driver.drive(&mut caller.call, || id, |call| input(call, &mut self.policy, self.now));
+        let step = self.protection.advance(id, &mut caller.call, answer, self.now);
+        let target = caller.call.target();
+        let job = |attempt| Job { call: id, attempt, target: target as u8 };
         let mut answered_at = Nanos::NEVER;
         match step {
             Step::Start(attempt) => {
-                self.recorder.count_attempt(self.now);
-                let job = Job { call: id, attempt: attempt.number };
-                answered_at = self.world.send(job, self.now, &mut self.agenda);
+                self.recorder.count_attempt(target, self.now);
+                answered_at = self.world.send(job(attempt.number), self.now, &mut self.agenda);
             }
-            Step::TimedOut { abort: true, slot: Some(slot), .. } => self.policy.release(slot),
+            Step::TimedOut { abort: true, slot: Some(slot), .. } => {
+                self.protection.targets[target].policy.release(slot)
+            }
             Step::TimedOut { attempt, slot: Some(slot), .. } => {
-                self.timed_out.insert(Job { call: id, attempt }, slot);
+                self.timed_out.insert(job(attempt), slot);
             }
             Step::End(ending) => {
                 let fate = match ending {
@@ -176,11 +178,11 @@ impl<W: World> Host<'_, W> {
         }
     }
 
-    fn attend_to_policy(&mut self) {
-        while let Some(id) = self.driver.next_to_wake(&mut self.policy) {
-            self.drive(id, Call::poll);
+    fn attend_to_policies(&mut self) {
+        while let Some(id) = self.protection.next_to_wake() {
+            self.drive(id, None);
         }
-        while let Some(event) = self.policy.poll_event() {
+        while let Some(event) = self.protection.targets[0].policy.poll_event() {
             if let Event::StateChange { to, .. } = event {
                 self.recorder.enter(to, self.now);
             }

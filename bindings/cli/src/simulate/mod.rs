@@ -6,6 +6,7 @@ mod figures;
 mod host;
 mod model;
 mod page;
+mod protection;
 mod recorder;
 mod replay;
 mod scenario;
@@ -14,6 +15,7 @@ mod tables;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use tripline::config::Config;
 use tripline::settings::Preset;
 use tripline::{Nanos, Settings, ValidSettings};
 
@@ -22,10 +24,14 @@ use crate::source::Source;
 use crate::system;
 use figures::{Incident, Report};
 use model::Model;
+use protection::Plan;
 use recorder::Recorder;
 use replay::Recording;
 use scenario::Scenario;
 pub use tables::grouped;
+
+const TARGETS_NOTE: &str = "Each policy is a fail-over; its breaker is the first target's. With no protection, \
+                            every call goes to the first target.";
 
 /// The arguments of `tripline simulate`.
 #[derive(clap::Args)]
@@ -37,7 +43,7 @@ pub struct Args {
     #[arg(long = "policy", value_name = "NAME")]
     policies: Vec<String>,
     /// outage, random-errors, hung-attempts, slow-down, overload, flapping, rate-limited, half-capacity,
-    /// slow-tail, or a scenario file.
+    /// slow-tail, target-dead, target-hung, target-rate-limited, target-slow, or a scenario file.
     #[arg(long, value_name = "NAME|FILE", default_value = "outage")]
     scenario: String,
     /// Replays an access log of nginx, Envoy or an AWS load balancer, JSON lines, or a CSV file of calls.
@@ -66,25 +72,18 @@ enum Input {
     Recording(Recording),
 }
 
+impl Input {
+    fn targets(&self) -> &[String] {
+        match self {
+            Self::Scenario(scenario) => &scenario.targets,
+            Self::Recording(_) => &[],
+        }
+    }
+}
+
 /// Runs the subcommand.
 pub fn run(args: Args) -> Result<()> {
     let config = args.source.load()?;
-    let mut policies = Vec::new();
-    for name in &args.policies {
-        policies.push((name.as_str(), config.get(name)?));
-    }
-    if policies.is_empty() {
-        policies.extend(config.policies());
-    }
-    if policies.is_empty() {
-        policies.extend(config.undeclared().map(|settings| ("default", settings)));
-    }
-    ensure!(!policies.is_empty(), "{} declares no policy", args.source.file.display());
-    let standard = Settings::from(Preset::Standard).validate()?;
-    if args.policies.is_empty() && !policies.iter().any(|(_, settings)| **settings == standard) {
-        policies.push(("preset: standard", &standard));
-    }
-
     let (name, input) = match &args.replay {
         Some(path) => {
             let recording = Recording::read(path, args.upstream.as_deref())
@@ -108,7 +107,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     let name = name.file_name().unwrap_or_default().to_string_lossy();
-    let report = compare(&name, &input, &policies, args.seed)?;
+    let report = compare(&name, &input, &plans(&args, &config, input.targets())?, args.seed)?;
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
     // The figures are printed even if the page cannot be written, and the other way round.
     let printed = system::print(&text);
@@ -119,31 +118,60 @@ pub fn run(args: Args) -> Result<()> {
     Ok(printed?)
 }
 
-fn compare(name: &str, input: &Input, policies: &[(&str, &ValidSettings)], seed: u64) -> Result<Report> {
+/// The runs to make, each with its policy's name. The first has no protection.
+fn plans(args: &Args, config: &Config, targets: &[String]) -> Result<Vec<(Option<String>, Plan)>> {
+    let standard = Settings::from(Preset::Standard).validate()?;
+    let mut policies = Vec::new();
+    for name in &args.policies {
+        policies.push((name.as_str(), config.get(name)?));
+    }
+    if args.policies.is_empty() {
+        let is_target =
+            |name: &str| name.rsplit_once('/').is_some_and(|(_, last)| targets.iter().any(|it| it == last));
+        policies.extend(config.policies().filter(|(name, _)| !is_target(name)));
+        if policies.is_empty() {
+            policies.extend(config.undeclared().map(|settings| ("default", settings)));
+        }
+        ensure!(!policies.is_empty(), "{} declares no policy", args.source.file.display());
+        if !policies.iter().any(|(_, settings)| **settings == standard) {
+            policies.push(("preset: standard", &standard));
+        }
+    }
+
+    let mut plans = vec![(None, Plan { settings: Settings::new().validate()?, targets: Vec::new() })];
+    for (name, settings) in policies {
+        // As in a registry, a policy that is declared as `NAME/TARGET` replaces that target's settings.
+        let of_target = |target: &String| -> Result<ValidSettings> {
+            let own_name = format!("{name}/{target}");
+            Ok(if config.declares(&own_name) { config.get(&own_name)? } else { settings }.clone())
+        };
+        let targets = targets.iter().map(of_target).collect::<Result<_>>()?;
+        plans.push((Some(name.to_owned()), Plan { settings: settings.clone(), targets }));
+    }
+    Ok(plans)
+}
+
+fn compare(name: &str, input: &Input, plans: &[(Option<String>, Plan)], seed: u64) -> Result<Report> {
     let (description, duration, gap, incident, scenario) = match input {
         Input::Scenario(it) => (it.description.clone(), it.duration, it.gap(), it.incident(), Some(it)),
         Input::Recording(it) => ("Recorded calls.".to_owned(), it.duration(), it.gap(), it.incident(), None),
     };
-    let unprotected = Settings::new().validate()?;
-    let named = policies.iter().map(|&(name, settings)| (Some(name), settings));
     let mut runs = Vec::new();
     let mut progress = Progress::new("simulating");
-    for (policy, settings) in [(None, &unprotected)].into_iter().chain(named) {
-        let mut recorder = Recorder::new(duration, gap, incident.clone());
-        let on_progress =
-            &mut |share| progress.show((runs.len() as f64 + share) / (policies.len() + 1) as f64);
+    for (policy, plan) in plans {
+        let mut recorder = Recorder::new(duration, gap, incident.clone(), input.targets().len());
+        let on_progress = &mut |share| progress.show((runs.len() as f64 + share) / plans.len() as f64);
         match input {
-            Input::Scenario(it) => {
-                host::play(Model::new(it, seed), settings, seed, &mut recorder, on_progress)
-            }
-            Input::Recording(it) => host::play(it.replay(), settings, seed, &mut recorder, on_progress),
+            Input::Scenario(it) => host::play(Model::new(it, seed), plan, seed, &mut recorder, on_progress),
+            Input::Recording(it) => host::play(it.replay(), plan, seed, &mut recorder, on_progress),
         }
-        runs.push(recorder.into_run(policy, scenario));
+        runs.push(recorder.into_run(policy.as_deref(), scenario));
     }
     let incident = incident
         .map(|span| Incident { start_ms: span.start.as_millis_f64(), end_ms: span.end.as_millis_f64() });
     let (notes, warnings) = match input {
-        Input::Scenario(_) => Default::default(),
+        Input::Scenario(it) if it.targets.is_empty() => Default::default(),
+        Input::Scenario(_) => (vec![TARGETS_NOTE.to_owned()], Vec::new()),
         Input::Recording(it) => (it.notes.clone(), it.warnings.clone()),
     };
     Ok(Report {
@@ -151,6 +179,7 @@ fn compare(name: &str, input: &Input, policies: &[(&str, &ValidSettings)], seed:
         description,
         notes,
         warnings,
+        targets: input.targets().to_vec(),
         seed,
         duration_ms: duration.as_millis_f64(),
         incident,

@@ -61,7 +61,7 @@ pub fn render(report: &Report) -> Result<String> {
 fn write_table(page: &mut String, Table { title, rows }: &Table) -> Result<()> {
     write!(page, "<div class=\"table\"><table><caption>{title}</caption>\n<tr>")?;
     for heading in &rows[0] {
-        write!(page, "<th scope=\"col\">{heading}</th>")?;
+        write!(page, "<th scope=\"col\">{}</th>", escaped(heading))?;
     }
     for (index, row) in rows[1..].iter().enumerate() {
         write!(page, "\n<tr><th scope=\"row\"><a href=\"#run-{index}\">{}</a></th>", escaped(&row[0]))?;

@@ -83,6 +83,8 @@ pub struct Recorder {
     incident: Option<Range<Nanos>>,
     overall: Tally,
     during: Tally,
+    /// In the incident, or in the whole run if there is none.
+    attempts_by_target: Vec<u64>,
     timeline: Vec<Tally>,
     states: Vec<(Nanos, State)>,
     openings: u64,
@@ -91,7 +93,7 @@ pub struct Recorder {
 
 impl Recorder {
     /// `gap` is the usual time between calls. A step that held only one or two would show little but noise.
-    pub fn new(duration: Nanos, gap: Nanos, incident: Option<Range<Nanos>>) -> Self {
+    pub fn new(duration: Nanos, gap: Nanos, incident: Option<Range<Nanos>>, targets: usize) -> Self {
         let shortest = (duration.0 / MOST_STEPS + 1).max(gap.times(5).0.min(duration.0 / FEWEST_STEPS));
         let round_steps = (6..19).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
         let step = round_steps.into_iter().find(|step| *step >= shortest).unwrap_or(duration.0);
@@ -101,6 +103,7 @@ impl Recorder {
             incident,
             overall: Tally::new(3),
             during: Tally::new(3),
+            attempts_by_target: vec![0; targets],
             timeline: (0..duration.0.div_ceil(step)).map(|_| Tally::new(2)).collect(),
             states: Vec::new(),
             openings: 0,
@@ -126,7 +129,12 @@ impl Recorder {
         }
     }
 
-    pub fn count_attempt(&mut self, now: Nanos) {
+    pub fn count_attempt(&mut self, target: usize, now: Nanos) {
+        if let Some(attempts) = self.attempts_by_target.get_mut(target)
+            && self.incident.as_ref().is_none_or(|incident| incident.contains(&now))
+        {
+            *attempts += 1;
+        }
         self.count(now, |tally| tally.attempts += 1);
     }
 
@@ -241,6 +249,7 @@ impl Recorder {
             time_to_open_ms: self.opened_at.map(|at| (at - self.incident_start()).as_millis_f64()),
             time_to_recover_ms: self.time_to_recover().map(Nanos::as_millis_f64),
             openings: self.openings,
+            attempts_by_target: self.attempts_by_target.clone(),
             states: self.states.iter().map(change).collect(),
             timeline: (0..).zip(&self.timeline).map(point).collect(),
         }

@@ -10,7 +10,7 @@ use tripline::{Nanos, OneLine, Value};
 
 use crate::system;
 
-const BUILT_IN: [(&str, &str); 9] = [
+const BUILT_IN: [(&str, &str); 13] = [
     ("outage", include_str!("scenarios/outage.yaml")),
     ("random-errors", include_str!("scenarios/random-errors.yaml")),
     ("hung-attempts", include_str!("scenarios/hung-attempts.yaml")),
@@ -20,7 +20,12 @@ const BUILT_IN: [(&str, &str); 9] = [
     ("rate-limited", include_str!("scenarios/rate-limited.yaml")),
     ("half-capacity", include_str!("scenarios/half-capacity.yaml")),
     ("slow-tail", include_str!("scenarios/slow-tail.yaml")),
+    ("target-dead", include_str!("scenarios/target-dead.yaml")),
+    ("target-hung", include_str!("scenarios/target-hung.yaml")),
+    ("target-rate-limited", include_str!("scenarios/target-rate-limited.yaml")),
+    ("target-slow", include_str!("scenarios/target-slow.yaml")),
 ];
+const MAX_TARGETS: usize = 32;
 const MAX_COUNT: f64 = 1_000_000.0;
 const MAX_DURATION: Nanos = Nanos::from_secs(366 * 86_400);
 
@@ -98,16 +103,19 @@ impl Conditions {
 }
 
 /// Conditions, and the time from which they hold.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Stage {
     pub at: Nanos,
-    pub conditions: Conditions,
+    /// Those of each target, or of the only upstream. All have the same `rate`.
+    pub conditions: Vec<Conditions>,
 }
 
 #[derive(Debug)]
 pub struct Scenario {
     pub description: String,
     pub duration: Nanos,
+    /// The names of a fail-over's targets, in their listed order. Empty if there is one upstream.
+    pub targets: Vec<String>,
     /// In order of time, the first at zero.
     pub stages: Vec<Stage>,
 }
@@ -131,24 +139,28 @@ impl Scenario {
         let mut description = String::new();
         let mut length = Nanos::from_secs(120);
         let mut changes = &[][..];
+        let mut targets = Vec::new();
         let mut conditions = Conditions::DEFAULT;
         for (key, value) in entries(document)? {
             match key.as_str() {
                 "description" => text(value).map(|written| description = written.to_owned()),
                 "duration" => duration(value).map(|written| length = written),
                 "changes" => list(value).map(|written| changes = written),
-                _ => conditions.set(key, value, "description, duration, changes"),
+                "targets" => target_names(value).map(|written| targets = written),
+                _ => conditions.set(key, value, "description, duration, targets, changes"),
             }
             .with_context(|| OneLine(key).to_string())?;
         }
 
-        let mut last = Stage { at: Nanos::ZERO, conditions };
-        let mut stages = vec![last];
+        let mut last = Stage { at: Nanos::ZERO, conditions: vec![conditions; targets.len().max(1)] };
+        let mut stages = vec![last.clone()];
         for (index, change) in changes.iter().enumerate() {
-            last = last.changed(change, length).with_context(|| format!("change {}", index + 1))?;
-            stages.push(last);
+            last = last.changed(change, &targets, length).with_context(|| format!("change {}", index + 1))?;
+            // Changes to several targets may happen at one time.
+            stages.pop_if(|stage| stage.at == last.at);
+            stages.push(last.clone());
         }
-        Ok(Self { description, duration: length, stages })
+        Ok(Self { description, duration: length, targets, stages })
     }
 
     /// Ends the scenario sooner, or lets its last conditions go on.
@@ -167,28 +179,46 @@ impl Scenario {
 
     /// The mean time between calls when the traffic is heaviest.
     pub fn gap(&self) -> Nanos {
-        Nanos((1e9 / self.stages.iter().map(|stage| stage.conditions.rate).fold(0.0, f64::max)) as u64)
+        Nanos((1e9 / self.stages.iter().map(Stage::rate).fold(0.0, f64::max)) as u64)
     }
 
     /// The attempts that the upstream can serve in a span of time.
     pub fn capacity_in(&self, span: &Range<Nanos>) -> f64 {
         let ends = self.stages.iter().skip(1).map(|stage| stage.at).chain([Nanos::NEVER]);
         let served = |(stage, end): (&Stage, Nanos)| {
-            stage.conditions.capacity() * seconds(end.min(span.end) - stage.at.max(span.start))
+            let capacity: f64 = stage.conditions.iter().map(Conditions::capacity).sum();
+            capacity * seconds(end.min(span.end) - stage.at.max(span.start))
         };
         self.stages.iter().zip(ends).map(served).sum()
     }
 }
 
 impl Stage {
-    fn changed(mut self, change: &Value, end: Nanos) -> Result<Self> {
+    pub fn rate(&self) -> f64 {
+        self.conditions[0].rate
+    }
+
+    fn changed(mut self, change: &Value, targets: &[String], end: Nanos) -> Result<Self> {
         let entries = entries(change)?;
         let at = duration(change.get("at").context("it needs a time, such as `at: 30s`")?).context("at")?;
-        ensure!(at > self.at, "at: got {at}, but it must be later than the change before, at {}", self.at);
+        ensure!(at >= self.at, "at: got {at}, but it must be later than the change before, at {}", self.at);
         ensure!(at < end, "at: got {at}, but the scenario's duration is {end}");
         self.at = at;
-        for (key, value) in entries.iter().filter(|(key, _)| key != "at") {
-            self.conditions.set(key, value, "at").with_context(|| OneLine(key).to_string())?;
+        let mut affected = &mut self.conditions[..];
+        if let Some(name) = change.get("target") {
+            let index = targets.iter().position(|target| Value::from(target.as_str()) == *name);
+            let index =
+                index.with_context(|| format!("target: got {name}, but `targets` has no such name"))?;
+            ensure!(
+                change.get("rate").is_none(),
+                "rate: it is the callers', so a change to a target cannot set it"
+            );
+            affected = &mut affected[index..=index];
+        }
+        for (key, value) in entries.iter().filter(|(key, _)| key != "at" && key != "target") {
+            for conditions in affected.iter_mut() {
+                conditions.set(key, value, "at, target").with_context(|| OneLine(key).to_string())?;
+            }
         }
         Ok(self)
     }
@@ -214,6 +244,18 @@ fn list(value: &Value) -> Result<&[Value]> {
         Value::Null => Ok(&[]),
         _ => bail!("got {value}, but it must be a list"),
     }
+}
+
+fn target_names(value: &Value) -> Result<Vec<String>> {
+    let written = list(value)?;
+    ensure!((2..=MAX_TARGETS).contains(&written.len()), "it must list from 2 to {MAX_TARGETS} names");
+    let mut names = Vec::new();
+    for item in written {
+        let name = text(item)?.to_owned();
+        ensure!(!names.contains(&name), "{item} is listed twice");
+        names.push(name);
+    }
+    Ok(names)
 }
 
 fn as_number(value: &Value) -> Option<f64> {

@@ -49,16 +49,28 @@ impl Report {
                     .collect()
             }));
         }
+        if !self.targets.is_empty() {
+            let span = if self.incident.is_some() { "in the incident" } else { "in the whole run" };
+            tables.push(self.table(format!("Where the attempts went, {span}"), |run| {
+                let total: u64 = run.attempts_by_target.iter().sum();
+                let share = |count: &u64| percent((total > 0).then(|| *count as f64 / total as f64));
+                self.targets
+                    .iter()
+                    .map(String::as_str)
+                    .zip(run.attempts_by_target.iter().map(share))
+                    .collect()
+            }));
+        }
         tables
     }
 
-    fn table(&self, title: String, cells_of: impl Fn(&Run) -> Vec<(&'static str, String)>) -> Table {
+    fn table<'a>(&self, title: String, cells_of: impl Fn(&Run) -> Vec<(&'a str, String)>) -> Table {
         let mut rows = Vec::new();
         for run in &self.runs {
             let name = ("policy", OneLine(run.name()).to_string());
             let (headings, row): (Vec<_>, Vec<_>) = [name].into_iter().chain(cells_of(run)).unzip();
             if rows.is_empty() {
-                rows.push(headings.into_iter().map(str::to_owned).collect());
+                rows.push(headings.into_iter().map(|heading| OneLine(heading).to_string()).collect());
             }
             rows.push(row);
         }

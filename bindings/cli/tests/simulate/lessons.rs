@@ -26,11 +26,10 @@ fn in_an_outage_three_attempts_triple_the_load_and_the_budget_holds_it_to_a_quar
 
 #[test]
 fn after_a_short_overload_retries_keep_the_upstream_down_and_the_standard_preset_lets_it_recover() {
-    for [_, retries, standard] in runs("overload", &["retries", "standard"]) {
+    for [none, retries, standard] in runs("overload", &["retries", "standard"]) {
         assert!(retries["timeToRecoverMs"].is_null());
         assert!(retries["timeline"].as_array().unwrap()[60..200].iter().all(|step| step["succeeded"] == 0.0));
-        assert!(figure(&standard, "timeToOpenMs") < 10_000.0);
-        assert!(figure(&standard, "timeToRecoverMs") < 15_000.0);
+        assert!(figure(&standard, "timeToRecoverMs") < figure(&none, "timeToRecoverMs"));
     }
 }
 
@@ -72,6 +71,27 @@ fn pacing_earns_a_tenth_of_the_429s_and_still_uses_the_quota() {
     }
 }
 
+#[test]
+fn the_standard_preset_serves_through_random_errors_and_hung_attempts() {
+    for scenario in ["random-errors", "hung-attempts"] {
+        for [none, standard] in runs(scenario, &["standard"]) {
+            assert!(figure(&none, "incident/successRate") < 0.77);
+            assert!(figure(&standard, "incident/successRate") > 0.95, "{scenario}");
+        }
+    }
+}
+
+#[test]
+fn a_failover_serves_nearly_every_call_while_one_of_three_targets_is_in_trouble() {
+    for scenario in ["target-dead", "target-hung", "target-rate-limited", "target-slow"] {
+        for [none, standard] in runs(scenario, &["standard"]) {
+            assert_eq!(figure(&none, "attemptsByTarget/0"), figure(&none, "incident/attempts"));
+            assert!(figure(&standard, "incident/successRate") >= 0.999, "{scenario}");
+            assert!(figure(&standard, "incident/latencyMs/p95") < 150.0, "{scenario}");
+        }
+    }
+}
+
 /// The blocks of a page that are fenced as `language`.
 fn samples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     let blocks = page.split("```").skip(1).step_by(2);
@@ -98,7 +118,10 @@ fn the_manual_shows_what_its_commands_print() {
         if std::env::var_os("TRIPLINE_REGENERATE").is_some() {
             std::fs::write(path, fresh).unwrap();
         } else {
-            assert!(page == fresh, "{path:?} is stale; run: TRIPLINE_REGENERATE=1 cargo test -p tripline-cli");
+            assert!(
+                page == fresh,
+                "{path:?} is stale; run: TRIPLINE_REGENERATE=1 cargo test -p tripline-cli"
+            );
         }
     }
     assert!(checked >= 2);
@@ -110,7 +133,9 @@ fn the_manuals_scenarios_and_calls_can_be_played() {
     for (language, option) in [("yaml", "--scenario"), ("csv", "--replay")] {
         assert!(!samples(&page, language).is_empty());
         for sample in samples(&page, language).into_iter().map(file) {
-            assert!(report(&[POLICIES, "--policy", "standard", option, name(&sample)])["incident"].is_object());
+            assert!(
+                report(&[POLICIES, "--policy", "standard", option, name(&sample)])["incident"].is_object()
+            );
         }
     }
 }

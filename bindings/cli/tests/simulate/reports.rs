@@ -39,6 +39,21 @@ fn a_hung_attempt_is_never_answered_so_only_a_timeout_ends_it() {
     assert!((figure(&run, "overall/failureLatencyMs/p50") - 2_000.0).abs() < 5.0);
 }
 
+#[test]
+fn a_target_has_its_own_conditions_and_may_have_its_own_settings() {
+    let config =
+        file("policies: { api: { retry: {} }, api/b: { circuitBreaker: { initialState: FORCED_OPEN } } }");
+    let changes =
+        "[{ at: 1s, target: a, errorRate: 100 }, { at: 1s, target: <c>, latency: 80ms, spread: 0 }]";
+    let scenario = file(format!("{{ duration: 20s, targets: [a, b, <c>], changes: {changes} }}"));
+    let page = file("");
+    let runs = report(&[name(&config), "--scenario", name(&scenario), "--html", name(&page)])["runs"].take();
+    assert_eq!([&runs[1]["policy"], &runs[2]["policy"]], ["api", "preset: standard"]);
+    assert_eq!([figure(&runs, "1/attemptsByTarget/1"), figure(&runs, "1/incident/successRate")], [0.0, 1.0]);
+    assert!((figure(&runs, "1/incident/latencyMs/p50") - 80.0).abs() < 1.0);
+    assert!(std::fs::read_to_string(&page).unwrap().contains(">&lt;c&gt;</th>"));
+}
+
 /// Erlang's loss formula: of 2 erlangs offered to 2 workers with no queue, two fifths are turned away.
 #[test]
 fn the_upstream_and_the_bulkhead_lose_what_queueing_theory_says() {
@@ -96,6 +111,9 @@ fn a_bad_scenario_is_refused_with_its_place() {
         ("rate: 1e9", "rate: got 1000000000, but it must be a number from 0 to 1000000"),
         ("changes: [{ rate: 5 }]", "change 1: it needs a time"),
         ("changes: [{ at: 9s }, { at: 5s }]", "change 2: at: got 5s, but it must be later"),
+        ("targets: [a, a]", "targets: \"a\" is listed twice"),
+        ("changes: [{ at: 9s, target: a }]", "change 1: target: got \"a\""),
+        ("{ targets: [a, b], changes: [{ at: 9s, target: a, rate: 5 }] }", "rate: it is the callers'"),
         ("changes: [{ at: 3m }]", "the scenario's duration is 120s"),
         ("changes: [{ at: 9s, latency: soon }]", "change 1: latency: got \"soon\""),
     ] {
