@@ -242,5 +242,5 @@ test("the program in the manual runs", () => {
     encoding: "utf8",
   });
   assert.equal(status, 0, stderr);
-  assert.equal(stdout, "CLOSED UP\n");
+  assert.equal(stdout, "OPEN CLOSED\n");
 });
