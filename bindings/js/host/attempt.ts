@@ -3,7 +3,7 @@
 import type { OpenBody } from "./body.js";
 import { type CheckedOptions, checkedCost } from "./call-options.js";
 import type { Clock } from "./clock.js";
-import type { Handle } from "./handle.js";
+import type { Handle, Target } from "./handle.js";
 import { requestLog } from "./outcome/request-log.js";
 import { discard } from "./outcome.js";
 import type { Follower } from "./signals.js";
@@ -53,6 +53,17 @@ class Context {
   };
 }
 
+class TargetContext extends Context {
+  readonly target: unknown;
+  readonly targetName: string;
+
+  constructor(owner: Attempt, { value, name }: Target) {
+    super(owner);
+    this.target = value;
+    this.targetName = name;
+  }
+}
+
 /** A page that is not served over HTTPS has no `randomUUID`. */
 function randomKey(): string {
   return crypto.randomUUID?.() ?? crypto.getRandomValues(new Uint32Array(4)).join("-");
@@ -86,7 +97,10 @@ export class Attempt {
   sender: Follower | undefined = undefined;
   /** An HTTP host's, if the request's body is a stream. */
   upload: Pick<UploadTimer, "waitedMs" | "isWaiting" | "hasBroken"> | undefined = undefined;
-  readonly #handle: Handle;
+  /** In a fail-over, where it goes. */
+  readonly target: Target | undefined;
+  /** The policy that admitted it. */
+  readonly handle: Handle;
   readonly #options: CheckedOptions;
   readonly #startedAt: number;
   /** What `settle` last said that it cost. */
@@ -107,7 +121,8 @@ export class Attempt {
   ) {
     this.number = number;
     this.remainingMs = remainingMs;
-    this.#handle = handle;
+    this.target = handle.stepTarget();
+    this.handle = this.target?.handle ?? handle;
     this.#options = options;
     this.#startedAt = now;
     this.#first = previous && (previous.#first ?? previous);
@@ -134,11 +149,12 @@ export class Attempt {
   settle(actual: number): void {
     const charged = this.#settledCost ?? this.#options.cost;
     this.#settledCost = checkedCost("the actual cost", actual);
-    this.#handle.settleCost(charged, this.#settledCost, this.#startedAt);
+    this.handle.settleCost(charged, this.#settledCost, this.#startedAt);
   }
 
   context(): AttemptContext {
-    return new Proxy(new Context(this), Context.lazyFields) as unknown as AttemptContext;
+    const context = this.target === undefined ? new Context(this) : new TargetContext(this, this.target);
+    return new Proxy(context, Context.lazyFields) as unknown as AttemptContext;
   }
 
   abort(reason: unknown): void {

@@ -5,7 +5,7 @@ import * as engine from "../generated/engine.js";
 import { expectCount, expectType, MAX_COUNT, optionalDuration, refuseUnknown } from "./arguments.js";
 import { invalid } from "./errors.js";
 import type { Handle } from "./handle.js";
-import type { CallOptions, Classifier, Priority, RequestFacts } from "./types.js";
+import type { CallOptions, Classifier, FetchOptions, Priority, RequestFacts } from "./types.js";
 import { flag, UNSET } from "./wasm.js";
 
 export const CALL_OPTIONS = [
@@ -94,6 +94,13 @@ export function readCallOptions(options: CallOptions<never, unknown>): CheckedOp
   const checked = readKnownOptions(options, options.signal, options.priority);
   refuseUnknown("call option", options, CALL_OPTIONS);
   return checked;
+}
+
+/** The other options are fetch's own, and differ from runtime to runtime. */
+export function readFetchOptions(options: FetchOptions<unknown, unknown>, signal: CallOptions["signal"]): CheckedOptions {
+  expectType("read", options.read, "function");
+  const priority = options.priority === "auto" ? undefined : options.priority;
+  return readKnownOptions(options as CallOptions<never, unknown>, signal, priority);
 }
 
 export const NO_OPTIONS: CheckedOptions = readCallOptions({});

@@ -185,7 +185,7 @@ export class Call {
     const hook = attemptHook.run;
     return hook === undefined
       ? this.#runWork(attempt)
-      : hook(this.handle, attempt, () => this.#runWork(attempt));
+      : hook(attempt.handle, attempt, () => this.#runWork(attempt));
   }
 
   #runWork(attempt: Attempt): Promise<unknown> {
@@ -213,7 +213,7 @@ export class Call {
   #isRoutine(attempt: Attempt, value: unknown): boolean {
     const { handle } = this;
     const hasClassifier = this.#options.classify !== undefined || handle.classify !== undefined;
-    return !hasClassifier && isPlainSuccess(handle.id, attempt, value);
+    return !hasClassifier && isPlainSuccess(attempt.handle.id, attempt, value);
   }
 
   /** Ends the call if its value is routine and has no body to follow, which is the common case. */
@@ -235,7 +235,7 @@ export class Call {
   }
 
   #report(attempt: Attempt, threw: boolean, value: unknown): Ended {
-    const { id, classify } = this.handle;
+    const { id, classify } = attempt.handle;
     const result = report(id, attempt, threw, value, this.#options.classify, classify);
     return {
       attempt,
@@ -272,7 +272,7 @@ export class Call {
   #finishLate(attempt: Attempt, threw: boolean, value: unknown): void {
     this.#releaseSlot(attempt);
     // An error after a timeout mostly repeats the abort, which no classifier needs to see.
-    if (threw && this.#id !== OVER) report(this.handle.id, attempt, true, value);
+    if (threw && this.#id !== OVER) report(attempt.handle.id, attempt, true, value);
     const ended = threw || this.#id === OVER ? undefined : this.#report(attempt, false, value);
     if (this.#id !== OVER) {
       const now = this.handle.now();
@@ -306,13 +306,13 @@ export class Call {
     const kind = answer & step.STEP_MASK;
     this.#stopWaiting();
     if (kind === step.START) {
-      this.#start(answer, now);
+      this.#start(answer, now, ended);
     } else if (kind === step.TIMED_OUT) {
       this.#afterTimeout(this.#timeOut(timeoutReason(), engine.abortsAttempt()), now);
     } else if (kind < step.TIMED_OUT) {
       this.#wait(answer, now, ended);
     } else {
-      const failure = kind === step.FAILED ? readFailure(this.handle) : undefined;
+      const failure = kind === step.FAILED ? this.handle.explain(readFailure(this.handle)) : undefined;
       const hasBody = (answer & step.HAS_BODY) !== 0 && ended !== undefined;
       const watch = hasBody
         ? new BodyWatch(this.handle, this.#id, ended.attempt, this.#options, now)
@@ -343,10 +343,13 @@ export class Call {
     this.#isWatchedForCollection = true;
   }
 
-  #start(answer: number, now: number): void {
+  /** In a fail-over an attempt can start as soon as the last one has `ended`. */
+  #start(answer: number, now: number, ended: Ended | undefined): void {
     const attempt = this.#newAttempt(engine.attemptNumber(), now, engine.remainingMs());
     this.#awaitAttempts(engine.wakeAt(), now);
+    this.#remember(ended);
     if (answer & step.ATTENTION) this.handle.attend(this);
+    ended?.attempt.drop(ended.threw, ended.value);
     if (attempt.isAwaited) this.#await(attempt, this.#run(attempt));
   }
 
@@ -373,7 +376,7 @@ export class Call {
       this.#hedged?.number === engine.attemptNumber() ? this.#hedged : this.#latest
     ) as Attempt;
     attempt.isAwaited = false;
-    if (slot !== undefined) attempt.releaseSlot = handle.releaserOf(slot);
+    if (slot !== undefined) attempt.releaseSlot = attempt.handle.releaserOf(slot);
     this.lastFault = reason;
     handle.attend(this);
     if (aborts) attempt.abort(reason);
@@ -382,7 +385,7 @@ export class Call {
   }
 
   #afterTimeout(attempt: Attempt, now: number): void {
-    if (this.#id !== OVER && reportAborted(this.handle.id, attempt)) {
+    if (this.#id !== OVER && reportAborted(attempt.handle.id, attempt)) {
       this.#take(engine.finish(this.#id, attempt.number, now), now, undefined);
     } else {
       this.poll(false);
@@ -402,6 +405,7 @@ export class Call {
   #fail(failure: Failure, ended: Ended | undefined, watch: BodyWatch | undefined): void {
     const { fallback, signal } = this.#options;
     const { injectedStatus, keepsResult } = failure;
+    const { reporter } = this.handle;
     const work = this.#work;
     this.#remember(ended);
     if (injectedStatus !== 0) this.#cause = statusError(injectedStatus);
@@ -419,7 +423,7 @@ export class Call {
     if (ended?.attempt.body !== undefined && ended.response === undefined)
       ended.attempt.drop(false, undefined);
     if (fallback !== undefined) {
-      const running = runFallback(this.handle, fallback, failure, this, ended?.response);
+      const running = runFallback(reporter, fallback, failure, this, ended?.response);
       this.#resolve?.(signal ? unlessAborted(running, signal) : running);
     } else if (injectedStatus !== 0 && typeof work !== "function" && work.injected !== undefined) {
       this.#resolve?.(settled.then(() => work.injected?.(injectedStatus)));

@@ -16,6 +16,14 @@ export interface FailureDetails {
   attempts: number;
   retryAfterMs?: number;
   mayHaveExecuted: boolean;
+  causes?: readonly TargetCause[];
+}
+
+/** Why one target of a fail-over did not serve a call. The code of a response or an error of its own is `UNKNOWN`. */
+export interface TargetCause {
+  targetName: string;
+  code: ErrorCode;
+  retryAfterMs?: number;
 }
 
 /** A call was refused, timed out, or ran out of retries. `cause` is the last real error, if there was one. */
@@ -31,6 +39,8 @@ export class ResilienceError extends Error implements FailureDetails {
   declare readonly retryAfterMs?: number;
   /** Whether any attempt may have reached the upstream. */
   declare readonly mayHaveExecuted: boolean;
+  /** From a fail-over: each target that refused or failed the call. */
+  declare readonly causes?: readonly TargetCause[];
   /** The last attempt's response, if it is still held. */
   declare response?: Response;
 
@@ -42,6 +52,7 @@ export class ResilienceError extends Error implements FailureDetails {
     this.attempts = details.attempts;
     this.retryAfterMs = details.retryAfterMs;
     this.mayHaveExecuted = details.mayHaveExecuted;
+    if (details.causes !== undefined) this.causes = details.causes;
   }
 
   static {

@@ -20,7 +20,7 @@ const IS_READABLE = Symbol.for("nodejs.stream.readable");
 type Init = RequestInit & Record<string, unknown>;
 type Read = (response: Response) => unknown;
 
-function isStream(body: unknown): boolean {
+export function isStream(body: unknown): boolean {
   return typeof body === "object" && body !== null && (Symbol.asyncIterator in body || "getReader" in body);
 }
 
@@ -54,7 +54,7 @@ function copyOfBody(body: BodyInit): BodyInit {
 }
 
 /** fetch takes its arguments as they are at the call, so a later attempt must not see the caller's later changes. */
-function copyOfInit(options: object): Init {
+export function copyOfInit(options: object): Init {
   const init: Init = {};
   // Inherited keys count too: the options may be a `Request`.
   for (const key in options) if (!OWN_OPTIONS.has(key)) init[key] = options[key as keyof object];
@@ -63,6 +63,12 @@ function copyOfInit(options: object): Init {
   if (body) init.body = copyOfBody(body);
   if (String(init.priority) === "normal") init.priority = "auto";
   return init;
+}
+
+/** What the caller gets for a status that `chaos` made up. */
+export function injectedResponse(status: number, read: Read | undefined): unknown {
+  const response = new Response(null, { status });
+  return read === undefined ? response : read(response);
 }
 
 export class FetchWork implements Sender {
@@ -135,8 +141,7 @@ export class FetchWork implements Sender {
   }
 
   injected(status: number): unknown {
-    const response = new Response(null, { status });
-    return this.#read === undefined ? response : this.#read(response);
+    return injectedResponse(status, this.#read);
   }
 
   #receive(response: Response, sent: SentRequest | undefined, attempt: Attempt): unknown {

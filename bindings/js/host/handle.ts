@@ -5,7 +5,7 @@ import type { Clock } from "./clock.js";
 import { openCalls } from "./collected-calls.js";
 import { ResilienceError } from "./errors.js";
 import { type EventSource, Listeners } from "./events.js";
-import { readFailure, toError } from "./failure.js";
+import { type Failure, readFailure, toError } from "./failure.js";
 import { watchRequests } from "./outcome/channels.js";
 import { systemClock } from "./system-clock.js";
 import { Timers } from "./timers.js";
@@ -25,6 +25,21 @@ export function origin({ seed, clock = systemClock }: PolicyOptions): [seed: num
   return [seed ?? Date.now() + ++unseeded / 1024, now];
 }
 
+/** Frees the engine's policy `id` once `holder` has been collected. With no id, it calls that off. */
+export function freeWhenCollected(holder: object, id: number | undefined): void {
+  if (typeof FinalizationRegistry === "undefined") return;
+  collected ??= new FinalizationRegistry(engine.destroy);
+  if (id === undefined) collected.unregister(holder);
+  else collected.register(holder, id, holder);
+}
+
+/** One target of a fail-over. */
+export interface Target {
+  readonly name: string;
+  readonly value: unknown;
+  readonly handle: Handle;
+}
+
 /** What keeps a handle's policy in the engine: the handle itself, or a registry. */
 export interface Owner {
   readonly key?: string | undefined;
@@ -39,7 +54,7 @@ export interface Owner {
 const STANDALONE: Owner = {
   listenersFor: (handle) => new Listeners(handle, undefined),
   free(handle) {
-    collected?.unregister(handle);
+    freeWhenCollected(handle, undefined);
     engine.destroy(handle.id);
   },
 };
@@ -62,6 +77,8 @@ export class Handle {
   owner: Owner;
   /** The calls that have begun and not finished, their bodies included. */
   callsInFlight = 0;
+  /** How many lists of a fail-over's targets have it. The engine keeps its id for as long. */
+  pins = 0;
   /** The `lateCount` of the timers when the engine was last told of late ones. */
   #lateCount: number;
   /** Are called when the last call has finished. */
@@ -86,10 +103,7 @@ export class Handle {
       this.listeners = new Listeners(this, options.logger);
       this.listeners.subscribe(id);
     }
-    if (typeof FinalizationRegistry !== "undefined") {
-      collected ??= new FinalizationRegistry(engine.destroy);
-      collected.register(this, id, this);
-    }
+    freeWhenCollected(this, id);
   }
 
   get isFreed(): boolean {
@@ -102,6 +116,31 @@ export class Handle {
 
   get isBusy(): boolean {
     return this.callsInFlight > 0;
+  }
+
+  /** Whether the engine's policy must stay. */
+  get isNeeded(): boolean {
+    return this.isBusy || this.pins > 0;
+  }
+
+  /** The handle whose listeners and metrics hear of the call that the engine's last step concerns. */
+  get reporter(): Handle {
+    return this;
+  }
+
+  /** In a fail-over, the target that the engine's last step concerns. */
+  stepTarget(): Target | undefined {
+    return undefined;
+  }
+
+  /** Adds what a fail-over knows of the failure of the engine's last step. */
+  explain(failure: Failure): Failure {
+    return failure;
+  }
+
+  unpin(): void {
+    this.pins--;
+    if (this.isDisposed || this.#status === "released") this.#free();
   }
 
   /** The id, for reading or steering the policy. It throws if the policy is disposed. */
@@ -137,11 +176,11 @@ export class Handle {
   /** The time, for an input to a call. The engine first hears of any timer that was late. */
   now(): number {
     const now = this.timers.now();
-    if (this.#lateCount !== this.timers.lateCount) this.#noteLateTimers();
+    if (this.#lateCount !== this.timers.lateCount) this.noteLateTimers();
     return now;
   }
 
-  #noteLateTimers(): void {
+  protected noteLateTimers(): void {
     for (const late of this.timers.lateSince(this.#lateCount))
       engine.noteTimer(this.id, late.dueAt, late.firedAt);
     this.#lateCount = this.timers.lateCount;
@@ -230,18 +269,18 @@ export class Handle {
     if (this.#status === "disposed") return;
     this.#status = "released";
     this.#revive = revive;
-    if (!this.isBusy) this.#free();
+    this.#free();
   }
 
   /** Calls in flight finish first. */
   dispose(): void {
     if (this.#status !== "disposed") this.owner.dispose?.();
     this.#status = "disposed";
-    if (!this.isBusy) this.#free();
+    this.#free();
   }
 
   #free(): void {
-    if (this.isFreed) return;
+    if (this.isFreed || this.isNeeded) return;
     this.owner.free(this);
     this.id = FREED;
     this.timesFreed++;

@@ -1,7 +1,9 @@
 export type * from "../generated/settings.js";
 export { type Clock, ManualClock } from "./clock.js";
-export { type ErrorCode, errorCode, ResilienceError, SettingsError } from "./errors.js";
+export { type ErrorCode, errorCode, ResilienceError, SettingsError, type TargetCause } from "./errors.js";
 export type { PolicyEvents, RegistryEvents } from "./events.js";
+export { Failover, type FailoverContext } from "./failover/failover.js";
+export type { FetchTarget } from "./failover/fetch.js";
 export { type HttpReply, httpReply, parseRetryAfter } from "./http.js";
 /** @internal */
 export { internals } from "./internals.js";

@@ -137,7 +137,7 @@ export class Members {
   }
 
   readonly #isBusy = (id: number): boolean =>
-    this.#byId.get(id)?.handles.some((handle) => handle.isBusy) === true;
+    this.#byId.get(id)?.handles.some((handle) => handle.isNeeded) === true;
 
   #insert(member: Member, isKnown: boolean): Member {
     this.#byId.set(member.id, member);

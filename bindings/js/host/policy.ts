@@ -11,7 +11,7 @@ import {
 } from "./arguments.js";
 import type { Sender, Work } from "./attempt.js";
 import { Call } from "./call.js";
-import { NO_OPTIONS, readCallOptions, readKnownOptions, resendOf } from "./call-options.js";
+import { NO_OPTIONS, readCallOptions, readFetchOptions, resendOf } from "./call-options.js";
 import { invalid, readingSettings } from "./errors.js";
 import { log, type PolicyEvents } from "./events.js";
 import { FetchWork } from "./fetch.js";
@@ -46,6 +46,19 @@ function rejectMisuse(policy: Policy | undefined, error: unknown): Promise<never
   );
 }
 
+/** Checks the arguments, makes a policy in the engine and gives its id. */
+export function createPolicy(name: string, settings: Settings, options: PolicyOptions): number {
+  if (typeof name !== "string" || name === "") throw invalid("a policy's name", name, "a string that is not empty");
+  checkPolicyOptions(options);
+  refuseUnknownOptions(options);
+  loadEngine();
+  return readingSettings(`${name}: `, () => engine.create(copyTree(settings), ...origin(options)));
+}
+
+export function logNotices(id: number, name: string, { logger }: PolicyOptions): void {
+  for (const { path, message } of engine.notices(id) as Notice[]) log(logger, "warn", `${name}: ${path}: ${message}`);
+}
+
 /**
  * The protection of one upstream. Outermost first: fallback, total deadline, retry, circuit breaker,
  * rate limiter, bulkhead, attempt timeout.
@@ -60,14 +73,8 @@ export class Policy {
       this.handle = settings;
       return;
     }
-    if (typeof name !== "string" || name === "")
-      throw invalid("a policy's name", name, "a string that is not empty");
-    checkPolicyOptions(options);
-    refuseUnknownOptions(options);
-    loadEngine();
-    const id = readingSettings(`${name}: `, () => engine.create(copyTree(settings), ...origin(options)));
-    this.handle = new Handle(id, name, options);
-    for (const { path, message } of this.notices) log(options.logger, "warn", `${name}: ${path}: ${message}`);
+    this.handle = new Handle(createPolicy(name, settings, options), name, options);
+    logNotices(this.handle.id, name, options);
     this.handle.attend();
   }
 
@@ -136,11 +143,8 @@ export class Policy {
     try {
       expectType("options", given, "object");
       const options: FetchOptions<unknown, unknown> = given;
-      expectType("read", options.read, "function");
       const work = new FetchWork(input, options);
-      // The other options are fetch's own, and differ from runtime to runtime.
-      const priority = options.priority === "auto" ? undefined : options.priority;
-      const checked = readKnownOptions(options as CallOptions<never, unknown>, work.signal, priority);
+      const checked = readFetchOptions(options, work.signal);
       return new Call(this.handle, work, checked).begin(
         resendOf(this.handle, checked.idempotent, work.facts),
       );

@@ -4,9 +4,13 @@ import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, expectCount, expectType, refuseUnknownOptions } from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
 import type { RegistryEvents } from "./events.js";
+import { Failover } from "./failover/failover.js";
+import { RegistryPolicies } from "./failover/registry-policies.js";
+import { Targets } from "./failover/targets.js";
 import { origin } from "./handle.js";
 import { type Member, Members } from "./members.js";
 import type { Policy } from "./policy.js";
+import type { Settings } from "./settings.js";
 import { systemClock } from "./system-clock.js";
 import { copyTree } from "./tree.js";
 import type { Notice, PolicyOptions } from "./types.js";
@@ -46,6 +50,7 @@ export class Registry {
   /** Set while the registry shares its state. @internal */
   fleet: FleetLink | undefined;
   readonly #profiles: string;
+  readonly #failovers = new Map<string, Failover<unknown>>();
 
   /** `tree` is a parsed config file, or a list of its documents. Throws a `SettingsError` if it is not valid. */
   constructor(tree: unknown, options: RegistryOptions = {}) {
@@ -75,6 +80,21 @@ export class Registry {
   get(name: string, key?: string | number): Policy {
     const text = key === undefined || typeof key === "string" ? key : keyText(key);
     return (this.members.find(name, text) ?? this.#add(name, text)).policy;
+  }
+
+  /**
+   * The fail-over of this name, with these targets. A target's policy is the key of its name, unless the config
+   * declares `name/target`.
+   */
+  failover<Target>(name: string, targets: Record<string, Target>): Failover<Target> {
+    const known = this.#failovers.get(name) as Failover<Target> | undefined;
+    if (known?.targets.handle.isDisposed === false) {
+      known.setTargets(targets);
+      return known;
+    }
+    const failover = new Failover(name, targets, new Targets(new RegistryPolicies(this, name)) as Settings);
+    this.#failovers.set(name, failover);
+    return failover;
   }
 
   /** The names that the config declares. */
@@ -107,6 +127,11 @@ export class Registry {
     const env = { ...this.options.env };
     readingSettings("", () => members.core.reload(copyTree(tree), copyTree(env), this.#profiles, this.now()));
     members.afterReload();
+    for (const [name, { targets }] of this.#failovers) {
+      if (targets.handle.isDisposed || !members.core.knows(name)) continue;
+      targets.follow(this.get(name).handle.liveId());
+      targets.resolve();
+    }
     this.attend();
   }
 
@@ -119,6 +144,7 @@ export class Registry {
   /** Disposes every policy. Calls in flight finish; new ones are rejected. */
   dispose(): void {
     void this.fleet?.stop();
+    for (const failover of this.#failovers.values()) failover.dispose();
     this.members.dispose();
   }
 

@@ -1,7 +1,7 @@
 //! The inputs of a call. Each gives a step, as step.rs describes it.
 
 use tripline::clients::{ErrorFacts, Thrown};
-use tripline::host::{Body, BodyWait, Call, CallOptions, Ending, Step, Upload};
+use tripline::host::{Body, BodyWait, Call, CallOptions, Ending, FailoverCall, Step, Upload};
 use tripline::http::Request;
 use tripline::{Kind, Nanos, Outcome, Policy};
 use wasm_bindgen::prelude::*;
@@ -11,13 +11,48 @@ use crate::engine::{CallEntry, Engine, Progress, with_decider, with_engine, with
 use crate::outcome::Report;
 use crate::step;
 
-type Input<'a> = &'a mut dyn FnMut(&mut Call, &mut Policy) -> Step;
+/// One input to a call, be it through a policy or a fail-over.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    Poll { is_due: bool },
+    Report { attempt: u32, outcome: &'a Outcome<'a>, body: Option<Body> },
+    NoteUpload { attempt: u32, upload: Upload },
+    NoteBody(BodyWait),
+    Expire,
+    Cancel,
+}
+
+fn apply(input: Input<'_>, call: &mut Call, policy: &mut Policy, now: Nanos) -> Step {
+    match input {
+        Input::Poll { is_due } => call.poll(policy, if is_due { call.wake_at().max(now) } else { now }),
+        Input::Report { attempt, outcome, body: None } => call.finish(policy, attempt, outcome, now),
+        Input::Report { attempt, outcome, body: Some(body) } => {
+            call.answer(policy, attempt, outcome, body, now)
+        }
+        Input::NoteUpload { attempt, upload } => {
+            call.note_upload(attempt, upload);
+            Step::Wait
+        }
+        Input::NoteBody(wait) => {
+            call.note_body(wait);
+            Step::Wait
+        }
+        Input::Expire => call.expire(policy, now).unwrap_or(Step::Wait),
+        Input::Cancel => {
+            call.cancel(policy, now);
+            Step::End(Ending::Cancelled)
+        }
+    }
+}
 
 impl Engine {
     /// Takes a call off the fast path, gives it one input, and forgets it once it is over.
     #[inline(never)]
-    fn drive(&mut self, id: u32, input: Input<'_>) -> u32 {
+    fn drive(&mut self, id: u32, input: Input<'_>, now: Nanos) -> u32 {
         let Some(entry) = self.calls.get_mut(id as usize) else { return step::CANCELLED };
+        if let Progress::Failover(_) = entry.progress {
+            return self.drive_failover(id, input, now).unwrap_or(step::CANCELLED);
+        }
         let Some(owner) = self.policies.get_mut(entry.policy as usize) else { return step::CANCELLED };
         let (policy, driver) = owner.deciding();
         if let Progress::Fast(attempt, options) = &entry.progress {
@@ -25,7 +60,7 @@ impl Engine {
         }
         let Progress::Full(call) = &mut entry.progress else { return step::CANCELLED };
 
-        let step = driver.drive(call, || id, |call| input(call, policy));
+        let step = driver.drive(call, || id, |call| apply(input, call, policy, now));
         let code = self.details.set(step, call.wake_at(), policy.now());
         if matches!(step, Step::End(_)) {
             entry.progress = Progress::Over;
@@ -56,8 +91,11 @@ impl Engine {
             entry.progress = Progress::Fast(attempt, options);
             self.details.set_start(attempt.attempt(), attempt.wake_at(), now)
         } else {
-            entry.progress = Progress::Full(Call::new(owner.deciding().0, options, now));
-            self.drive(id, &mut |call, policy| call.poll(policy, now))
+            entry.progress = match self.failovers.get_mut(&policy) {
+                Some(failover) => Progress::Failover(Box::new(FailoverCall::new(failover, options, now))),
+                None => Progress::Full(Call::new(owner.deciding().0, options, now)),
+            };
+            self.drive(id, Input::Poll { is_due: false }, now)
         };
         if step == step::START && has_slots {
             step += step::TAKES_SLOT;
@@ -86,8 +124,8 @@ impl Engine {
     }
 }
 
-fn drive(call: u32, input: Input<'_>) -> u32 {
-    with_engine(|engine| engine.drive(call, input))
+fn drive(call: u32, input: Input<'_>, now: Nanos) -> u32 {
+    with_engine(|engine| engine.drive(call, input, now))
 }
 
 pub(crate) fn take_report() -> Report {
@@ -160,9 +198,7 @@ pub fn succeed(call: u32, attempt: u32, now: f64) -> u32 {
     let now = nanos(now);
     with_engine(|engine| match engine.succeed_fast(call, now) {
         Some(step) => step,
-        None => {
-            engine.drive(call, &mut |call, policy| call.finish(policy, attempt, &Outcome::success(), now))
-        }
+        None => engine.drive(call, Input::Report { attempt, outcome: &Outcome::success(), body: None }, now),
     })
 }
 
@@ -170,7 +206,7 @@ pub fn succeed(call: u32, attempt: u32, now: f64) -> u32 {
 #[wasm_bindgen]
 pub fn finish(call: u32, attempt: u32, now: f64) -> u32 {
     let report = take_report();
-    drive(call, &mut |call, policy| call.finish(policy, attempt, &report.outcome(), nanos(now)))
+    drive(call, Input::Report { attempt, outcome: &report.outcome(), body: None }, nanos(now))
 }
 
 /// A stream of items has no `content_type`.
@@ -188,7 +224,7 @@ pub fn answer(call: u32, attempt: u32, is_routine: bool, content_type: Option<St
     if is_routine && let Some(step) = with_engine(|engine| engine.answer_fast(call, body, now)) {
         return step;
     }
-    drive(call, &mut |call, policy| call.answer(policy, attempt, &outcome, body, now))
+    drive(call, Input::Report { attempt, outcome: &outcome, body: Some(body) }, now)
 }
 
 /// Begins a call that watches the rest of a body whose reader has come back. Gives its id, and sets `wakeAt`.
@@ -207,27 +243,21 @@ pub fn resume_body(policy: u32, attempt: u32, content_type: Option<String>, now:
 /// How a running attempt has fared with its request's body.
 #[wasm_bindgen(js_name = noteUpload)]
 pub fn note_upload(call: u32, attempt: u32, waited: f64, is_waiting: bool, has_broken: bool) {
-    drive(call, &mut |call, _| {
-        call.note_upload(attempt, Upload { waited: nanos(waited), is_waiting, has_broken });
-        Step::Wait
-    });
+    let upload = Upload { waited: nanos(waited), is_waiting, has_broken };
+    drive(call, Input::NoteUpload { attempt, upload }, Nanos::ZERO);
 }
 
 /// Since when the body has waited: for the upstream, or else for its reader.
 #[wasm_bindgen(js_name = noteBody)]
 pub fn note_body(call: u32, is_for_upstream: bool, since: f64) {
     let wait = if is_for_upstream { BodyWait::Upstream } else { BodyWait::Reader };
-    drive(call, &mut |call, _| {
-        call.note_body(wait(nanos(since)));
-        Step::Wait
-    });
+    drive(call, Input::NoteBody(wait(nanos(since))), Nanos::ZERO);
 }
 
 /// Wakes a call. `is_due` says that its timer fired, which settles any doubt that rounding leaves.
 #[wasm_bindgen]
 pub fn poll(call: u32, now: f64, is_due: bool) -> u32 {
-    let now = nanos(now);
-    drive(call, &mut |call, policy| call.poll(policy, if is_due { call.wake_at().max(now) } else { now }))
+    drive(call, Input::Poll { is_due }, nanos(now))
 }
 
 /// Whether a signal whose reason has this name was aborted by the caller's deadline.
@@ -240,16 +270,13 @@ pub fn is_deadline(name: &str) -> bool {
 /// The caller's own deadline passed. Gives `TIMED_OUT` for each running attempt in turn.
 #[wasm_bindgen]
 pub fn expire(call: u32, now: f64) -> u32 {
-    drive(call, &mut |call, policy| call.expire(policy, nanos(now)).unwrap_or(Step::Wait))
+    drive(call, Input::Expire, nanos(now))
 }
 
 /// The caller left.
 #[wasm_bindgen]
 pub fn cancel(call: u32, now: f64) {
-    drive(call, &mut |call, policy| {
-        call.cancel(policy, nanos(now));
-        Step::End(Ending::Cancelled)
-    });
+    drive(call, Input::Cancel, nanos(now));
 }
 
 /// The id of the next call whose wait is over; -1 if there is none.

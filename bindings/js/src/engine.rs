@@ -1,9 +1,10 @@
 //! The tables of policies, calls and permits.
 
 use std::cell::UnsafeCell;
+use std::collections::BTreeMap;
 
 use slab::Slab;
-use tripline::host::{Call, CallOptions, FastAttempt};
+use tripline::host::{Call, CallOptions, Failover, FailoverCall, FastAttempt};
 use tripline::{Event, Permit, Policy, ValidSettings};
 
 use crate::entry::PolicyEntry;
@@ -16,6 +17,7 @@ pub(crate) enum Progress {
     /// Its first attempt began on the fast path, and may end there.
     Fast(FastAttempt, CallOptions),
     Full(Call),
+    Failover(Box<FailoverCall>),
     Over,
 }
 
@@ -31,6 +33,10 @@ pub(crate) struct Engine {
     pub calls: Vec<CallEntry>,
     /// The ids of the entries whose calls are over.
     pub idle_calls: Vec<u32>,
+    /// By the id of the entry that holds their settings.
+    pub failovers: BTreeMap<u32, Failover>,
+    /// The call through a fail-over that ended last. The host reads its causes.
+    pub ended_failover: Option<Box<FailoverCall>>,
     /// The permits that were granted and are not yet recorded.
     pub permits: Slab<Permit>,
     /// What goes with the last step. The host reads it before it runs any user code.
@@ -51,6 +57,8 @@ thread_local! {
             policies: Slab::new(),
             calls: Vec::new(),
             idle_calls: Vec::new(),
+            failovers: BTreeMap::new(),
+            ended_failover: None,
             permits: Slab::new(),
             details: StepDetails::NONE,
             event: None,

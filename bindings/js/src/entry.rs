@@ -5,6 +5,8 @@ use tripline::{Event, Histogram, Nanos, Policy, Settings, Topic};
 
 pub(crate) struct PolicyEntry {
     policy: Policy,
+    /// Whether its calls go to the targets of a fail-over, and not through the policy.
+    pub is_failover: bool,
     /// It knows each waiting call by its id.
     driver: Driver<u32>,
     fast_path: Option<OpenFastPath>,
@@ -25,6 +27,7 @@ impl PolicyEntry {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy,
+            is_failover: false,
             driver: Driver::default(),
             fast_path: None,
             durations: Histogram::default(),
@@ -111,7 +114,7 @@ impl PolicyEntry {
 
     #[inline(always)]
     fn open_fast_path(&mut self, now: Nanos) -> Option<&mut OpenFastPath> {
-        if self.fast_path.is_none() && self.driver.is_empty() {
+        if self.fast_path.is_none() && self.driver.is_empty() && !self.is_failover {
             self.ask_for_fast_path(now);
         }
         self.fast_path.as_mut()

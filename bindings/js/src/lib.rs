@@ -11,6 +11,7 @@ mod convert;
 mod engine;
 mod entry;
 mod event;
+mod failover;
 mod fleet;
 mod outcome;
 mod permit;

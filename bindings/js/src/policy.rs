@@ -1,6 +1,7 @@
 //! Making, reading and steering a policy.
 
 use tripline::config::Notice;
+use tripline::host::Failover;
 use tripline::{ErrorCode, Failure, Policy, State, ValidSettings, Value};
 use wasm_bindgen::prelude::*;
 
@@ -24,7 +25,10 @@ pub fn create(settings: JsValue, seed: f64, now: f64) -> Result<u32, JsValue> {
 /// Frees a policy that has no call in flight.
 #[wasm_bindgen]
 pub fn destroy(policy: u32) {
-    with_engine(|engine| engine.policies.try_remove(policy as usize));
+    with_engine(|engine| {
+        engine.policies.try_remove(policy as usize);
+        engine.failovers.remove(&policy);
+    });
 }
 
 /// Gives a policy new settings.
@@ -39,6 +43,7 @@ pub fn reconfigure(policy: u32, settings: JsValue, now: f64) -> Result<(), JsVal
 #[wasm_bindgen]
 pub fn reseed(policy: u32, seed: f64) {
     with_decider(policy, |policy| policy.reseed(seed.to_bits()));
+    with_engine(|engine| engine.failovers.get_mut(&policy).map(|failover| failover.reseed(seed.to_bits())));
 }
 
 /// The effective settings.
@@ -78,6 +83,7 @@ pub fn reset(policy: u32, now: f64) {
 #[wasm_bindgen]
 pub fn drain(policy: u32) {
     with_decider(policy, Policy::drain);
+    with_engine(|engine| engine.failovers.get_mut(&policy).map(Failover::drain));
 }
 
 /// Corrects the cost of an attempt that started at `sent_at` and has been `charged` so far.

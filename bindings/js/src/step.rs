@@ -1,6 +1,6 @@
 //! A step crosses as one number. The host then asks by name for the details that it needs.
 
-use tripline::host::{Attempt, Ending, Step, TimedOutSlot};
+use tripline::host::{Attempt, Ending, Step, TargetId, TimedOutSlot};
 use tripline::{ErrorCode, Failure, Nanos};
 use wasm_bindgen::prelude::*;
 
@@ -47,6 +47,7 @@ pub(crate) struct StepDetails {
     aborts: bool,
     slot: Option<TimedOutSlot>,
     pub failure: Failure,
+    pub target: TargetId,
 }
 
 impl StepDetails {
@@ -57,6 +58,7 @@ impl StepDetails {
         aborts: false,
         slot: None,
         failure: Failure::of_error(ErrorCode::Unknown, 0, None, false),
+        target: TargetId(0),
     };
 
     #[inline(always)]

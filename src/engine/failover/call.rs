@@ -209,7 +209,8 @@ impl<T: Targets> Input<'_, T> {
             return Step::End(Ending::Cancelled);
         }
         if self.call.active.iter().all(Option::is_none) {
-            return if self.now < self.call.retry_at { Step::Sleep } else { self.begin_round() };
+            let is_asleep = self.now < self.call.retry_at && !self.failover.retries.is_draining();
+            return if is_asleep { Step::Sleep } else { self.begin_round() };
         }
         let now = self.now;
         let mut waiting = Step::Wait;

@@ -67,6 +67,16 @@ impl Failover {
         self.retries.events.pending.clear();
     }
 
+    /// As [`Policy::reseed`].
+    pub fn reseed(&mut self, seed: u64) {
+        self.retries.reseed(seed);
+    }
+
+    /// Ends the backoffs of its calls at their next poll. The host also [drains](Policy::drain) every target.
+    pub fn drain(&mut self) {
+        self.retries.drain();
+    }
+
     /// Sets the targets, in their listed order. Those that stay keep their state, and calls in flight go on.
     pub fn set_targets(&mut self, targets: impl IntoIterator<Item = TargetId>) {
         let known = |id| self.health(id).cloned().unwrap_or_default();
