@@ -97,7 +97,10 @@ export function readCallOptions(options: CallOptions<never, unknown>): CheckedOp
 }
 
 /** The other options are fetch's own, and differ from runtime to runtime. */
-export function readFetchOptions(options: FetchOptions<unknown, unknown>, signal: CallOptions["signal"]): CheckedOptions {
+export function readFetchOptions(
+  options: FetchOptions<unknown, unknown>,
+  signal: CallOptions["signal"],
+): CheckedOptions {
   expectType("read", options.read, "function");
   const priority = options.priority === "auto" ? undefined : options.priority;
   return readKnownOptions(options as CallOptions<never, unknown>, signal, priority);

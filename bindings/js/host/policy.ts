@@ -48,7 +48,8 @@ function rejectMisuse(policy: Policy | undefined, error: unknown): Promise<never
 
 /** Checks the arguments, makes a policy in the engine and gives its id. */
 export function createPolicy(name: string, settings: Settings, options: PolicyOptions): number {
-  if (typeof name !== "string" || name === "") throw invalid("a policy's name", name, "a string that is not empty");
+  if (typeof name !== "string" || name === "")
+    throw invalid("a policy's name", name, "a string that is not empty");
   checkPolicyOptions(options);
   refuseUnknownOptions(options);
   loadEngine();
@@ -56,7 +57,8 @@ export function createPolicy(name: string, settings: Settings, options: PolicyOp
 }
 
 export function logNotices(id: number, name: string, { logger }: PolicyOptions): void {
-  for (const { path, message } of engine.notices(id) as Notice[]) log(logger, "warn", `${name}: ${path}: ${message}`);
+  for (const { path, message } of engine.notices(id) as Notice[])
+    log(logger, "warn", `${name}: ${path}: ${message}`);
 }
 
 /**

@@ -28,8 +28,14 @@ export class Failover<Target = unknown> {
   readonly targets: Targets;
 
   /** The targets are tried in the order in which they are written. Each gets a policy with these `settings`. */
-  constructor(name: string, targets: Record<string, Target>, settings: Settings = {}, options: PolicyOptions = {}) {
-    this.targets = settings instanceof Targets ? settings : new Targets(new OwnPolicies(name, settings, options));
+  constructor(
+    name: string,
+    targets: Record<string, Target>,
+    settings: Settings = {},
+    options: PolicyOptions = {},
+  ) {
+    this.targets =
+      settings instanceof Targets ? settings : new Targets(new OwnPolicies(name, settings, options));
     this.targets.set(targets);
   }
 
@@ -56,7 +62,9 @@ export class Failover<Target = unknown> {
     options?: CallOptions<NoInfer<Item>, Fallback>,
   ): Promise<AsyncIterableIterator<Item> | NoInfer<Fallback>> {
     if (typeof open !== "function") throw invalid("the work", open, "a function");
-    return this.#call(new StreamWork(open as never), options) as Promise<AsyncIterableIterator<Item> | Fallback>;
+    return this.#call(new StreamWork(open as never), options) as Promise<
+      AsyncIterableIterator<Item> | Fallback
+    >;
   }
 
   /** Fetches `path` from a target, which is a base URL or `{ url, headers }`. */
@@ -64,7 +72,10 @@ export class Failover<Target = unknown> {
     path: string,
     options: FetchOptions<Value, Fallback> & { read: (response: Response) => Value | PromiseLike<Value> },
   ): Promise<Value | NoInfer<Fallback>>;
-  fetch<Fallback = never>(path: string, options?: FetchOptions<Response, Fallback>): Promise<Response | NoInfer<Fallback>>;
+  fetch<Fallback = never>(
+    path: string,
+    options?: FetchOptions<Response, Fallback>,
+  ): Promise<Response | NoInfer<Fallback>>;
   async fetch(path: string, given: object = {}): Promise<unknown> {
     expectType("options", given, "object");
     const options: FetchOptions<unknown, unknown> = given;
@@ -102,7 +113,10 @@ export class Failover<Target = unknown> {
   }
 
   /** Listens for an event of every target, whose name is the event's `key`, until the function that it gives is called. */
-  on<Name extends keyof RegistryEvents>(name: Name, listener: (event: RegistryEvents[Name]) => unknown): () => void {
+  on<Name extends keyof RegistryEvents>(
+    name: Name,
+    listener: (event: RegistryEvents[Name]) => unknown,
+  ): () => void {
     return this.targets.source.on(name, listener);
   }
 

@@ -38,7 +38,8 @@ export class OwnPolicies implements PolicySource {
     const [seed, now] = origin(this.options);
     // Policies with one seed would wait in step, so each gets the next.
     const id = engine.createLike(failoverId, seed + ++this.#made, now) as number;
-    const listenersFor = (handle: Handle): Listeners => new Listeners(handle, this.options.logger, this.#subscriptions);
+    const listenersFor = (handle: Handle): Listeners =>
+      new Listeners(handle, this.options.logger, this.#subscriptions);
     const free = (handle: Handle): void => {
       freeWhenCollected(handle, undefined);
       engine.destroy(id);

@@ -38,7 +38,8 @@ export class RegistryPolicies implements PolicySource {
     return this.#registry.on(name as keyof RegistryEvents, (event) => {
       if (event.policy === this.name) return listener(event as never);
       const prefix = `${this.name}/`;
-      if (event.policy.startsWith(prefix)) return listener({ ...event, key: event.policy.slice(prefix.length) } as never);
+      if (event.policy.startsWith(prefix))
+        return listener({ ...event, key: event.policy.slice(prefix.length) } as never);
       return undefined;
     });
   }

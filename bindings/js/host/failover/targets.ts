@@ -103,7 +103,10 @@ export class Targets implements Owner {
       return { name, value, policy, handle: policy.handle };
     });
     for (const target of listed) this.reachable.set(target.handle.id, target);
-    engine.setTargets(this.#id, Uint32Array.from(listed, ({ handle }) => handle.id));
+    engine.setTargets(
+      this.#id,
+      Uint32Array.from(listed, ({ handle }) => handle.id),
+    );
     this.#handles.push(new FailoverHandle(this.#id, this, listed));
     former?.dispose();
     this.handle.attend();
@@ -134,7 +137,8 @@ export class Targets implements Owner {
   /** A call of an earlier list may have gone on to a later one's target, so the lists are let go in order. */
   free(idle: Handle): void {
     const isDone = (handle: Handle): boolean => handle === idle || handle.isFreed;
-    while (this.#handles.length > 1 && isDone(this.#handles[0])) this.#unpin(this.#handles.shift() as FailoverHandle);
+    while (this.#handles.length > 1 && isDone(this.#handles[0]))
+      this.#unpin(this.#handles.shift() as FailoverHandle);
     if (!this.#handles.every(isDone)) return;
     this.#unpin(this.handle);
     freeWhenCollected(this, undefined);
