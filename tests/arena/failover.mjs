@@ -75,8 +75,14 @@ function play(contender, trouble, [rate, usualMs], seed) {
     const isInTrouble = target === NAMES[0] && now() >= TROUBLE.from;
     const { ms, error } = isInTrouble ? trouble(healthyMs) : { ms: healthyMs };
     return new Promise((resolve, reject) => {
-      if (Number.isFinite(ms)) schedule(now() + ms, () => (error ? reject(error) : resolve()));
-      signal.addEventListener("abort", () => reject(signal.reason));
+      const abort = () => reject(signal.reason);
+      const answer = () => {
+        signal.removeEventListener("abort", abort);
+        if (error) reject(error);
+        else resolve();
+      };
+      signal.addEventListener("abort", abort);
+      if (Number.isFinite(ms)) schedule(now() + ms, answer);
     });
   };
   const call = contender(usualMs);

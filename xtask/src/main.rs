@@ -21,7 +21,7 @@ usage: cargo xtask COMMAND [--quick]
   test [SUITE]            rust, wasm, js, loom, and each tests/hosts/SUITE/*.test.mjs
   e2e [SUITE]             each tests/e2e/SUITE/*.e2e.mjs: these need more programs
   lint                    rustfmt, clippy, Biome and tsc
-  bench [NAME [ARG...]]   js, rust, envoy, cli and decisions, beside their peers
+  bench [NAME [ARG...]]   js, rust, envoy, cli, decisions and failover, beside their peers
   dist                    the npm tarball, the Envoy filter and the CLI, in target/dist
   build [npm|filter|cli]  build without testing
   tool NAME               fetch a program if it is missing, and print its path

@@ -104,7 +104,7 @@ pub fn bench(only: Option<&str>, args: &[&str]) -> Result<()> {
     let only = only.map(|name| if name == "envoy" { "proxy-wasm" } else { name });
     let mut bindings = children("bindings");
     bindings.retain(|binding| binding.join("bench/run.mjs").exists());
-    check_name(only, bindings.iter().map(|binding| name(binding)).chain(["rust", "decisions"]))?;
+    check_name(only, bindings.iter().map(|binding| name(binding)).chain(["rust", "decisions", "failover"]))?;
     let wanted = |suite| only.is_none_or(|only| only == suite);
 
     for binding in bindings.iter().filter(|binding| wanted(name(binding))) {
@@ -116,10 +116,12 @@ pub fn bench(only: Option<&str>, args: &[&str]) -> Result<()> {
         }
         node.arg("--expose-gc").arg(binding.join("bench/run.mjs")).args(args).run()?;
     }
-    if wanted("decisions") {
-        // The time is simulated, so an optimised build would change no figure.
-        build::npm(Effort::Quick)?;
-        command(tools::find("node24")?).arg("tests/arena/run.mjs").args(args).run()?;
+    for (suite, script) in [("decisions", "tests/arena/run.mjs"), ("failover", "tests/arena/failover.mjs")] {
+        if wanted(suite) {
+            // The time is simulated, so an optimised build would change no figure.
+            build::npm(Effort::Quick)?;
+            command(tools::find("node24")?).arg(script).args(args).run()?;
+        }
     }
     if wanted("rust") {
         // A workspace of its own keeps the peers out of the project's lock file.

@@ -10,6 +10,7 @@ const THRESHOLD = 100;
 const load = {
   floor: () => undefined,
   tripline: () => import("tripline"),
+  "a plain policy": () => import("tripline"),
   cockatiel: () => import("cockatiel"),
   opossum: async () => (await import("opossum")).default,
 };
@@ -85,7 +86,14 @@ const builders = {
     };
   },
 
-  tripline({ Policy }, shape, work) {
+  "a plain policy": (module, shape, work) => builders.tripline(module, { ...shape, order: undefined }, work),
+
+  tripline({ Failover, Policy }, shape, work) {
+    if (shape.order) {
+      const settings = { preset: shape.preset, failover: { order: shape.order } };
+      const failover = new Failover("bench", { a: 1, b: 2, c: 3 }, settings);
+      return () => failover.execute(work);
+    }
     const all = triplineParts(shape);
     const written = Object.assign({}, ...shape.parts.map((part) => all[part]));
     const policy = new Policy("bench", shape.preset ? { preset: shape.preset } : written);

@@ -21,6 +21,8 @@ const ROWS = [
   ["breaker alone", { parts: breaker }, ["opossum"], 2],
   ["refusal by an open breaker", { parts: breaker, open: true }, ["cockatiel"], 4],
   ["a full queue", { parts: ["bulkhead"], concurrency: 10, queue: 1000, inFlight: 1000 }, ["cockatiel"], 1],
+  ["fail-over, listed", { parts: three, preset: "standard", order: "listed" }, ["a plain policy"], 0.67],
+  ["fail-over, fastest", { parts: three, preset: "standard", order: "fastest" }, ["a plain policy"], 0.67],
   ["weighted limit", { limit: "weighted" }, ["rate-limiter-flexible", "bottleneck"], 2],
   [
     "prioritised queue, 1,000 in flight",
