@@ -51,7 +51,7 @@ impl Settings {
     }
 
     /// Whether a limit has `scope: fleet`.
-    pub(crate) fn shares_a_limit(&self) -> bool {
+    pub fn shares_a_limit(&self) -> bool {
         self.limiters().any(|(_, limiter)| limiter.scope == LimitScope::Fleet)
     }
 

@@ -45,6 +45,7 @@ export interface Owner {
   readonly key?: string | undefined;
   /** Gives the `Listeners` that the handle's policy is to have. */
   listenersFor(handle: Handle): Listeners;
+  noteFirstCall?(): void;
   /** The handle has no more use for its id. */
   free(handle: Handle): void;
   /** The user has disposed the policy. Calls may still be in flight. */
@@ -83,7 +84,8 @@ export class Handle {
   #lateCount: number;
   /** Are called when the last call has finished. */
   #whenIdle: Set<() => void> | undefined = undefined;
-  #status: "unseeded" | "ready" | "released" | "disposed";
+  readonly #needsSeed: boolean;
+  #status: "unused" | "ready" | "released" | "disposed" = "unused";
   #revive: ((handle: Handle) => number) | undefined;
 
   constructor(id: number, name: string, options: PolicyOptions, owner = STANDALONE) {
@@ -97,7 +99,7 @@ export class Handle {
     this.timers = Timers.of(this.clock);
     this.#lateCount = this.timers.lateCount;
     this.classify = options.classify;
-    this.#status = options.seed === undefined ? "unseeded" : "ready";
+    this.#needsSeed = options.seed === undefined;
     if (owner !== STANDALONE) return;
     if (options.logger !== undefined) {
       this.listeners = new Listeners(this, options.logger);
@@ -166,9 +168,10 @@ export class Handle {
   /** The id, for a call, which may need randomness. */
   seededId(): number {
     if (this.#status === "ready") return this.id;
-    if (this.#status === "unseeded") {
-      engine.reseed(this.id, Math.random());
+    if (this.#status === "unused") {
+      if (this.#needsSeed) engine.reseed(this.id, Math.random());
       this.#status = "ready";
+      this.owner.noteFirstCall?.();
     }
     return this.liveId();
   }

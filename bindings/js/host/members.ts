@@ -7,6 +7,13 @@ import { Handle, type Owner, origin } from "./handle.js";
 import { Policy } from "./policy.js";
 import type { PolicyOptions } from "./types.js";
 
+/** What the registry does for its policies. */
+export interface Hooks {
+  /** Prepares a policy that has just become live. */
+  prepare(member: Member): void;
+  noteFirstCall(name: string): void;
+}
+
 /** One live policy in the engine. */
 export class Member implements Owner {
   readonly id: number;
@@ -57,6 +64,10 @@ export class Member implements Owner {
     listeners.subscribe(this.id);
   }
 
+  noteFirstCall(): void {
+    this.#members.hooks.noteFirstCall(this.name);
+  }
+
   free(handle: Handle): void {
     this.handles = this.handles.filter((other) => other !== handle);
     if (this.handles.length === 0) engine.destroy(this.id);
@@ -72,18 +83,17 @@ export class Members {
   readonly options: PolicyOptions;
   /** The listeners of the whole registry. */
   readonly subscriptions = new Subscriptions();
-  /** Prepares a policy that has just become live, before its first call. */
-  readonly #prepare: (member: Member) => void;
+  readonly hooks: Hooks;
   readonly #byId = new Map<number, Member>();
   /** Finds a live policy without copying its name and key into the engine. */
   readonly #byName = new Map<string, Map<string | undefined, Member>>();
   #made = 0;
   #isDisposed = false;
 
-  constructor(core: engine.Members, options: PolicyOptions, prepare: (member: Member) => void) {
+  constructor(core: engine.Members, options: PolicyOptions, hooks: Hooks) {
     this.core = core;
     this.options = options;
-    this.#prepare = prepare;
+    this.hooks = hooks;
   }
 
   /** A copy, since listeners may add and evict policies while the caller goes through it. */
@@ -142,7 +152,7 @@ export class Members {
   #insert(member: Member, isKnown: boolean): Member {
     this.#byId.set(member.id, member);
     if (isKnown) this.#index(member);
-    this.#prepare(member);
+    this.hooks.prepare(member);
     return member;
   }
 

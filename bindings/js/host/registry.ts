@@ -1,20 +1,36 @@
 // The policies of a config, by name and by key.
 
 import * as engine from "../generated/engine.js";
-import { checkPolicyOptions, expectCount, expectType, refuseUnknownOptions } from "./arguments.js";
+import {
+  checkPolicyOptions,
+  drainTimeout,
+  expectCount,
+  expectType,
+  refuseUnknownOptions,
+} from "./arguments.js";
 import { invalid, readingSettings } from "./errors.js";
-import type { RegistryEvents } from "./events.js";
+import { log, type RegistryEvents } from "./events.js";
 import { Failover } from "./failover/failover.js";
 import { RegistryPolicies } from "./failover/registry-policies.js";
 import { Targets } from "./failover/targets.js";
 import { origin } from "./handle.js";
 import { type Member, Members } from "./members.js";
 import type { Policy } from "./policy.js";
-import type { Settings } from "./settings.js";
+import type { Duration, Settings } from "./settings.js";
 import { systemClock } from "./system-clock.js";
 import { copyTree } from "./tree.js";
 import type { Notice, PolicyOptions } from "./types.js";
 import { loadEngine } from "./wasm.js";
+
+/** One document of a config. The keys besides `policies`, such as `resilience4j`, are checked when it is read. */
+export interface ConfigDocument {
+  /** The settings of each name. Those of `default` serve every name that is not listed. */
+  policies?: Record<string, Settings | null> | ReadonlyMap<string, Settings | null>;
+  [otherKey: string]: unknown;
+}
+
+/** A config, or a list of documents of which the later ones win. */
+export type Config = ConfigDocument | readonly ConfigDocument[];
 
 export interface RegistryOptions extends PolicyOptions {
   /** The variables for `${NAME:default}` placeholders, such as `process.env`. */
@@ -51,9 +67,12 @@ export class Registry {
   fleet: FleetLink | undefined;
   readonly #profiles: string;
   readonly #failovers = new Map<string, Failover<unknown>>();
+  #isDraining = false;
+  /** Whether a limit has `scope: fleet`, and no call has shown yet whether the registry shares its state. */
+  #expectsFleet: boolean;
 
   /** `tree` is a parsed config file, or a list of its documents. Throws a `SettingsError` if it is not valid. */
-  constructor(tree: unknown, options: RegistryOptions = {}) {
+  constructor(tree: Config, options: RegistryOptions = {}) {
     checkPolicyOptions(options);
     refuseUnknownOptions(options);
     expectType("env", options.env, "object");
@@ -70,7 +89,11 @@ export class Registry {
       "",
       () => new engine.Members(copyTree(tree), copyTree(env), this.#profiles, maxKeys, ...origin(options)),
     );
-    this.members = new Members(core, this.options, (member) => this.#prepare(member));
+    this.#expectsFleet = core.hasFleetLimits();
+    this.members = new Members(core, this.options, {
+      prepare: (member) => this.#prepare(member),
+      noteFirstCall: (name) => this.#checkFleet(name),
+    });
   }
 
   /**
@@ -122,7 +145,7 @@ export class Registry {
   }
 
   /** Takes a new config, and keeps state, listeners and calls in flight. If it throws, nothing has changed. */
-  reload(tree: unknown): void {
+  reload(tree: Config): void {
     const { members } = this;
     const env = { ...this.options.env };
     readingSettings("", () => members.core.reload(copyTree(tree), copyTree(env), this.#profiles, this.now()));
@@ -132,6 +155,7 @@ export class Registry {
       targets.follow(this.get(name).handle.liveId());
       targets.resolve();
     }
+    this.#expectsFleet = members.core.hasFleetLimits();
     this.attend();
   }
 
@@ -139,6 +163,22 @@ export class Registry {
     const health = this.members.core.health(this.now());
     this.attend();
     return health;
+  }
+
+  /**
+   * Has every policy refuse new calls and start no retry, for a process that shuts down. Resolves with true once
+   * no call is left, or with false after `timeout`.
+   */
+  async drain(options: { timeout?: Duration } = {}): Promise<boolean> {
+    const timeoutMs = drainTimeout(options);
+    this.#isDraining = true;
+    const members = this.members.list();
+    // Waking one policy's calls runs users' code, which must find the others draining too.
+    for (const { id } of members) engine.drain(id);
+    const busy = members.flatMap((member) => member.handles).filter((handle) => handle.isBusy);
+    const failovers = [...this.#failovers.values()].map((failover) => failover.targets);
+    const results = await Promise.all([...failovers, ...busy].map((calls) => calls.drain(timeoutMs)));
+    return results.every(Boolean);
   }
 
   /** Disposes every policy. Calls in flight finish; new ones are rejected. */
@@ -172,7 +212,17 @@ export class Registry {
   }
 
   #prepare({ name, key, id }: Member): void {
+    if (this.#isDraining) engine.drain(id);
     this.fleet?.welcome(name, key, id);
+  }
+
+  /** Users may get their policies before they call `shareState`, so only a call shows that they forgot it. */
+  #checkFleet(name: string): void {
+    if (!this.#expectsFleet || this.fleet !== undefined || !this.members.core.hasFleetLimits(name)) return;
+    this.#expectsFleet = false;
+    const problem =
+      "a limit has scope: fleet, but shareState was not called, so this process admits all of it";
+    log(this.options.logger, "warn", `${JSON.stringify(name)}: ${problem}`);
   }
 }
 

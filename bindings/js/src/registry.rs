@@ -6,7 +6,7 @@ use std::sync::Arc;
 use js_sys::Function;
 use tripline::config::Notice;
 use tripline::registry::{self, DEFAULT_MAX_KEYS, Found, KeyHasher, OVERFLOW_KEY, Overflow};
-use tripline::{Policy, Value};
+use tripline::{Policy, ValidSettings, Value};
 use wasm_bindgen::prelude::*;
 
 use crate::config::read_config;
@@ -113,6 +113,18 @@ impl Members {
     /// Whether the config has settings for the name.
     pub fn knows(&self, name: &str) -> bool {
         self.registry.borrow().config().find(name).is_some()
+    }
+
+    /// Whether this name, or else any, has a limit with `scope: fleet`.
+    #[wasm_bindgen(js_name = hasFleetLimits)]
+    pub fn has_fleet_limits(&self, name: Option<String>) -> bool {
+        let is_shared = |settings: &ValidSettings| settings.shares_a_limit();
+        let registry = self.registry.borrow();
+        let config = registry.config();
+        match name {
+            Some(name) => config.find(&name).is_some_and(is_shared),
+            None => config.policies().map(|(_, settings)| settings).chain(config.undeclared()).any(is_shared),
+        }
     }
 
     /// Lets go of a policy that is being disposed.

@@ -176,16 +176,86 @@ test("a registry's listener hears every policy, present and future, until it is 
 
 test("log lines, errors and events name the key, as text", async () => {
   const lines = [];
-  const keep = (line) => lines.push(line);
-  const registry = new Registry(tree(), { logger: { info: keep, warn: keep, error: keep } });
+  const registry = new Registry(tree(), { logger: logTo(lines) });
   const policy = registry.get("api", "eu\nwest");
-  policy.on("stateChange", ({ key }) => keep(key));
+  policy.on("stateChange", ({ key }) => lines.push(key));
   fail(policy);
   assert.deepEqual(lines, ["api[eu\\nwest]: circuit breaker went from CLOSED to OPEN", "eu\nwest"]);
   await assert.rejects(
     policy.execute(() => {}),
     { policy: "api", key: "eu\nwest", message: "api[eu\\nwest]: the circuit breaker is open" },
   );
+});
+
+const oneAnHour = { rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: "1h", timeoutDuration: 0 } };
+
+function logTo(lines) {
+  const keep = (line) => lines.push(line);
+  return { info: keep, warn: keep, error: keep };
+}
+
+test("every tenant's limit holds with twenty-five thousand tenants, also through a policy that was kept", async () => {
+  const registry = new Registry({ policies: { search: oneAnHour } }, { clock: new ManualClock() });
+  const kept = registry.get("search", 0);
+  let admitted = 0;
+  for (let call = 0; call < 50_000; call++) {
+    await registry.get("search", call % 25_000).execute(() => admitted++, { fallback() {} });
+  }
+  assert.equal(admitted, 25_000);
+  assert.equal(kept.acquire().code, "RATE_LIMITED");
+});
+
+test("a result counts though its key was packed between acquire and record", () => {
+  const registry = new Registry(tree());
+  const policy = registry.get("api", "slow");
+  const permit = policy.acquire();
+  flood(registry, 25_000);
+  policy.record(permit, "failure");
+  assert.equal(registry.get("api", "slow").state, "OPEN");
+});
+
+test("past maxKeys, new keys share one policy, with one warning", async () => {
+  const [lines, clock] = [[], new ManualClock()];
+  const registry = new Registry(
+    { policies: { api: oneAnHour } },
+    { maxKeys: 3, logger: logTo(lines), clock },
+  );
+  const admitted = (keys) => [...keys].filter((key) => registry.get("api", key).acquire().permitted).join("");
+  assert.equal(admitted("abcdefabcdef"), "abcd");
+  assert.equal(registry.get("api", "x"), registry.get("api", "y"));
+  assert.equal(lines.length, 1);
+  assert.match(lines[0], /^api: the registry is full \(maxKeys is 3\)/);
+  await clock.advance(3_600_000);
+  assert.equal(admitted("xyz"), "xyz");
+});
+
+test("a drain waits for every key's calls, and refuses those of new keys", async () => {
+  const clock = new ManualClock();
+  const registry = new Registry(tree(), { clock });
+  const calls = ["eu", "us"].map((key) => pending(registry.get("api", key)));
+  const impatient = registry.drain({ timeout: "1s" });
+  const patient = registry.drain();
+  await assert.rejects(
+    registry.get("api", "new").execute(() => {}),
+    { code: "SERVICE_UNAVAILABLE", attempts: 0 },
+  );
+  calls[0].finish();
+  await clock.advance(1_000);
+  assert.equal(await impatient, false);
+  calls[1].finish();
+  assert.equal(await patient, true);
+});
+
+test("a fleet's limit with no shareState gets one warning, at its first call", () => {
+  const lines = [];
+  const policies = { shared: { rateLimiter: { scope: "fleet" } }, own: oneAnHour };
+  const registry = new Registry({ policies }, { logger: logTo(lines), seed: 1 });
+  const keyed = ["a", "b"].map((key) => registry.get("shared", key));
+  registry.get("own").acquire();
+  assert.deepEqual(lines, []);
+  for (const policy of keyed) policy.acquire();
+  assert.equal(lines.length, 1);
+  assert.match(lines[0], /^"shared": a limit has scope: fleet, but shareState was not called/);
 });
 
 test("a disposed policy leaves the registry", async () => {

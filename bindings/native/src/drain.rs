@@ -25,7 +25,7 @@ impl Policy {
     /// assert!(policy.acquire().is_err());
     /// # }
     /// ```
-    pub fn drain(&self, timeout: Duration) -> impl Future<Output = bool> + Send + 'static {
+    pub fn drain(&self, timeout: Duration) -> impl Future<Output = bool> + Send + use<> {
         let waiter = self.start_drain();
         let clock = self.shared.clock.clone();
         let now = clock.now();

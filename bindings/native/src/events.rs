@@ -15,11 +15,19 @@ use crate::label::Label;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ListenerId(u64);
 
+impl ListenerId {
+    /// It is unique in the process, so that another policy's id removes nothing.
+    pub(crate) fn next() -> Self {
+        static ADDED: AtomicU64 = AtomicU64::new(0);
+        Self(ADDED.fetch_add(1, Relaxed))
+    }
+}
+
 #[derive(Clone)]
-struct Listener {
-    id: ListenerId,
-    topic: Topic,
-    hear: Arc<dyn Fn(&Event) + Send + Sync>,
+pub(crate) struct Listener {
+    pub id: ListenerId,
+    pub topic: Topic,
+    pub hear: Arc<dyn Fn(&Event) + Send + Sync>,
 }
 
 /// A policy's listeners. Calls read them without a lock; they are replaced under the policy's lock.
@@ -40,6 +48,19 @@ impl Listeners {
         core.subscribe(
             Topic::ALL.iter().copied().filter(|topic| self.want(*topic) || Topic::LOGGED.contains(topic)),
         );
+    }
+
+    /// Gives the former listeners. Drop them after the lock is released: their destructors may use the policy.
+    pub fn change(
+        &self,
+        core: &mut tripline::Policy,
+        change: impl FnOnce(&mut Vec<Listener>),
+    ) -> Option<Arc<Vec<Listener>>> {
+        let mut all = self.all.load().as_deref().cloned().unwrap_or_default();
+        change(&mut all);
+        self.topics.store(all.iter().fold(0, |topics, one| topics | 1 << one.topic as u16), Relaxed);
+        self.subscribe(core);
+        self.all.swap(Some(Arc::new(all)))
     }
 
     /// Runs the user's code, so the policy's lock must not be held.
@@ -134,9 +155,7 @@ impl Policy {
     /// # Ok::<(), tripline_native::SettingsError>(())
     /// ```
     pub fn on(&self, topic: Topic, listener: impl Fn(&Event) + Send + Sync + 'static) -> ListenerId {
-        // Unique in the process, so that another policy's id removes nothing.
-        static ADDED: AtomicU64 = AtomicU64::new(0);
-        let id = ListenerId(ADDED.fetch_add(1, Relaxed));
+        let id = ListenerId::next();
         self.change_listeners(|listeners| listeners.push(Listener { id, topic, hear: Arc::new(listener) }));
         id
     }
@@ -147,14 +166,6 @@ impl Policy {
     }
 
     fn change_listeners(&self, change: impl FnOnce(&mut Vec<Listener>)) {
-        let listeners = &self.shared.listeners;
-        // The former listeners are dropped after the lock is released: their destructors may use the policy.
-        let _former = self.with_locked(|locked, _| {
-            let mut all = listeners.all.load().as_deref().cloned().unwrap_or_default();
-            change(&mut all);
-            listeners.topics.store(all.iter().fold(0, |topics, one| topics | 1 << one.topic as u16), Relaxed);
-            listeners.subscribe(&mut locked.core);
-            listeners.all.swap(Some(Arc::new(all)))
-        });
+        let _former = self.with_locked(|locked, _| self.shared.listeners.change(&mut locked.core, change));
     }
 }

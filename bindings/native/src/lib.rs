@@ -66,7 +66,7 @@ pub use error::{Details, Error};
 pub use events::ListenerId;
 pub use permit::Permit;
 pub use policy::{Options, Policy};
-pub use registry::Registry;
+pub use registry::{Registry, RegistryEvent};
 pub use tripline::http::Resend;
 pub use tripline::settings::Preset;
 pub use tripline::{

@@ -65,7 +65,7 @@ impl Options {
         self
     }
 
-    /// The most keyed and undeclared policies that a registry keeps: 10,000.
+    /// The most keys and undeclared names that a registry remembers: 1,000,000. Past it, new keys share one policy.
     pub fn max_keys(mut self, max_keys: usize) -> Self {
         self.max_keys = Some(max_keys);
         self

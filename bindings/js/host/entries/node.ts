@@ -3,7 +3,7 @@
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { inspect } from "node:util";
-import { internals, Registry, type RegistryOptions, SettingsError } from "tripline";
+import { type Config, internals, Registry, type RegistryOptions, SettingsError } from "tripline";
 import { type Files, inFile, readTree, versionOf } from "../config-files.js";
 
 const POLL_MS = 200;
@@ -62,7 +62,7 @@ class Loaded extends Registry implements FileRegistry {
   #isWatching: boolean;
 
   constructor(path: string, tree: unknown, files: Files, options: LoadOptions) {
-    super(tree, options);
+    super(tree as Config, options);
     this.#path = path;
     this.#options = options;
     this.#loaded = files;
@@ -143,13 +143,16 @@ class Loaded extends Registry implements FileRegistry {
     if (read.status === "rejected") throw read.reason;
     if (quietMs > this.#unchangedMs) {
       // An invalid config is reported at once. Only one that would be put in force has to wait.
-      new Registry(read.value, { env: this.#options.env, profiles: this.#options.profiles }).dispose();
+      new Registry(read.value as Config, {
+        env: this.#options.env,
+        profiles: this.#options.profiles,
+      }).dispose();
       this.#wantedQuietMs = quietMs;
       return;
     }
 
     const isNews = this.#hasFailed || !haveSameTexts(files, this.#loaded);
-    if (isNews) this.reload(read.value);
+    if (isNews) this.reload(read.value as Config);
     this.#loaded = files;
     this.#hasFailed = false;
     if (!isNews) return;

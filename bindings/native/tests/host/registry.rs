@@ -116,3 +116,101 @@ fn keys_of_a_seeded_registry_draw_jitter_of_their_own() {
     assert_eq!(delay("eu"), delay("eu"));
     assert_ne!(delay("eu"), delay("us"));
 }
+
+const ONE_AN_HOUR: &str = "policies: { search: { rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: 1h, timeoutDuration: 0 } } }";
+
+fn is_admitted(registry: &Registry, tenant: u32) -> bool {
+    registry.get_keyed("search", &tenant.to_string()).unwrap().execute_blocking(|_| OK).is_ok()
+}
+
+#[test]
+fn every_tenants_limit_holds_while_threads_pack_and_scrape_its_key() {
+    const TENANTS: u32 = 15_000;
+    let registry = Registry::with_options(config(ONE_AN_HOUR), Options::new().max_keys(TENANTS as usize));
+    let call_each = || {
+        let scrape = |tenant: &u32| {
+            if tenant.is_multiple_of(5_000) {
+                registry.health();
+            }
+        };
+        (0..2)
+            .flat_map(|_| 0..TENANTS)
+            .inspect(scrape)
+            .filter(|tenant| is_admitted(&registry, *tenant))
+            .count()
+    };
+    let admitted = std::thread::scope(|scope| {
+        let other = scope.spawn(call_each);
+        call_each() + other.join().unwrap()
+    });
+    assert_eq!(admitted, TENANTS as usize);
+    assert!(registry.policies().len() < 11_000);
+}
+
+#[test]
+fn past_max_keys_new_keys_share_one_limit() {
+    let registry = Registry::with_options(config(ONE_AN_HOUR), Options::new().max_keys(10));
+    assert_eq!((0..30).filter(|tenant| is_admitted(&registry, *tenant)).count(), 11);
+    let error = registry.get_keyed("search", "late").unwrap().execute_blocking(|_| OK).unwrap_err();
+    assert!(error.to_string().starts_with("search[(overflow)]: "), "{error}");
+}
+
+#[test]
+fn a_registrys_listener_hears_every_policy_present_and_future_until_it_is_removed() {
+    let registry = Registry::new(config(FRAGILE));
+    let early = registry.get("db").unwrap();
+    let (sender, heard) = std::sync::mpsc::channel();
+    let id = registry.on(Topic::StateChange, move |event| {
+        sender.send(format!("{} {:?} {event}", event.policy(), event.key())).unwrap();
+    });
+    let _ = early.execute_blocking(|_| DOWN);
+    let _ = registry.get_keyed("db", "eu").unwrap().execute_blocking(|_| DOWN);
+    registry.off(id);
+    early.reset();
+    let _ = registry.get_keyed("db", "us").unwrap().execute_blocking(|_| DOWN);
+    assert_eq!(
+        heard.iter().collect::<Vec<_>>(),
+        [
+            "db None db: circuit breaker went from CLOSED to OPEN",
+            "db Some(\"eu\") db[eu]: circuit breaker went from CLOSED to OPEN",
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_every_keys_calls_and_refuses_new_keys() {
+    let registry = Registry::new(config(FRAGILE));
+    let permits = ["eu", "us"].map(|key| registry.get_keyed("db", key).unwrap().acquire().unwrap());
+    assert!(!registry.drain(ms(100)).await);
+    assert!(!registry.drain_blocking(ms(1)));
+    assert!(registry.get_keyed("db", "new").unwrap().acquire().is_err());
+
+    let drained = registry.drain(ms(100));
+    drop(permits);
+    assert!(drained.await && registry.drain_blocking(ms(1)));
+}
+
+#[test]
+fn a_watched_file_is_reloaded_once_it_is_whole_and_valid() {
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(format!("watched-{}.yaml", std::process::id()));
+    let attempts = |count| format!("policies:\n  db:\n    retry:\n      maxAttempts: {count}\n");
+    std::fs::write(&path, attempts(50)).unwrap();
+    let registry = Registry::watch(&path).unwrap();
+    let policy = registry.get("db").unwrap();
+    let read = || policy.settings().retry.as_ref().unwrap().max_attempts;
+
+    // The start of the old file is a valid config, in which 50 has become 5.
+    std::fs::write(&path, attempts(5).trim_end()).unwrap();
+    std::thread::sleep(ms(800));
+    assert_eq!(read(), 50);
+
+    std::fs::write(&path, attempts(7)).unwrap();
+    let start = std::time::Instant::now();
+    while read() == 50 && start.elapsed() < ms(30_000) {
+        std::thread::sleep(ms(20));
+    }
+    assert_eq!(read(), 7);
+    std::fs::remove_file(&path).unwrap();
+    assert!(Registry::watch(&path).unwrap_err().to_string().contains("watched-"));
+}

@@ -1,10 +1,18 @@
 //! The policies of a config, by name and by key.
 
+mod drain;
+mod events;
+#[cfg(feature = "file")]
+mod watch;
+
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwapOption;
+pub use events::RegistryEvent;
+use events::RegistryListener;
 use parking_lot::{Mutex, RwLock};
 use tripline::config::{Config, Notice};
 use tripline::registry::{DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, Member, OVERFLOW_KEY, Report};
@@ -43,6 +51,9 @@ struct Inner {
     clock: Clock,
     seed: Option<u64>,
     on_create: ArcSwapOption<OnCreate>,
+    /// Each policy gets a copy of these as it is made.
+    listeners: RwLock<Vec<RegistryListener>>,
+    is_draining: AtomicBool,
 }
 
 /// Prepares a new policy, given its name and key, before anyone can use it. It must not use the registry.
@@ -87,6 +98,8 @@ impl Registry {
             clock: options.make_clock(),
             seed: options.seed,
             on_create: None.into(),
+            listeners: RwLock::default(),
+            is_draining: AtomicBool::new(false),
         }))
     }
 
@@ -126,24 +139,46 @@ impl Registry {
         name: &str,
         key: Option<&str>,
     ) -> Result<Policy, SettingsError> {
-        let Inner { clock, seed, on_create, .. } = &*self.0;
+        let Inner { clock, seed, .. } = &*self.0;
         // Policies that drew the same jitter would retry and probe together.
         let seed = seed.map(|seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)));
         let make = |settings| Handle(Policy::assemble(name, key, settings, seed, clock.clone()));
-        let overflow = match shard.0.write().get(lookup, clock.now(), make)? {
+        let mut locked = shard.0.write();
+        let overflow = match locked.get(lookup, clock.now(), make)? {
             Found::Live(Handle(policy)) => return Ok(policy.clone()),
-            Found::Made(handle) => {
-                if let Some(prepare) = &*on_create.load() {
-                    handle.with_policy(|core| prepare(name, key, core, clock.now()));
+            Found::Made(Handle(policy)) => {
+                let policy = policy.clone();
+                let has_events = self.prepare(&policy);
+                drop(locked);
+                if has_events {
+                    policy.with_locked(|_, _| ());
                 }
-                return Ok(handle.0.clone());
+                return Ok(policy);
             }
             Found::Full(overflow) => overflow,
         };
+        drop(locked);
         if let Some(warning) = overflow.warning {
             tracing::warn!(target: "tripline", policy = name, "{}", warning.text);
         }
         self.find_or_make(&overflow.name, Some(OVERFLOW_KEY))
+    }
+
+    /// Readies a new policy while its shard is locked, so that no call misses any of this. Gives whether the
+    /// policy has events to tell of, such as a warning about its settings.
+    fn prepare(&self, policy: &Policy) -> bool {
+        let Inner { clock, on_create, listeners, is_draining, .. } = &*self.0;
+        let core = &mut policy.shared.lock().core;
+        for listener in listeners.read().iter() {
+            listener.attach(policy, core);
+        }
+        if is_draining.load(Relaxed) {
+            core.drain();
+        }
+        if let Some(prepare) = &*on_create.load() {
+            prepare(policy.name(), policy.key(), core, clock.now());
+        }
+        core.has_events()
     }
 
     /// Gives every policy, held or not, its settings from `config`, and keeps their state and listeners.
