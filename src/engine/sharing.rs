@@ -4,8 +4,19 @@ use crate::base::priority::Priority;
 use crate::base::state::State;
 use crate::engine::policy::Policy;
 use crate::parts::SharedParts;
+use crate::parts::budget::EarnedBudget;
 use crate::parts::bulkhead::Occupancy;
+use crate::parts::concurrency::ConcurrencyLimit;
 use crate::parts::latency::Latency;
+use crate::parts::traffic::Traffic;
+
+/// What an input can change in the parts that each worker keeps for itself. A lost try is rolled back to it.
+pub(crate) struct WorkerState {
+    traffic: Traffic,
+    earned_budget: EarnedBudget,
+    concurrency: ConcurrencyLimit,
+    latency: Latency,
+}
 
 impl Policy {
     pub(crate) fn occupancy(&self) -> Occupancy {
@@ -26,9 +37,30 @@ impl Policy {
         if has_breaker { self.shared_parts().breaker.state() } else { State::Closed }
     }
 
-    /// What this worker has learnt of the upstream's latency. The other workers keep their own.
-    pub(crate) fn latency_mut(&mut self) -> &mut Latency {
-        &mut self.parts_mut().latency
+    pub(crate) fn worker_state(&mut self) -> WorkerState {
+        let parts = self.parts_mut();
+        WorkerState {
+            traffic: parts.traffic,
+            earned_budget: parts.earned_budget.clone(),
+            concurrency: parts.concurrency.clone(),
+            latency: parts.latency.clone(),
+        }
+    }
+
+    pub(crate) fn restore_worker_state(&mut self, state: &WorkerState) {
+        let parts = self.parts_mut();
+        parts.traffic = state.traffic;
+        parts.earned_budget.clone_from(&state.earned_budget);
+        parts.concurrency.clone_from(&state.concurrency);
+        parts.latency.clone_from(&state.latency);
+    }
+
+    /// Swaps what is true of the upstream whatever the key: its latency, and the retries that it can bear.
+    pub(crate) fn swap_upstream_state(&mut self, other: &mut Self) {
+        let own = self.parts_mut();
+        let others = other.parts_mut();
+        std::mem::swap(&mut own.earned_budget, &mut others.earned_budget);
+        std::mem::swap(&mut own.latency, &mut others.latency);
     }
 }
 

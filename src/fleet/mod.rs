@@ -10,6 +10,8 @@ mod manual;
 mod merge;
 mod options;
 mod quorum;
+#[cfg(feature = "proxy")]
+mod rollback;
 mod rounds;
 mod share;
 mod spent;

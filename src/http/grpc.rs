@@ -2,10 +2,26 @@
 
 use crate::base::failure::ErrorCode;
 use crate::base::outcome::{Kind, Outcome};
+use crate::base::time::Nanos;
 
 /// Whether a message with this `Content-Type` is gRPC. gRPC-Web is not: its status is inside the body.
 pub fn is_grpc(content_type: &[u8]) -> bool {
     matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+}
+
+/// The time that a `grpc-timeout` header gives a call: up to eight digits and a unit.
+pub fn parse_grpc_timeout(value: &[u8]) -> Option<Nanos> {
+    let (unit, digits) = value.split_last()?;
+    let unit = match unit {
+        b'H' => Nanos::from_secs(3_600),
+        b'M' => Nanos::from_secs(60),
+        b'S' => Nanos::from_secs(1),
+        b'm' => Nanos::from_millis(1),
+        b'u' => Nanos(1_000),
+        b'n' => Nanos(1),
+        _ => return None,
+    };
+    Some(unit.times(str::from_utf8(digits).ok()?.parse().ok()?))
 }
 
 /// The HTTP status that a `grpc-status` header is judged as. One that is missing or garbled means `UNKNOWN`.

@@ -39,8 +39,17 @@ impl Reply {
         match settings.fallback_for(is_grpc) {
             Some(fallback) => Self::fallback(fallback, failure.code),
             None if is_grpc => Self::grpc(failure),
-            None => Self::problem(policy, failure),
+            None => match failure.injected_status {
+                Some(status) => Self::injected(status, failure),
+                None => Self::problem(policy, failure),
+            },
         }
+    }
+
+    /// The response that `chaos` made up, as the upstream might have given it.
+    fn injected(status: u16, failure: &Failure) -> Self {
+        let gave_up = failure.ran_out_of_retries().then(|| header(Self::ERROR_HEADER, failure.code));
+        Self { status, headers: gave_up.into_iter().collect(), body: String::new() }
     }
 
     /// Tells the client of a failure, as an RFC 9457 problem.

@@ -4,12 +4,13 @@ use super::keys::{KeyLocation, KeySummary};
 use super::lease::{Holdings, Lease};
 use super::shared_state::{self, Claim, SharedState};
 use super::store::Store;
-use crate::base::counters::Counters;
+use crate::base::counters::Counter;
 use crate::base::event::{Event, Topic};
 use crate::base::state::State;
 use crate::base::time::Nanos;
 use crate::engine::call::{Call, CallOptions, Step};
 use crate::engine::policy::Policy;
+use crate::fleet::Fleet;
 use crate::parts::retention::FORGOTTEN_AFTER;
 use crate::settings::{SettingsError, ValidSettings};
 use crate::telemetry::Readings;
@@ -45,8 +46,6 @@ pub enum Evidence {
     /// It serves a connection with this id, which the worker has not seen before. Going back to a config that
     /// still drains shows only like this, since the proxy does not load it again.
     NewConnection(u64),
-    /// The config with this [fingerprint](Replica::fingerprint) is gone.
-    Removed(u64),
 }
 
 #[derive(Debug)]
@@ -168,10 +167,28 @@ impl Replica {
         self.refits_key = policy.is_in_force();
     }
 
-    /// Copies what another replica of this worker has learnt of the upstream's latency. A key's replica lives
-    /// only while it has calls, so it starts from its policy's knowledge and hands its own back.
-    pub fn learn_latency_from(&mut self, other: &mut Self) {
-        self.policy.latency_mut().clone_from(other.policy.latency_mut());
+    /// Gives an input to the replica of one of this policy's keys. That lives only while it has calls, so it
+    /// borrows what this one has learnt of the upstream, and hands over what it has counted.
+    pub fn lend_to<T>(&mut self, key: &mut Self, input: impl FnOnce(&mut Self) -> T) -> T {
+        self.policy.swap_upstream_state(&mut key.policy);
+        let value = input(key);
+        self.policy.swap_upstream_state(&mut key.policy);
+        self.policy.counters.merge(&std::mem::take(&mut key.policy.counters));
+        value
+    }
+
+    /// Counts a request whose key found the table full.
+    pub fn count_key_overflow(&mut self) {
+        self.policy.counters.add(Counter::KeyOverflows, 1);
+    }
+
+    /// Shows the policy to a fleet, as [`Fleet::visit`] does.
+    pub fn visit(&mut self, store: &mut impl Store, fleet: &mut Fleet, name: &str) {
+        let saved = fleet.save_links(name, &self.policy);
+        self.update(store, Input::Other, |transaction| {
+            fleet.restore_links(&saved);
+            fleet.visit(name, None, transaction.policy, transaction.now);
+        });
     }
 
     /// Tells these settings from those of another config that shares the state.
@@ -185,7 +202,7 @@ impl Replica {
     }
 
     /// Fits the state to these settings, as [`Policy::reconfigure`] does, if any of the evidence shows that their
-    /// config is the newest. Gives the fingerprint of the settings that are then in force.
+    /// config is the newest, or no config is in force. Gives the fingerprint of the settings that are then in force.
     pub fn claim(&mut self, store: &mut impl Store, evidence: &[Evidence]) -> u64 {
         let settings = self.fingerprint;
         self.update(store, Input::Other, |transaction| {
@@ -196,12 +213,13 @@ impl Replica {
                 Evidence::NewConnection(id) if id > old.connection => {
                     Some(Claim { settings, since: now, connection: id })
                 }
-                Evidence::Removed(gone) if gone == old.settings => Some(Claim { settings, ..old }),
                 _ => None,
             });
-            match newer {
-                Some(claim) if old.settings != settings => transaction.refit(claim),
-                _ => {}
+            let vacant = (old.settings == Claim::NOBODY).then_some(Claim { settings, ..old });
+            if let Some(claim) = newer.or(vacant)
+                && old.settings != settings
+            {
+                transaction.refit(claim);
             }
             // The config in force notes its connections, so that no earlier one can speak for an older config.
             for evidence in evidence {
@@ -215,6 +233,17 @@ impl Replica {
         })
     }
 
+    /// Gives up the claim of a config that is gone, and says whether no config is then in force.
+    pub fn release(&mut self, store: &mut impl Store) -> bool {
+        let settings = self.fingerprint;
+        self.update(store, Input::Other, |transaction| {
+            if transaction.claim.settings == settings {
+                transaction.claim.settings = Claim::NOBODY;
+            }
+            transaction.claim.settings == Claim::NOBODY
+        })
+    }
+
     /// Gives the policy an input. `act` may run several times, and only its last run counts.
     pub fn update<T>(
         &mut self,
@@ -223,7 +252,7 @@ impl Replica {
         mut act: impl FnMut(&mut Transaction<'_>) -> T,
     ) -> T {
         let counters = self.policy.counters.clone();
-        let latency = self.policy.latency_mut().clone();
+        let worker_state = self.policy.worker_state();
         let mut skips_read = input == Input::Success && self.tell_time(store) - self.read_at < FRESH;
         let mut tries = 0;
         loop {
@@ -241,7 +270,7 @@ impl Replica {
                 self.policy.shared_parts_mut().clone_from(&self.state.parts);
                 if tries < MAX_TRIES {
                     self.policy.counters.clone_from(&counters);
-                    self.policy.latency_mut().clone_from(&latency);
+                    self.policy.restore_worker_state(&worker_state);
                     self.policy.events.pending.clear();
                     continue;
                 }
@@ -281,20 +310,10 @@ impl Replica {
         self.policy.poll_event()
     }
 
-    /// What this worker has counted since the counters were last taken.
-    pub fn take_counters(&mut self) -> Counters {
-        std::mem::take(&mut self.policy.counters)
-    }
-
-    /// Adds the counters of a key's replica to this one's.
-    pub fn add_counters(&mut self, counters: &Counters) {
-        self.policy.counters.merge(counters);
-    }
-
-    /// The metrics, with the [counters taken](Self::take_counters). Their gauges are valid only if these settings
+    /// The metrics, whose totals are what this worker has added since they were last taken. Their gauges are valid only if these settings
     /// are [in force](Self::is_in_force). It also does what [`sync`](Self::sync) does, and counts as a [`HEARTBEAT`].
     pub fn take_readings(&mut self, store: &mut impl Store) -> Readings {
-        let counters = self.take_counters();
+        let counters = std::mem::take(&mut self.policy.counters);
         let fingerprint = self.fingerprint;
         let mut readings = self.update(store, Input::Other, |transaction| {
             if transaction.claim.settings == fingerprint {

@@ -6,6 +6,7 @@
 
 use crate::base::outcome::Outcome;
 use crate::base::time::Nanos;
+use crate::engine::policy::Policy;
 use crate::http::Resend;
 use crate::settings::Settings;
 
@@ -38,16 +39,21 @@ pub struct RetryPlan {
     pub retry_on: &'static str,
     /// The value of `x-envoy-max-retries`.
     pub max_retries: u32,
-    /// When the router aborts a try, counted from its arrival at the gate; [`Nanos::NEVER`] if it does not.
-    /// Nothing else can abort an attempt and leave the request alive.
+    /// Whether the request may be sent again after it may have reached the upstream.
+    pub is_repeatable: bool,
+    /// When the router gives up on a try, counted from its arrival at the gate; [`Nanos::NEVER`] if it does not.
+    /// Nothing else can end an attempt and leave the request alive.
     pub per_try_timeout: Nanos,
+    /// Whether the router then starts another try beside the first, in place of aborting it.
+    pub hedges: bool,
     /// How long a try can be held and still have the whole of its timeout.
     slack: Nanos,
 }
 
 impl RetryPlan {
     /// The plan for a call that may make `retries` more attempts after the one that is starting.
-    pub(super) fn new(settings: &Settings, resend: Resend, retries: u32, has_gate: bool) -> Self {
+    pub(super) fn new(policy: &Policy, resend: Resend, retries: u32, has_gate: bool) -> Self {
+        let settings = policy.settings();
         let retries = if resend == Resend::Never { 0 } else { retries };
         let longest_wait = settings.retry.as_ref().map_or(Nanos::ZERO, |retry| {
             let backoff = retry.backoff();
@@ -55,6 +61,18 @@ impl RetryPlan {
         });
         let slack = longest_wait.min(LONGEST_SLACK) + TIMER_MARGIN;
         let is_repeatable = resend >= Resend::Assumed && retries > 0;
+        let hedges = is_repeatable && resend == Resend::AndHedge;
+        let total = settings.total_duration();
+        let per_try_timeout = if !is_repeatable {
+            Nanos::NEVER
+        } else if hedges {
+            policy.traffic().lost_after(total, settings, policy.now())
+        } else if replaces_lost_attempts(settings) {
+            // Every try gets the same time, so a shorter one would abort all the tries of a slow but healthy call.
+            policy.traffic().overdue_after(total, settings) + slack
+        } else {
+            settings.attempt_timeout() + slack
+        };
         Self {
             retry_on: if is_repeatable { RETRY_ON_ANY } else { RETRY_ON_UNSENT },
             max_retries: if has_gate {
@@ -62,39 +80,53 @@ impl RetryPlan {
             } else {
                 retries
             },
-            per_try_timeout: if is_repeatable { settings.attempt_timeout() + slack } else { Nanos::NEVER },
+            is_repeatable,
+            per_try_timeout,
+            hedges,
             slack,
         }
     }
 
+    /// When the router aborts a try; [`Nanos::NEVER`] if it does not.
+    fn aborts_after(&self) -> Nanos {
+        if self.hedges { Nanos::NEVER } else { self.per_try_timeout }
+    }
+
     /// Whether a try that has been held for `span` has enough of its time left. If not, the router soon replaces it.
     pub(super) fn may_release(&self, span: Nanos) -> bool {
-        span <= self.slack + Nanos((self.per_try_timeout - self.slack).0 / 2)
+        span <= self.slack + Nanos((self.aborts_after() - self.slack).0 / 2)
     }
 
     /// Whether a try that ended after `span` was aborted by the router's timer.
     pub(super) fn was_aborted(&self, span: Nanos) -> bool {
-        span + TIMER_MARGIN > self.per_try_timeout
+        span + TIMER_MARGIN > self.aborts_after()
     }
 
     /// The value of [`WAIT_HEADER`] before a retry that is due after `wait`.
     ///
     /// The router waits 1 to 1.5 times as long, and the gate holds the try for the rest. A held try takes up a
-    /// connection and its own time, so the router gets as much of the wait as it can without being late, and at
-    /// least what is over the slack.
+    /// connection and its own time, so the router gets as much of the wait as it can without being late. It gets
+    /// more if the try would lose over a tenth of its time.
     pub(super) fn wait_seconds(&self, wait: Nanos) -> u64 {
-        let never_late = Nanos(wait.0 / 3 * 2).as_secs();
-        if self.per_try_timeout == Nanos::NEVER {
-            never_late
-        } else {
-            never_late.max((wait - self.slack).ceil_secs())
-        }
+        let longest_hold = self.slack + Nanos(self.aborts_after().0 / 10);
+        Nanos(wait.0 / 3 * 2).as_secs().max((wait - longest_hold).ceil_secs())
     }
 
     /// How long all the tries may take, if the router times them by itself.
     pub(super) fn time_without_gate(&self) -> Nanos {
         (self.per_try_timeout + ROUTERS_BACKOFF).times(u64::from(self.max_retries) + 1)
     }
+}
+
+fn replaces_lost_attempts(settings: &Settings) -> bool {
+    settings.attempt_timeout() == Nanos::NEVER && settings.tunes(|tuning| tuning.replace_lost_attempts)
+}
+
+/// How freely the router can send a request again. It starts a try beside another each time that its timer runs
+/// out, whether or not the gate lets them through. That suits a lost attempt, but not a hedge after a short delay.
+pub(super) fn most_resend(settings: &Settings) -> Resend {
+    let hedges = may_retry(settings) && replaces_lost_attempts(settings) && settings.hedge.is_none();
+    if hedges { Resend::AndHedge } else { Resend::Always }
 }
 
 /// The router connects a try before the gate sees it. So while an upstream refuses connections, a wait uses up

@@ -32,6 +32,11 @@ pub(super) struct Claim {
     pub connection: u64,
 }
 
+impl Claim {
+    /// The `settings` once the config that was in force is gone.
+    pub const NOBODY: u64 = 0;
+}
+
 #[derive(Debug, Deserialize)]
 pub(super) struct SharedState {
     pub claim: Claim,

@@ -115,6 +115,14 @@ impl Readings {
         }
     }
 
+    /// Folds in the keys of a proxy whose breakers are open.
+    pub fn add_open_keys(&mut self, count: u32) {
+        if count > 0 {
+            self.add_up(Gauge::OpenBreakers, count);
+            self.add_state(State::Open);
+        }
+    }
+
     fn add_up(&mut self, gauge: Gauge, reading: impl Into<f64>) {
         self.gauges[gauge as usize] += reading.into();
     }

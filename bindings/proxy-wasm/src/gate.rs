@@ -1,153 +1,211 @@
-//! One policy in one worker: its view of the shared state, its queue, its log and its stats.
+//! The filter under the router, and the headers that make the router retry. See [`tripline::proxy::router`].
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
 
-use tripline::proxy::{self, HEARTBEAT, Input, LAYOUT, Replica};
-use tripline::{Level, Nanos, OneLine, Place, Queue, SettingsError, Topic, ValidSettings};
+use proxy_wasm::types::Action;
+use proxy_wasm::types::MapType::{HttpRequestHeaders, HttpResponseHeaders};
+use tripline::proxy::router::{RetriedStatuses, RetryPlan, WAIT_HEADER};
+use tripline::{Nanos, OneLine};
 
 use crate::exchange::Exchange;
-use crate::host::{self, SharedData};
-use crate::stats::Stats;
-use crate::timers::{self, Alarm, Timer};
+use crate::host;
 
-/// No worker hears of a slot that another frees, so one with waiters looks this often.
-const QUEUE_POLL: Nanos = Nanos::from_millis(1);
+/// The filter state that leads from a try to its request. A mirror's tries do not have it.
+const LINK: &str = "tripline_link";
+/// The router retries no response that has this header, whatever the route says.
+const NO_RETRY_HEADER: &str = "x-envoy-ratelimited";
 
-pub struct Gate {
-    pub name: String,
-    pub settings: ValidSettings,
-    queue: RefCell<Queue<Rc<Exchange>>>,
-    shared: RefCell<(Replica, SharedData)>,
-    stats: Stats,
-    /// How soon a call shows in the stats.
-    stats_delay: Nanos,
-    publish_at: Cell<Nanos>,
-    timer: RefCell<Option<Timer>>,
-    /// Whether a request without the hop is worth a warning.
-    wants_hop: Cell<bool>,
+thread_local! {
+    /// Tells this VM's links from another's.
+    static VM_ID: [u8; 4] = (host::random() as u32).to_le_bytes();
+    /// The response header on which the router retries. Its name is random, so that no upstream can send it.
+    static RETRY_HEADER: String = format!("x-tripline-retry-{:08x}", host::random() as u32);
+    /// The requests whose tries the gate holds, by their contexts.
+    static LINKED: RefCell<BTreeMap<u32, Weak<Exchange>>> = RefCell::default();
+    static DECLARED_GATES: Cell<u32> = const { Cell::new(0) };
 }
 
-impl Gate {
-    pub fn open(name: &str, settings: &ValidSettings, stats_delay: Nanos) -> Result<Rc<Self>, SettingsError> {
-        let replica = Replica::new(settings.clone(), Topic::LOGGED, host::random(), host::now())?;
-        let gate = Rc::new(Self {
-            name: name.to_owned(),
-            settings: settings.clone(),
-            queue: RefCell::default(),
-            shared: RefCell::new((replica, SharedData(format!("tripline/{LAYOUT}/{name}")))),
-            stats: Stats::define(name, settings),
-            stats_delay,
-            publish_at: Cell::new(Nanos::NEVER),
-            timer: RefCell::default(),
-            wants_hop: Cell::new(cell::hop::is_needed(settings)),
-        });
-        cell::ignored_settings(settings).for_each(|text| gate.warn(text));
-        gate.publish();
-        Ok(gate)
-    }
+/// Whether the current context is the gate's. Among a listener's filters, no try has been made yet.
+pub fn is_under_router() -> bool {
+    host::integer_property(&["upstream", "request_attempt_count"]) > Some(0)
+}
 
-    /// Fits the shared state to this config, as its first call would.
-    pub fn claim(&self) {
-        self.share("", |replica, cell| replica.update(cell, Input::Other, |trial| trial.claim()));
-        self.publish();
-    }
+/// While this lives, a gate is taken to be on every cluster without having been seen there.
+pub struct GateOnEveryCluster(());
 
-    /// Gives the policy an input. `cause` is for the log.
-    pub fn update<T>(
-        self: &Rc<Self>,
-        cause: &str,
-        input: impl FnOnce(&mut Replica, &mut SharedData) -> T,
-    ) -> T {
-        let value = self.share(cause, input);
-        let (replica, _) = &*self.shared.borrow();
-        self.publish_at.set(self.publish_at.get().min(replica.now() + self.stats_delay));
-        self.wake_by(self.publish_at.get().min(replica.sync_at()));
-        value
+impl GateOnEveryCluster {
+    pub fn declare() -> Self {
+        DECLARED_GATES.set(DECLARED_GATES.get() + 1);
+        Self(())
     }
+}
 
-    fn share<T>(&self, cause: &str, input: impl FnOnce(&mut Replica, &mut SharedData) -> T) -> T {
-        let mut shared = self.shared.borrow_mut();
-        let (replica, cell) = &mut *shared;
-        let (value, mut has_moved) = (input(replica, cell), false);
-        while let Some(event) = replica.poll_event() {
-            has_moved |= event.topic() == Topic::StateChange;
-            event.log_line(&self.name, cause).inspect(|line| host::log(line.level, &line.text));
+impl Drop for GateOnEveryCluster {
+    fn drop(&mut self) {
+        DECLARED_GATES.set(DECLARED_GATES.get() - 1);
+    }
+}
+
+/// On which clusters one config's requests meet the gate. A cluster's own `http_filters` displace it.
+///
+/// With a gate the router may make many tries, since the gate lets only the policy's through. So a cluster on
+/// which it was ever missing is not trusted again.
+#[derive(Default)]
+pub struct KnownGates {
+    by_cluster: RefCell<BTreeMap<Vec<u8>, bool>>,
+    was_missing: Cell<bool>,
+}
+
+impl KnownGates {
+    /// Whether the current request is sure to meet the gate.
+    pub fn is_certain(&self) -> bool {
+        if DECLARED_GATES.get() > 0 && !self.was_missing.get() {
+            return true;
         }
-        drop(shared);
-        // Whoever sees the response that moved the breaker sees the new state in the stats too.
-        if has_moved {
-            self.publish();
+        self.by_cluster.borrow().get(&cluster_name()) == Some(&true)
+    }
+
+    pub fn note_present(&self) {
+        self.by_cluster.borrow_mut().entry(cluster_name()).or_insert(true);
+    }
+
+    pub fn note_missing(&self) {
+        self.was_missing.set(true);
+        let cluster = cluster_name();
+        if self.by_cluster.borrow_mut().insert(cluster.clone(), false) != Some(false)
+            && host::is_first_time("no gate")
+        {
+            let text = format!(
+                "requests to the cluster {} meet no tripline filter under the router, so Envoy retries them by \
+                 itself: with its own backoff, without Retry-After, the retry budget or the limits, and the breaker \
+                 sees only the last attempt. List the filter again in the router's upstream_http_filters, or in \
+                 the cluster's http_filters if it has any",
+                OneLine(&String::from_utf8_lossy(&cluster))
+            );
+            host::log(tripline::Level::Warn, &text);
         }
-        value
     }
+}
 
-    fn publish(&self) {
-        let (readings, has_gauges) = self.share("", Replica::take_readings);
-        self.stats.add_counters(&readings);
-        if has_gauges {
-            self.stats.set_gauges(&readings);
+fn cluster_name() -> Vec<u8> {
+    host::property(&["xds", "cluster_name"]).unwrap_or_default()
+}
+
+/// Lets the gate find a request. Dropping it ends that.
+pub struct Link(u32);
+
+impl Link {
+    /// Links the current request, and tells the router how to retry it. `statuses` are for a request that may
+    /// meet no gate.
+    pub fn new(
+        context: u32,
+        exchange: &Rc<Exchange>,
+        plan: &RetryPlan,
+        statuses: Option<&RetriedStatuses>,
+    ) -> Self {
+        LINKED.with_borrow_mut(|linked| linked.insert(context, Rc::downgrade(exchange)));
+        host::set_filter_state(LINK, [VM_ID.with(|id| *id), context.to_le_bytes()].as_flattened());
+
+        let set = |name, value: &str| host::set_header(HttpRequestHeaders, name, Some(value));
+        set("x-envoy-max-retries", &plan.max_retries.to_string());
+        RETRY_HEADER.with(|name| set("x-envoy-retriable-header-names", name));
+        match statuses {
+            None => set("x-envoy-retry-on", plan.retry_on),
+            Some(statuses) => {
+                set("x-envoy-retry-on", &format!("{},retriable-status-codes", plan.retry_on));
+                set("x-envoy-retriable-status-codes", &statuses.http);
+                set("x-envoy-retry-grpc-on", &statuses.grpc);
+            }
         }
+        // A client that Envoy trusts may have set this itself, and its impatience is not the upstream's fault.
+        let timeout =
+            (plan.per_try_timeout != Nanos::NEVER).then(|| plan.per_try_timeout.ceil_millis().to_string());
+        host::set_header(HttpRequestHeaders, "x-envoy-upstream-rq-per-try-timeout-ms", timeout.as_deref());
+        if plan.hedges {
+            set("x-envoy-hedge-on-per-try-timeout", "true");
+        }
+        Self(context)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        LINKED.with_borrow_mut(|linked| linked.remove(&self.0));
+    }
+}
+
+/// What the gate has added to the last response that it saw. The listener's filter takes it off again.
+#[derive(Clone, Copy, Default)]
+pub enum Mark {
+    #[default]
+    None,
+    Retry,
+    NoRetry,
+}
+
+impl Mark {
+    pub fn retry(wait_seconds: u64) -> Self {
+        RETRY_HEADER.with(|name| host::set_header(HttpResponseHeaders, name, Some("1")));
+        let wait = (wait_seconds > 0).then(|| wait_seconds.to_string());
+        host::set_header(HttpResponseHeaders, WAIT_HEADER, wait.as_deref());
+        host::set_header(HttpResponseHeaders, NO_RETRY_HEADER, None);
+        Self::Retry
     }
 
-    pub fn join_queue(self: &Rc<Self>, waiter: Rc<Exchange>) -> Place {
-        self.wake_by(host::now() + QUEUE_POLL);
-        self.queue.borrow_mut().join(waiter)
+    pub fn no_retry() -> Self {
+        if host::header(HttpResponseHeaders, NO_RETRY_HEADER).is_some() {
+            return Self::None;
+        }
+        host::set_header(HttpResponseHeaders, NO_RETRY_HEADER, Some("true"));
+        Self::NoRetry
     }
 
-    pub fn leave_queue(&self, place: Place) {
-        self.queue.borrow_mut().leave(place);
-    }
-
-    /// Hands the free slots to the first waiters. It leaves the current context.
-    ///
-    /// It is only for a tick and the end of a stream. A waiter may be refused here, and Envoy pauses the
-    /// stream in whose callback a reply is sent, even if the reply is to another.
-    pub fn serve_queue(self: &Rc<Self>) {
-        let first = || self.queue.borrow().front().cloned();
-        while let Some(waiter) = first() {
-            if !timers::has_turns() || !waiter.try_slot() {
-                return self.wake_by(host::now() + QUEUE_POLL);
+    pub fn remove(self) {
+        match self {
+            Self::None => {}
+            Self::NoRetry => host::set_header(HttpResponseHeaders, NO_RETRY_HEADER, None),
+            Self::Retry => {
+                RETRY_HEADER.with(|name| host::set_header(HttpResponseHeaders, name, None));
+                host::set_header(HttpResponseHeaders, WAIT_HEADER, None);
             }
         }
     }
-
-    fn wake_by(self: &Rc<Self>, time: Nanos) {
-        let mut timer = self.timer.borrow_mut();
-        if timer.as_ref().is_none_or(|timer| time < timer.at()) {
-            *timer = Some(Timer::set(time, self));
-        }
-    }
-
-    pub fn note_missing_hop(&self) {
-        if self.wants_hop.take() {
-            self.warn("retry is off on a route without the internal hop; `tripline envoy` writes one");
-        }
-    }
-
-    fn warn(&self, text: &str) {
-        host::log(Level::Warn, &format!("{}: {text}", OneLine(&self.name)));
-    }
 }
 
-impl Alarm for Gate {
-    fn ring(self: Rc<Self>) {
-        self.timer.take();
-        self.serve_queue();
-        let now = host::now();
-        if now < self.publish_at.get() {
-            self.share("", Replica::sync);
-        } else {
-            // This also renews the worker's lease, and shows what time alone has changed.
-            self.publish();
-            self.publish_at.set(now + HEARTBEAT);
-        }
-        self.wake_by(self.publish_at.get());
-    }
+/// One try at the gate. Before 1.40, Envoy never ends a try that overflows a connection pool, so this stays small.
+pub struct Try {
+    context: u32,
+    request_context: u32,
+    is_answered: bool,
 }
 
-impl Drop for Gate {
-    fn drop(&mut self) {
-        self.publish();
+impl Try {
+    /// The current try; `None` if its request is left to the router.
+    pub fn open(context: u32) -> Option<Self> {
+        let link = host::property(&[LINK])?;
+        let request_context = u32::from_le_bytes(link.strip_prefix(&VM_ID.with(|id| *id))?.try_into().ok()?);
+        Some(Self { context, request_context, is_answered: false })
+    }
+
+    fn exchange(&self) -> Option<Rc<Exchange>> {
+        LINKED.with_borrow(|linked| linked.get(&self.request_context)?.upgrade())
+    }
+
+    pub fn on_request_headers(&self) -> Action {
+        let is_released = self.exchange().is_some_and(|exchange| exchange.on_try(self.context));
+        if is_released { Action::Continue } else { Action::Pause }
+    }
+
+    pub fn on_response_headers(&mut self, is_last: bool) {
+        self.is_answered = true;
+        self.exchange().iter().for_each(|exchange| exchange.on_try_answered(self.context, is_last));
+    }
+
+    pub fn on_done(&self) {
+        if !self.is_answered {
+            self.exchange().iter().for_each(|exchange| exchange.on_try_dropped(self.context));
+        }
     }
 }

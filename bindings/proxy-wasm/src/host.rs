@@ -4,9 +4,10 @@ use std::time::UNIX_EPOCH;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::types::{LogLevel, MapType};
-use tripline::http::Reply;
-use tripline::proxy::Store;
+use tripline::proxy::{Store, change_entry};
 use tripline::{Level, Nanos};
+
+use crate::timers;
 
 // proxy-wasm itself has only a wall clock and no randomness.
 #[allow(unsafe_code)]
@@ -57,6 +58,16 @@ pub fn property(path: &[&str]) -> Option<Vec<u8>> {
     hostcalls::get_property(path.to_vec()).ok().flatten().filter(|value| !value.is_empty())
 }
 
+/// Empty if there is none.
+pub fn text_property(path: &[&str]) -> String {
+    String::from_utf8_lossy(&property(path).unwrap_or_default()).into_owned()
+}
+
+/// Sets the current request's filter state `wasm.NAME`.
+pub fn set_filter_state(name: &str, value: &[u8]) {
+    let _ = hostcalls::set_property(vec![name], Some(value));
+}
+
 pub fn integer_property(path: &[&str]) -> Option<u64> {
     Some(u64::from_le_bytes(property(path)?.try_into().ok()?))
 }
@@ -79,12 +90,6 @@ pub fn set_header(map: MapType, name: &str, value: Option<&str>) {
     let _ = hostcalls::set_map_value(map, name, value);
 }
 
-/// Answers the current request, and abandons any attempt that is under way.
-pub fn reply(Reply { status, headers, body }: &Reply) {
-    let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-    let _ = hostcalls::send_http_response((*status).into(), headers, Some(body.as_bytes()));
-}
-
 /// Aims the calls that follow at another context, and says whether it still exists.
 pub fn switch_to(context: u32) -> bool {
     hostcalls::set_effective_context(context).is_ok()
@@ -94,24 +99,68 @@ pub fn resume_request() {
     let _ = hostcalls::resume_http_request();
 }
 
-/// The entry of Envoy's shared data that has this key.
-pub struct SharedData(pub String);
+/// Envoy's shared data.
+pub struct SharedData;
 
 impl Store for SharedData {
-    type Version = u32;
-
-    fn load(&mut self) -> (Vec<u8>, u32) {
+    fn load(&mut self, name: &str) -> (Vec<u8>, u32) {
         // A write without a version always wins. One with a version that no entry has can only create.
         const ABSENT: u32 = u32::MAX;
-        let (bytes, version) = hostcalls::get_shared_data(&self.0).unwrap_or_default();
+        let (bytes, version) = hostcalls::get_shared_data(name).unwrap_or_default();
         (bytes.unwrap_or_default(), version.unwrap_or(ABSENT))
     }
 
-    fn swap(&mut self, bytes: &[u8], version: u32) -> bool {
-        hostcalls::set_shared_data(&self.0, Some(bytes), Some(version)).is_ok()
+    fn swap(&mut self, name: &str, bytes: &[u8], version: u32) -> bool {
+        hostcalls::set_shared_data(name, Some(bytes), Some(version)).is_ok()
     }
 
     fn now(&mut self) -> Nanos {
-        now()
+        let now = now();
+        timers::note_time(now);
+        now
     }
+
+    fn latest_stall(&self) -> (Nanos, Nanos) {
+        timers::latest_stall()
+    }
+}
+
+/// Whether this is the first time that any worker has come across `what`.
+pub fn is_first_time(what: &str) -> bool {
+    change_entry(&mut SharedData, &format!("tripline/once/{what}"), |has_been| {
+        !std::mem::replace(has_been, true)
+    })
+}
+
+/// Whether any worker has asked [`is_first_time`] of `what`.
+pub fn has_been(what: &str) -> bool {
+    !SharedData.load(&format!("tripline/once/{what}")).0.is_empty()
+}
+
+/// Logs a warning, unless any worker has logged the same.
+pub fn warn_once(text: &str) {
+    if is_first_time(text) {
+        log(Level::Warn, text);
+    }
+}
+
+/// Says what this host lacks. On another proxy-wasm host the filter would load, match no request and protect nothing.
+pub fn check(root: u32) -> Result<(), String> {
+    let swaps = || {
+        let (_, version) = SharedData.load("tripline/check");
+        SharedData.swap("tripline/check", b"1", version);
+        !SharedData.load("tripline/check").0.is_empty() && !SharedData.swap("tripline/check", b"1", version)
+    };
+    let lack = if property(&["xds", "node", "user_agent_name"]).is_none() {
+        "Envoy's xds properties, which name a request's route and cluster"
+    } else if now() == Nanos::ZERO {
+        "a monotonic clock"
+    } else if !swaps() {
+        "shared data with compare-and-swap"
+    } else if !switch_to(root) {
+        "a way to resume a request from a timer"
+    } else {
+        return Ok(());
+    };
+    Err(format!("this proxy lacks {lack}; tripline needs Envoy 1.36 or later"))
 }

@@ -1,10 +1,9 @@
 //! tripline's policies as an Envoy filter.
 //!
-//! A filter cannot make the router send a request again, so this one only gates attempts. On a route that
-//! retries, it sits behind an internal listener: it marks a response that should be retried, the route in
-//! front sends the request again on that mark, and the filter holds the new attempt until it is due.
+//! The filter is listed twice. Among a listener's filters it admits each request and sees its final response.
+//! Under the router, as the gate, it holds each of the router's tries until the policy allows it.
 //!
-//! Each worker thread has a VM of its own, and they share each policy through a [`tripline::proxy`].
+//! Each worker thread has a VM of its own, and they share each policy through [`tripline::proxy`].
 
 // Only Envoy has the functions that this imports. Clippy reads it on any target.
 #![cfg(any(target_arch = "wasm32", clippy))]
@@ -12,43 +11,73 @@
 #![allow(missing_docs)]
 
 mod exchange;
+mod fleet;
 mod gate;
-mod hop;
 mod host;
+mod keys;
 mod policies;
 mod reading;
+mod reloads;
+mod replies;
 mod stats;
 mod timers;
+mod worker_policy;
 
 use std::rc::Rc;
 
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{Action, ContextType, LogLevel};
-use tripline::{Level, Nanos};
+use tripline::Level;
+use tripline::proxy::router::GATE_ROOT_ID;
 
 use exchange::Exchange;
+use gate::{GateOnEveryCluster, Try};
 use policies::Policies;
-use timers::Timer;
 
-/// Envoy may still reject a config that the filter has read. One that lives this long was taken.
-const PROBATION: Nanos = Nanos::from_secs(1);
+const HOP_ROOT_ID: &str = "behind-hop";
+const HOP_UPGRADE: &str = "root_id \"behind-hop\" is for the internal hop, which is gone. Run `tripline envoy` \
+    again. In a config of your own, move the routes back to the listener in front, delete the hop's listener and \
+    cluster, and list this filter, without a root_id, there and again in the router's upstream_http_filters, as \
+    `tripline envoy --output blocks` shows";
 
 proxy_wasm::main! {{
     // This also sends a panic's message to Envoy's log.
     proxy_wasm::set_log_level(LogLevel::Info);
-    proxy_wasm::set_root_context(|id| Box::new(Plugin { id, policies: None, probation: None }));
+    proxy_wasm::set_root_context(|id| Box::new(Plugin { id, policies: None, gate: None }));
 }}
 
 /// One config of the filter. After a reload, a VM has the old and the new one for a while.
 struct Plugin {
     id: u32,
+    /// `None` for a gate that has no config.
     policies: Option<Rc<Policies>>,
-    probation: Option<Timer>,
+    gate: Option<GateOnEveryCluster>,
+}
+
+impl Plugin {
+    fn configure(&mut self) -> Result<(), String> {
+        host::check(self.id)?;
+        match host::text_property(&["plugin_root_id"]).as_str() {
+            HOP_ROOT_ID => return Err(HOP_UPGRADE.to_owned()),
+            GATE_ROOT_ID => self.gate = Some(GateOnEveryCluster::declare()),
+            _ => {
+                let text = self.get_plugin_configuration().unwrap_or_default();
+                self.policies = Some(Policies::read(&text).map_err(|error| error.to_string())?);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Context for Plugin {
+    fn on_http_call_response(&mut self, token: u32, _headers: usize, body_size: usize, _trailers: usize) {
+        fleet::on_reply(self.id, token, body_size);
+        timers::arm();
+    }
+
     fn on_done(&mut self) -> bool {
-        (self.policies, self.probation) = (None, None);
+        self.policies.take().iter().for_each(|policies| policies.retire());
+        self.gate = None;
         timers::remove_root(self.id);
         true
     }
@@ -56,21 +85,16 @@ impl Context for Plugin {
 
 impl RootContext for Plugin {
     fn on_configure(&mut self, _size: usize) -> bool {
-        match Policies::read(&self.get_plugin_configuration().unwrap_or_default()) {
-            Ok(policies) => self.policies = Some(Rc::new(policies)),
-            Err(error) => {
-                host::log(Level::Error, &format!("the config is refused: {error}"));
-                return false;
-            }
+        if let Err(problem) = self.configure() {
+            host::log(Level::Error, &format!("the config is refused: {problem}"));
+            return false;
         }
-        self.probation = self.policies.as_ref().map(|policies| Timer::set(host::now() + PROBATION, policies));
         timers::add_root(self.id);
         true
     }
 
     fn on_tick(&mut self) {
-        timers::renew_turns();
-        timers::ring_due();
+        timers::tick(self.id);
         stats::publish_memory();
     }
 
@@ -80,45 +104,79 @@ impl RootContext for Plugin {
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
         timers::renew_turns();
-        Some(Box::new(Stream { id, policies: self.policies.clone()?, exchange: None }))
+        Some(Box::new(Stream { id, role: Role::New(self.policies.clone()) }))
     }
 }
 
-/// One request as the filter sees it. Behind the hop, that is one attempt.
+/// A request at the listener, or one of its tries at the gate.
 struct Stream {
     id: u32,
-    policies: Rc<Policies>,
-    /// `None` if the request has no policy.
-    exchange: Option<Rc<Exchange>>,
+    role: Role,
+}
+
+enum Role {
+    New(Option<Rc<Policies>>),
+    Request(Rc<Exchange>),
+    Try(Try),
+    /// It has no policy, or it has ended.
+    Untouched,
 }
 
 impl Stream {
-    fn decide(&self, decide: impl FnOnce(&Rc<Exchange>) -> Action) -> Action {
-        let action = self.exchange.as_ref().map_or(Action::Continue, decide);
+    fn close(&mut self) {
+        match std::mem::replace(&mut self.role, Role::Untouched) {
+            Role::Request(exchange) => {
+                exchange.close();
+                timers::catch_up();
+            }
+            Role::Try(at_gate) => at_gate.on_done(),
+            Role::New(_) | Role::Untouched => return,
+        }
         timers::arm();
-        action
     }
 }
 
 impl Context for Stream {
+    /// Envoy calls this however the stream ends.
     fn on_done(&mut self) -> bool {
-        if let Some(exchange) = self.exchange.take() {
-            exchange.on_done();
-            timers::catch_up();
-            timers::arm();
+        if let Role::Request(exchange) = &self.role {
+            exchange.end();
         }
+        self.close();
         true
     }
 }
 
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _count: usize, is_last: bool) -> Action {
-        self.exchange = Exchange::open(self.id, &self.policies, is_last);
-        self.decide(Exchange::on_request_headers)
+        let Role::New(policies) = std::mem::replace(&mut self.role, Role::Untouched) else {
+            return Action::Continue;
+        };
+        let action = match policies {
+            Some(policies) if !gate::is_under_router() => match Exchange::open(self.id, policies, is_last) {
+                Some(exchange) => {
+                    self.role = Role::Request(exchange.clone());
+                    exchange.on_request_headers()
+                }
+                None => Action::Continue,
+            },
+            _ => match Try::open(self.id) {
+                Some(at_gate) => {
+                    let action = at_gate.on_request_headers();
+                    self.role = Role::Try(at_gate);
+                    action
+                }
+                None => Action::Continue,
+            },
+        };
+        timers::arm();
+        action
     }
 
     fn on_http_request_body(&mut self, size: usize, is_last: bool) -> Action {
-        self.exchange.iter().for_each(|exchange| exchange.on_request_body(size, is_last));
+        if let Role::Request(exchange) = &self.role {
+            exchange.on_request_body(size, is_last);
+        }
         Action::Continue
     }
 
@@ -127,18 +185,40 @@ impl HttpContext for Stream {
     }
 
     fn on_http_response_headers(&mut self, _count: usize, is_last: bool) -> Action {
-        if self.exchange.as_ref().is_some_and(|exchange| exchange.has_replied()) {
-            return Action::Continue;
+        let action = match &mut self.role {
+            Role::Request(exchange) => exchange.on_response_headers(is_last),
+            // The gate never pauses a response: a retry would delete its context, and the SDK would panic.
+            Role::Try(at_gate) => {
+                at_gate.on_response_headers(is_last);
+                Action::Continue
+            }
+            Role::New(_) | Role::Untouched => return Action::Continue,
+        };
+        timers::arm();
+        action
+    }
+
+    fn on_http_response_body(&mut self, size: usize, is_last: bool) -> Action {
+        if let Role::Request(exchange) = &self.role {
+            exchange.on_response_body(size, is_last);
+            timers::arm();
         }
-        // A backend must not be able to ask for a retry.
-        if self.policies.is_behind_hop {
-            hop::unmark_response();
-        }
-        self.decide(|exchange| exchange.on_response_headers(is_last))
+        Action::Continue
     }
 
     fn on_http_response_trailers(&mut self, _count: usize) -> Action {
-        self.exchange.iter().for_each(Exchange::on_response_trailers);
+        if let Role::Request(exchange) = &self.role {
+            exchange.on_response_trailers();
+            timers::arm();
+        }
         Action::Continue
+    }
+
+    /// Envoy calls this just before it writes its access logs.
+    fn on_log(&mut self) {
+        if let Role::Request(exchange) = &self.role {
+            exchange.end();
+            exchange.write_filter_state();
+        }
     }
 }

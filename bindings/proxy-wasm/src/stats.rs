@@ -11,11 +11,47 @@ use tripline::telemetry::{FAMILIES, MetricType, NAME_LABEL, Readings, Series};
 /// Shows the memory of the largest VM, which no metric of Envoy's own covers.
 pub fn publish_memory() {
     thread_local! {
-        static GAUGE: u32 = hostcalls::define_metric(StatType::Gauge, "tripline_vm_memory_bytes").unwrap_or(0);
+        static GAUGE: u32 = define(StatType::Gauge, "tripline_vm_memory_bytes");
     }
-    let (gauge, bytes) = (GAUGE.with(|id| *id), crate::host::memory_bytes());
+    let gauge = GAUGE.with(|id| *id);
+    let bytes = crate::host::memory_bytes();
     if hostcalls::get_metric(gauge).is_ok_and(|largest| largest < bytes) {
         let _ = hostcalls::record_metric(gauge, bytes);
+    }
+}
+
+/// Counts a request that no policy covers.
+pub fn count_unmatched() {
+    let _ = hostcalls::increment_metric(unmatched_counter(), 1);
+}
+
+/// Asking for it makes it show, as 0.
+pub fn unmatched_counter() -> u32 {
+    thread_local! {
+        static COUNTER: u32 = define(StatType::Counter, "tripline_unmatched_requests_total");
+    }
+    COUNTER.with(|id| *id)
+}
+
+fn define(kind: StatType, name: &str) -> u32 {
+    hostcalls::define_metric(kind, name).unwrap_or(0)
+}
+
+/// The name of a policy's stat. No tag's pattern matches a line break.
+fn stat_name(metric: &str, policy: &str) -> String {
+    format!("{metric}.{NAME_LABEL}={};", policy.replace('\n', "\\n"))
+}
+
+/// How many keys a policy's table holds.
+pub struct KeyGauge(u32);
+
+impl KeyGauge {
+    pub fn define(policy: &str) -> Self {
+        Self(define(StatType::Gauge, &stat_name("tripline_keys", policy)))
+    }
+
+    pub fn set(&self, count: u32) {
+        let _ = hostcalls::record_metric(self.0, count.into());
     }
 }
 
@@ -27,18 +63,16 @@ pub struct Stats {
 
 impl Stats {
     pub fn define(policy: &str, settings: &Settings) -> Self {
-        // No tag's pattern matches a line break.
-        let (mut stats, policy) = (Self::default(), policy.replace('\n', "\\n"));
+        let mut stats = Self::default();
         for family in FAMILIES.iter().filter(|family| family.applies_to(settings)) {
             let (kind, list) = match family.kind {
                 MetricType::Gauge => (StatType::Gauge, &mut stats.gauges),
                 _ => (StatType::Counter, &mut stats.counters),
             };
-            list.extend(family.series.iter().filter_map(|series| {
+            list.extend(family.series.iter().map(|series| {
                 let label = family.label_of(series).map(|(key, value)| format!(".{key}={value};"));
-                let (metric, label) = (family.integer_name(series), label.unwrap_or_default());
-                let id = hostcalls::define_metric(kind, &format!("{metric}{label}.{NAME_LABEL}={policy};"));
-                Some((id.ok()?, series))
+                let metric = family.integer_name(series) + &label.unwrap_or_default();
+                (define(kind, &stat_name(&metric, policy)), series)
             }));
         }
         stats
@@ -50,6 +84,13 @@ impl Stats {
             if let amount @ 1.. = series.read_integer(readings) as i64 {
                 let _ = hostcalls::increment_metric(*id, amount);
             }
+        }
+    }
+
+    /// Envoy cannot delete a stat, and a gauge that kept its last value would keep an alert firing.
+    pub fn zero_gauges(&self) {
+        for (id, _) in &self.gauges {
+            let _ = hostcalls::record_metric(*id, 0);
         }
     }
 

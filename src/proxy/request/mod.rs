@@ -19,6 +19,7 @@ use crate::base::words::words;
 use crate::engine::call::{Attempt, Call, CallOptions, Ending, Step};
 use crate::engine::driver::Driver;
 use crate::http::Resend;
+use crate::settings::Settings;
 
 /// What a request's headers say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,9 +128,10 @@ pub struct ProxiedRequest {
 
 impl ProxiedRequest {
     /// A request that is held until it is polled.
-    pub fn new(mut arrival: Arrival) -> Self {
+    pub fn new(mut arrival: Arrival, settings: &Settings) -> Self {
         let is_too_large = arrival.body_bytes.is_some_and(|bytes| bytes > router::MAX_BODY_BYTES);
-        arrival.resend = if is_too_large { Resend::Never } else { arrival.resend.min(Resend::Always) };
+        arrival.resend =
+            if is_too_large { Resend::Never } else { arrival.resend.min(router::most_resend(settings)) };
         Self {
             arrival,
             stage: Stage::Admitting,
@@ -156,6 +158,11 @@ impl ProxiedRequest {
     /// What was done to it so far.
     pub fn action(&self) -> Action {
         self.action.unwrap_or(if self.attempts() > 1 { Action::Retried } else { Action::Passed })
+    }
+
+    /// Whether an attempt is under way.
+    pub fn is_running(&self) -> bool {
+        matches!(self.stage, Stage::Routed) && !self.is_asleep
     }
 
     /// Whether it has been answered, and the response's body has not ended.
@@ -193,11 +200,11 @@ impl ProxiedRequest {
 
     /// What to tell the router after [`Next::Route`]; `None` if the request is left to the route's own retry policy.
     /// `has_gate` is whether its tries are sure to meet the gate.
-    pub fn plan_retries(&mut self, replica: &Replica, has_gate: bool) -> Option<RetryPlan> {
+    pub fn plan_retries(&mut self, replica: &Replica, has_gate: impl FnOnce() -> bool) -> Option<RetryPlan> {
         let settings = replica.policy.settings();
         if router::may_retry(settings) {
             let retries = settings.retry.as_ref()?.max_attempts.saturating_sub(self.attempts());
-            self.tries.plan = Some(RetryPlan::new(settings, self.arrival.resend, retries, has_gate));
+            self.tries.plan = Some(RetryPlan::new(&replica.policy, self.arrival.resend, retries, has_gate()));
         }
         self.tries.plan
     }

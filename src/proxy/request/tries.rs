@@ -36,12 +36,13 @@ struct Try {
 pub(super) struct Tries {
     pub plan: Option<RetryPlan>,
     pub has_seen_gate: bool,
-    /// There are two only if the route has a hedging policy of its own.
+    /// There are several only while the router hedges.
     live: Vec<Try>,
     /// An attempt that has started, and that no try carries yet.
     pub unassigned: Option<u32>,
-    /// An attempt whose try ended without a response. Only what the router does next tells why, so it is judged then.
-    pub dropped: Option<(u32, Outcome<'static>)>,
+    /// The attempts whose tries ended without a response. Only what the router does next tells why, so they are
+    /// judged then.
+    dropped: Vec<(u32, Outcome<'static>)>,
 }
 
 impl Tries {
@@ -88,22 +89,26 @@ impl ProxiedRequest {
         self.poll(replica, store, 0)
     }
 
-    /// A try has ended without a response. `was_connected` is whether it had a connection.
-    pub fn try_dropped(&mut self, id: u32, was_connected: bool, now: Nanos) {
+    /// A try has ended without a response: with [`Kind::Transport`] if it had a connection.
+    pub fn try_dropped(&mut self, id: u32, kind: Kind, now: Nanos) {
         let Some(Try { attempt: Some(attempt), has_timed_out: false, arrived_at, .. }) =
             self.tries.remove(id)
         else {
             return;
         };
-        let outcome = if !was_connected {
-            Outcome::of(Kind::Unsent)
-        } else if self.tries.plan.is_some_and(|plan| plan.was_aborted(now - arrived_at)) {
+        let was_aborted = self.tries.plan.is_some_and(|plan| plan.was_aborted(now - arrived_at));
+        let outcome = if was_aborted && kind == Kind::Transport {
             // The policy's own timer would have come first, had the try not been held for so long.
             Outcome { cut_short: true, ..Outcome::of(Kind::Timeout) }
         } else {
-            Outcome::of(Kind::Transport)
+            Outcome::of(kind)
         };
-        self.tries.dropped = Some((attempt, outcome));
+        self.tries.dropped.push((attempt, outcome));
+    }
+
+    /// How a try ended that was [dropped](Self::try_dropped), and is judged at the next input.
+    pub fn dropped_try(&self) -> Option<Kind> {
+        self.tries.dropped.last().map(|(_, outcome)| outcome.kind)
     }
 
     /// A try has the headers of a response.
@@ -147,8 +152,10 @@ impl ProxiedRequest {
         let tries = &self.tries;
         let can_release = tries.unassigned.is_some() && tries.ready_at(self.latest.at).is_some();
         match tries.plan {
-            _ if tries.dropped.is_some() || can_release => Nanos::ZERO,
-            Some(plan) if !tries.has_seen_gate && plan.per_try_timeout != Nanos::NEVER => {
+            _ if !tries.dropped.is_empty() || can_release => Nanos::ZERO,
+            Some(plan)
+                if !tries.has_seen_gate && plan.is_repeatable && self.latest.expires_at < call.deadline() =>
+            {
                 call.deadline().min(self.latest.at + plan.time_without_gate())
             }
             // An attempt must not take its permits and start its timeout before a try is there to carry it.
@@ -158,7 +165,7 @@ impl ProxiedRequest {
     }
 
     pub(super) fn poll_while_routed(&mut self, replica: &mut Replica, store: &mut impl Store) -> Next {
-        if let Some((attempt, outcome)) = self.tries.dropped.take() {
+        while let Some((attempt, outcome)) = self.tries.dropped.pop() {
             let step = self.input(replica, store, Input::Other, |call, it| {
                 call.finish(it.policy, attempt, &outcome, it.now)
             });

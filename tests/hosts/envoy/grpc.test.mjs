@@ -35,6 +35,7 @@ const policies = {
   limited: { retry, rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: "1h", timeoutDuration: 0 } },
   timed: { timeLimiter: { timeoutDuration: "1s" }, circuitBreaker: { slowCallDurationThreshold: "900ms" } },
   direct: { circuitBreaker: {} },
+  left: { retry, circuitBreaker: {} },
   down: { retry },
 };
 const address = `grpc://${await listen(server)}`;
@@ -72,7 +73,7 @@ test("with retryMethods, UNAVAILABLE is retried and the message and trailers arr
   assert.equal((await call("posts", [withMessage(14)])).status, "14", "a message was delivered already");
 });
 
-test("the status of a response that declares its length crosses the hop", async () => {
+test("a response that declares its length keeps its status", async () => {
   const { status, body } = await call("posts", [withMessage(0, 0, { "content-length": MESSAGE.length })]);
   assert.deepEqual([status, body], ["0", MESSAGE]);
 });
@@ -105,12 +106,12 @@ test("a stream that breaks before its status is a failure", async () => {
 });
 
 test("a stream that its client cancels is no failure", async () => {
-  for (const name of ["retried", "direct"]) {
+  for (const name of ["left", "direct"]) {
     replies = [(stream) => stream.respond(GRPC)];
     const stream = session.request({ ":method": "POST", ":path": `/${name}/Get`, ...GRPC });
     await once(stream.end(MESSAGE), "response");
     stream.close(constants.NGHTTP2_CANCEL);
-    await proxy.untilJudged(name, "ignored", 1);
+    await proxy.untilJudged(name, "successful", 1);
   }
 });
 

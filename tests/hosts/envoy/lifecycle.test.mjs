@@ -160,7 +160,7 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
     rateLimiter: { limitForPeriod: 20, limitRefreshPeriod: "10ms", timeoutDuration: "10ms" },
   };
   const proxy = await startProxy(
-    { direct: limits, hop: { ...limits, retry: { waitDuration: "3ms" } } },
+    { direct: limits, retried: { ...limits, retry: { waitDuration: "3ms" } } },
     {
       // Else Envoy waits a second before it passes on that a response was cut short.
       edit({ static_resources: { listeners } }) {
@@ -183,7 +183,7 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
     for (let turn = 0; turn < 60; turn++) {
       const { id } = proxy.upstream.script(times(3, () => pick(replies)));
       const options = pick([{}, { method: "PUT", body: "data" }, { method: "POST", body: "data" }]);
-      const sent = send(`${proxy.url}/${pick(["direct", "hop"])}/${id}`, { agent, ...options });
+      const sent = send(`${proxy.url}/${pick(["direct", "retried"])}/${id}`, { agent, ...options });
       const patience = pick([1, 5, STUCK_MS, STUCK_MS, STUCK_MS]);
       const timer = setTimeout(
         patience === STUCK_MS ? () => assert.fail(`call ${id} is stuck`) : sent.abort,
@@ -196,7 +196,7 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
   };
   const round = async () => {
     await Promise.all(times(40, client));
-    for (const name of ["direct", "hop"])
+    for (const name of ["direct", "retried"])
       await Promise.all([proxy.untilFree(name, 8), proxy.untilQueued(name, 0)]);
     const { allocated } = JSON.parse(await proxy.page("/memory"));
     const stats = (await proxy.page("/stats?filter=wasmcustom")).split("\n").length;
@@ -207,7 +207,7 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
   for (let more = 0; more < 2; more++) await round();
   const last = await round();
   t.diagnostic(JSON.stringify({ warm, last }));
-  for (const name of ["direct", "hop"]) {
+  for (const name of ["direct", "retried"]) {
     // A probe's slot that had leaked would keep the breaker from closing.
     await eventually(async () => {
       await proxy.call(name, [200, 200, 200]);

@@ -14,7 +14,7 @@ const proxy = await startProxy(
     turns: { rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: "200ms", timeoutDuration: "1m" } },
     ten: { circuitBreaker: { slidingWindowSize: 10 }, bulkhead: { maxConcurrentCalls: 10 } },
     queue: { bulkhead: one },
-    hopQueue: { bulkhead: one, retry },
+    retryQueue: { bulkhead: one, retry },
     brief: { bulkhead: { ...one, maxWaitDuration: "50ms" } },
     opening: { bulkhead: one, circuitBreaker: touchy },
     crowd: { bulkhead: { maxConcurrentCalls: 1, queueCapacity: 1_000 }, circuitBreaker: touchy },
@@ -84,7 +84,7 @@ test("an open breaker sends nothing upstream, not even the body", async () => {
   assert.equal(response.seen.length, 0);
 });
 
-for (const name of ["queue", "hopQueue"]) {
+for (const name of ["queue", "retryQueue"]) {
   test(`${name}: a slot is held to the end of the stream, and a client that left is skipped`, async () => {
     const streaming = proxy.call(name, [(response) => response.write("start")]);
     await once(streaming.outgoing, "response");

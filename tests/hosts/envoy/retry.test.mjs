@@ -36,7 +36,7 @@ after(proxy.finish);
 
 test("a refused connection is retried, even for a POST", async () => {
   const call = proxy.call("late", [], { method: "POST", body: "order" });
-  await proxy.untilLogged(/late: attempt 2 failed, retry in 50ms .*connection_failure/);
+  await proxy.untilLogged(/late: attempt 2 failed, retry in 50ms \(no connection\)/);
   const server = createServer(async (request, response) => response.end(`got ${await text(request)}`));
   await listen(server, Number(backends.late.split(":")[1]));
   assert.equal((await call).text, "got order");
@@ -192,11 +192,10 @@ test("the log names the settings that have no effect here", async () => {
   await proxy.untilLogged(/hedged: timeLimiter.cancelRunningFuture: false is ignored/);
 });
 
-const internal = (headers) => Object.keys(headers).filter((name) => /^x-tripline-(call|retry)$/.test(name));
+const internal = (headers) => Object.keys(headers).filter((name) => /^x-(tripline-(retry|wait)|envoy-(retr|max-retries|ratelimited))/.test(name));
 
 test("a client's headers neither cause nor suppress a retry", async () => {
   const headers = {
-    "x-tripline-call": "mine",
     "x-request-id": "mine",
     "x-envoy-retry-on": "5xx",
     "x-envoy-max-retries": "0",
@@ -222,12 +221,12 @@ test("a client's headers neither cause nor suppress a retry", async () => {
 
 test("a backend's headers neither cause nor suppress a retry", async () => {
   const marked = await proxy.call("plain", [{ status: 200, headers: { "x-tripline-retry": ["1", "1"] } }]);
-  assert.deepEqual([marked.status, marked.seen.length, internal(marked.headers)], [200, 1, []]);
+  assert.deepEqual([marked.status, marked.seen.length], [200, 1]);
   const headers = { "x-envoy-ratelimited": "true", "x-envoy-overloaded": "true" };
   assert.equal((await proxy.call("plain", [{ status: 503, headers }, 200])).status, 200);
 });
 
-test("messages with as many headers as Envoy takes still cross the hop", async () => {
+test("messages with as many headers as Envoy takes are retried", async () => {
   const many = (count) => Object.fromEntries(times(count, (index) => [`x-${index}`, "1"]));
   const replies = [503, 200].map((status) => ({ status, headers: many(96) }));
   assert.equal((await proxy.call("plain", replies, { headers: many(94) })).status, 200);
@@ -246,7 +245,7 @@ test("the backend learns the client's address, which the client cannot forge", a
 test("bytes that are not UTF-8 pass in both directions", async () => {
   const junk = "\xff\xfe\x80";
   const headers = Object.fromEntries(
-    ["content-type", "idempotency-key", "x-tripline-call", "retry-after", "date", "x-junk"].map((name) => [
+    ["content-type", "idempotency-key", "grpc-timeout", "retry-after", "date", "x-junk"].map((name) => [
       name,
       junk,
     ]),

@@ -13,6 +13,8 @@ const FILTER: &str = "tripline";
 const IDLE_TIMEOUT: Nanos = Nanos::from_secs(300);
 /// Envoy's default for a cluster's connections and requests.
 const MAX_REQUESTS: u32 = 1_024;
+/// Envoy's default for what it buffers for a client. Told this, the filter can tell more stalls from slow readers.
+const BUFFER_BYTES: u32 = 1 << 20;
 
 /// `config` is the filter's. There is none if no route has a policy.
 pub fn bootstrap(args: &Args, routes: &[Route<'_>], config: Option<&str>) -> Value {
@@ -90,7 +92,8 @@ fn route_entry(route: &Route<'_>, has_filter: bool) -> Value {
         }
         return entry;
     };
-    entry["metadata"] = json!({ "filter_metadata": { FILTER: { "policy": name } } });
+    entry["metadata"] =
+        json!({ "filter_metadata": { FILTER: { "policy": name, "bufferBytes": BUFFER_BYTES } } });
     let action = &mut entry["route"];
     // The policy has the time limits. Envoy's own 15 seconds would cut longer ones short.
     action["timeout"] = "0s".into();
