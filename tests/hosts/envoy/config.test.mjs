@@ -3,19 +3,8 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
-import { load } from "js-yaml";
 import { generate, launch } from "../../../examples/envoy/envoy.mjs";
-import {
-  managerOf,
-  pluginOf,
-  routesOf,
-  scratch,
-  send,
-  startProxy,
-  startUpstream,
-  times,
-  writeConfig,
-} from "./harness.mjs";
+import { managerOf, pluginOf, routesOf, scratch, send, startProxy, times, writeConfig } from "./harness.mjs";
 
 const ODD_NAME = 'v1.name=x;"é';
 const refuses = { circuitBreaker: { initialState: "FORCED_OPEN" } };
@@ -25,9 +14,9 @@ policies:
   route: *refuses
   backend_1: *refuses
   '${ODD_NAME}': *refuses
-  hopless:
-    retry: { waitDuration: 1ms }
-    fallback: { body: stand-in }
+  shop: { <<: *refuses, proxy: { match: ["httproute/shop/*", "httproute/shop/api/rule/9"] } }
+  api: { <<: *refuses, proxy: { match: ["httproute/shop/api/*"] } }
+  misspelt: *refuses
 `;
 const proxy = await startProxy(
   { metadata: refuses },
@@ -48,7 +37,10 @@ const proxy = await startProxy(
       add("/bare/", "backend_0", "other");
       add("/odd/", "backend_0", "", ODD_NAME);
       add("/typo/", "backend_0", "", "metadta");
-      add("/hopless/", "backend_0", "hopless");
+      add("/gateway/", "backend_0", "httproute/shop/web/rule/0/match/0/*");
+      add("/longer/", "backend_0", "httproute/shop/api/rule/0/match/0/*");
+      add("/listed/", "backend_1", "httproute/shop/api/rule/9");
+      add("/listed-cluster/", "backend_1", "httproute/shop/web/rule/1");
     },
   },
 );
@@ -106,11 +98,21 @@ test("the command names the settings that have no effect in Envoy", () => {
   assert.match(String(stderr), /note: pay: timeLimiter.cancelRunningFuture: false is ignored/);
 });
 
-test("without the hop a policy says that it cannot retry, and still falls back", async () => {
-  const response = await proxy.call("hopless", [503, 200], { headers: { "x-tripline-call": "forged" } });
-  assert.deepEqual([response.text, response.seen.length], ["stand-in", 1]);
-  assert.equal(response.headers["x-tripline-retry"], undefined);
-  await proxy.untilLogged(/\[warning\].*hopless: retry is off on a route without the internal hop/);
+test("proxy.match takes whole names first, and then the longest pattern", async () => {
+  assert.equal(await policyAt("gateway"), "shop");
+  assert.equal(await policyAt("longer"), "api");
+  assert.equal(await policyAt("listed"), "shop");
+  assert.equal(await policyAt("listed-cluster"), "backend_1");
+});
+
+test("requests without a policy are counted, and a policy that nothing selects is named", async () => {
+  const before = await proxy.stat("tripline_unmatched_requests_total", {});
+  await Promise.all(times(5, () => proxy.call("bare", [200])));
+  await proxy.untilStat("tripline_unmatched_requests_total", {}, before + 5);
+  await proxy.untilLogged(/no policy covers a request with route "other" and cluster "backend_0"/);
+  await proxy.untilLogged(/\[warning\].*misspelt: no request has selected this policy/);
+  assert.equal(proxy.log().match(/misspelt: no request/g).length, 1);
+  assert.doesNotMatch(proxy.log(), /: metadata: no request/);
 });
 
 const TOO_WIDE = { circuitBreaker: { slidingWindowType: "TIME_BASED", slidingWindowSize: 600 } };
@@ -129,6 +131,31 @@ test("the filter and the command refuse a bad config, naming the key", async () 
     });
     await assert.rejects(launch(bootstrap), message);
   }
+});
+
+test("a config that still has the hop fails at boot, with the upgrade step", async () => {
+  const bootstrap = proxy.bootstrapFor(writeConfig({ metadata: refuses }));
+  pluginOf(bootstrap.static_resources.listeners[0]).root_id = "behind-hop";
+  await assert.rejects(launch(bootstrap), /internal hop, which is gone. Run `tripline envoy` again/);
+});
+
+test("on a host that lacks what it needs, the filter says so and does not start", () => {
+  const [OK, NOT_FOUND] = [0, 1];
+  const module = new WebAssembly.Module(readFileSync(process.env.TRIPLINE_FILTER));
+  const imports = {};
+  for (const { module: from, name } of WebAssembly.Module.imports(module))
+    (imports[from] ??= {})[name] = () => OK;
+  const log = [];
+  imports.env.proxy_get_property = () => NOT_FOUND;
+  imports.env.proxy_log = (_, at, length) => {
+    log.push(Buffer.from(exports.memory.buffer, at, length).toString());
+    return OK;
+  };
+  const { exports } = new WebAssembly.Instance(module, imports);
+  exports._initialize();
+  exports.proxy_on_context_create(1, 0);
+  assert.equal(exports.proxy_on_configure(1, 0), 0);
+  assert.match(log.join(), /this proxy lacks Envoy's xds properties/);
 });
 
 test("the command refuses a bad route, naming it", () => {
@@ -192,40 +219,17 @@ test("10,000 policies fit the filter's config, and the command refuses what does
   assert.throws(() => filterConfigs(bulky, names.slice(0, 100)), { stderr: /filter would refuse.*4 MiB/s });
 });
 
-test("only a route that retries gets the hop, and the longest prefix comes first", () => {
+test("only a bootstrap that retries gets the gate, and the longest prefix comes first", () => {
   const file = writeConfig({ again: { retry: {} }, once: { retry: { maxAttempts: 1 } } });
-  const listeners = (...routes) => generate(file, routes).static_resources.listeners;
-  assert.equal(listeners("/=once@127.0.0.1:9").length, 1);
-  const [front] = listeners("/=once@127.0.0.1:9", "/deep=again@127.0.0.1:9");
+  const listener = (...routes) => generate(file, routes).static_resources.listeners[0];
+  const gate = (it) => managerOf(it).http_filters.at(-1).typed_config.upstream_http_filters?.[0].name;
+  assert.equal(gate(listener("/=once@127.0.0.1:9")), undefined);
+  const both = listener("/=once@127.0.0.1:9", "/deep=again@127.0.0.1:9");
+  assert.equal(gate(both), "tripline");
   assert.deepEqual(
-    routesOf(front).map(({ route }) => route.cluster),
-    ["tripline_hop", "backend_0"],
+    routesOf(both).map(({ match }) => match.prefix),
+    ["/deep", "/"],
   );
-});
-
-test("the manual's fragments make a working config", async (t) => {
-  const manual = readFileSync(new URL("../../../docs/envoy.md", import.meta.url), "utf8");
-  const blocks = [...manual.matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) =>
-    load(text.replace("/etc/envoy/tripline.wasm", process.env.TRIPLINE_FILTER)),
-  );
-  const [plain, front, hop, stats] = blocks;
-  const upstream = await startUpstream();
-  const bootstrap = generate(writeConfig({}), [`/@${upstream.address}`]);
-  assert.deepEqual(stats.stats_config, bootstrap.stats_config);
-
-  const { listeners, clusters } = bootstrap.static_resources;
-  clusters[0].name = "backend";
-  managerOf(listeners[0]).http_filters = plain.http_filters;
-  routesOf(listeners[0]).splice(0, 1, ...plain.routes, ...front.routes);
-  listeners.push(...hop.static_resources.listeners);
-  clusters.push(...hop.static_resources.clusters);
-  const envoy = await launch({ ...bootstrap, bootstrap_extensions: hop.bootstrap_extensions });
-  t.after(envoy.stop);
-
-  const { id, seen } = upstream.script([503, 200]);
-  assert.equal((await send(`${envoy.url}/flights/${id}`)).status, 200);
-  assert.equal(seen[1].headers["x-tripline-call"], undefined);
-  assert.equal((await send(`${envoy.url}/recommendations/${upstream.script([503]).id}`)).text, "[]");
 });
 
 test("the example runs", () => {

@@ -13,8 +13,8 @@ const server = createServer().on("stream", (stream) => {
   stream.on("error", () => {}).resume();
   stream.on("end", () => replies.shift()(stream));
 });
-const headersOnly = (status) => (stream) =>
-  stream.respond({ ...GRPC, "grpc-status": status }, { endStream: true });
+const headersOnly = (status, headers) => (stream) =>
+  stream.respond({ ...GRPC, "grpc-status": status, ...headers }, { endStream: true });
 const withMessage =
   (status, delayMs = 0, headers = {}) =>
   async (stream) => {
@@ -25,6 +25,7 @@ const withMessage =
   };
 
 const retry = { maxAttempts: 3, waitDuration: "5ms" };
+const touchy = { slidingWindowSize: 2, waitDurationInOpenState: "1h" };
 const policies = {
   retried: { retry, circuitBreaker: {} },
   posts: { retry: { ...retry, retryMethods: ["POST"] } },
@@ -37,6 +38,11 @@ const policies = {
   direct: { circuitBreaker: {} },
   left: { retry, circuitBreaker: {} },
   down: { retry },
+  hung: { circuitBreaker: touchy, timeLimiter: { timeoutDuration: "1m" } },
+  hasty: { circuitBreaker: touchy, timeLimiter: { timeoutDuration: "1m" } },
+  probed: {
+    circuitBreaker: { ...touchy, waitDurationInOpenState: "10ms", permittedNumberOfCallsInHalfOpenState: 1 },
+  },
 };
 const address = `grpc://${await listen(server)}`;
 const backends = Object.fromEntries(Object.keys(policies).map((name) => [name, address]));
@@ -50,14 +56,20 @@ after(() => {
 });
 
 /** Gives the headers and trailers as one object. Every reply must be used. */
-async function call(name, script) {
+async function call(name, script, headers) {
   replies = script;
-  const stream = session.request({ ":method": "POST", ":path": `/${name}/Get`, te: "trailers", ...GRPC });
+  const stream = session.request({
+    ":method": "POST",
+    ":path": `/${name}/Get`,
+    te: "trailers",
+    ...GRPC,
+    ...headers,
+  });
   const [fields, chunks] = [{}, []];
   for (const event of ["response", "trailers"]) stream.on(event, (more) => Object.assign(fields, more));
   stream.on("data", (chunk) => chunks.push(chunk)).end(MESSAGE);
   await once(stream, "close").catch(Boolean);
-  assert.equal(replies.length, 0);
+  if (!headers) assert.equal(replies.length, 0);
   assert.equal(fields[":status"], 200);
   return { ...fields, body: Buffer.concat(chunks), status: fields["grpc-status"] };
 }
@@ -135,4 +147,40 @@ test("a refused connection is retried, then UNAVAILABLE", async () => {
 test("a call that ends with its headers is judged by its status too", async () => {
   const { headers } = await proxy.call("down", [], { headers: GRPC });
   assert.deepEqual([headers["grpc-status"], headers["grpc-message"]], ["14", "gave up after 3 attempts"]);
+});
+
+test("a hung backend opens the breaker when the clients' deadline comes first", async () => {
+  for (let turn = 0; turn < 2; turn++) {
+    assert.equal((await call("hung", [() => {}], { "grpc-timeout": "700m" })).status, "4");
+  }
+  assert.equal((await call("hung", [])).status, "14");
+});
+
+test("short deadlines and unknown methods are not the backend's failures", async () => {
+  const reportsDeadline = (stream) => setTimeout(() => stream.closed || headersOnly(4)(stream), 25);
+  for (let turn = 0; turn < 3; turn++) {
+    assert.equal((await call("hasty", [reportsDeadline], { "grpc-timeout": "40m" })).status, "4");
+  }
+  await sleep(100);
+  for (let turn = 0; turn < 3; turn++) assert.equal((await call("hasty", [headersOnly(12)])).status, "12");
+  await proxy.untilJudged("hasty", "successful", 3);
+  await proxy.untilJudged("hasty", "failed", 0);
+});
+
+test("grpc-retry-pushback-ms is waited for, and a negative one forbids a retry", async () => {
+  const start = performance.now();
+  const pushback = (ms) => headersOnly(14, { "grpc-retry-pushback-ms": ms });
+  assert.equal((await call("posts", [pushback("800"), withMessage(0)])).status, "0");
+  assert.ok(performance.now() - start >= 800);
+  assert.equal((await call("posts", [pushback("-1")])).status, "14");
+});
+
+test("a stream that stays open settles its probe at the headers", async () => {
+  for (let turn = 0; turn < 2; turn++) await call("probed", [headersOnly(14)]);
+  await sleep(20);
+  replies = [(stream) => stream.respond(GRPC)];
+  const stream = session.request({ ":method": "POST", ":path": "/probed/Watch", ...GRPC });
+  await once(stream.end(MESSAGE), "response");
+  await proxy.untilState("probed", "CLOSED");
+  stream.close(constants.NGHTTP2_CANCEL);
 });

@@ -26,6 +26,27 @@ export async function eventually(check) {
 
 export const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
 
+export const tally = (values) =>
+  Object.fromEntries(
+    [...new Set(values)].map((value) => [value, values.filter((it) => it === value).length]),
+  );
+
+/** Starts a call every `gapMs`, and gives each one's error code or status, or "left". */
+export async function steadily(count, gapMs, call) {
+  const start = performance.now();
+  const endings = [];
+  for (let index = 0; index < count; index++) {
+    endings.push(
+      call(index).then(
+        ({ code, status }) => code ?? status,
+        () => "left",
+      ),
+    );
+    await sleep(Math.max(0, start + (index + 1) * gapMs - performance.now()));
+  }
+  return Promise.all(endings);
+}
+
 export async function listen(server, port = 0) {
   await once(server.listen(port, "127.0.0.1").unref(), "listening");
   return `127.0.0.1:${server.address().port}`;
@@ -102,8 +123,12 @@ export async function startProxy(policies, { backends = {}, routes, file, edit, 
   const bootstrapFor = (config) => generate(config, [...ownRoutes, ...(routes?.(upstream.address) ?? [])]);
   const bootstrap = bootstrapFor(file ?? writeConfig(policies));
   await edit?.(bootstrap);
-  const envoy = await launch(bootstrap, options);
+  return { ...(await watch(bootstrap, upstream, options)), bootstrapFor };
+}
 
+/** Runs Envoy on any bootstrap whose listener is called `ingress`. */
+export async function watch(bootstrap, upstream, options) {
+  const envoy = await launch(bootstrap, options);
   const page = async (path) => (await fetch(envoy.admin + path)).text();
   /** The sum of a metric's series that have these labels; `undefined` if there is none. */
   const stat = async (metric, labels) => {
@@ -122,7 +147,6 @@ export async function startProxy(policies, { backends = {}, routes, file, edit, 
   return {
     ...envoy,
     upstream,
-    bootstrapFor,
     page,
     stat,
     untilStat,

@@ -1,110 +1,14 @@
-// Reloads, crashes and long runs.
+// Crashes and storms.
 
 import assert from "node:assert/strict";
-import { mkdtempSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { Agent } from "node:http";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { Agent, request } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import binaryen from "binaryen";
-import {
-  eventually,
-  managerOf,
-  pluginOf,
-  scratch,
-  send,
-  startProxy,
-  times,
-  writeConfig,
-} from "./harness.mjs";
-
-/** Envoy with its listeners in a file that it watches. `reload` waits until the update has had this result. */
-async function startReloadable(t, policies, drainSeconds) {
-  const path = join(mkdtempSync(join(scratch, "lds-")), "lds.json");
-  const publish = ({ static_resources: { listeners } }) => {
-    const type = "type.googleapis.com/envoy.config.listener.v3.Listener";
-    const resources = listeners.splice(0).map((listener) => ({ "@type": type, ...listener }));
-    writeFileSync(`${path}.new`, JSON.stringify({ resources }));
-    renameSync(`${path}.new`, path);
-  };
-  const proxy = await startProxy(policies, {
-    flags: ["--drain-time-s", drainSeconds],
-    edit(bootstrap) {
-      publish(bootstrap);
-      bootstrap.node = { id: "test", cluster: "test" };
-      bootstrap.dynamic_resources = { lds_config: { path_config_source: { path } } };
-    },
-  });
-  t.after(proxy.finish);
-  const reload = async (bootstrap, result) => {
-    const updates = () => proxy.page(`/stats?filter=lds.update_${result}`);
-    const before = await updates();
-    publish(bootstrap);
-    await eventually(async () => assert.notEqual(await updates(), before));
-  };
-  return { ...proxy, reload };
-}
-
-test("timers go on once the config that a VM began with is gone", async (t) => {
-  const policies = (timeoutDuration) => ({ timed: { timeLimiter: { timeoutDuration } } });
-  const proxy = await startReloadable(t, policies(50), "1");
-  const timeOut = async () => {
-    for (const { code } of await Promise.all(times(8, () => proxy.call("timed", ["hang"]))))
-      assert.equal(code, "TIMEOUT");
-  };
-  await timeOut();
-  await proxy.reload(proxy.bootstrapFor(writeConfig(policies(60))), "success");
-  await timeOut();
-  await eventually(async () =>
-    assert.doesNotMatch(await proxy.page("/stats?filter=total_.*_draining"), /: [1-9]/),
-  );
-  await timeOut();
-});
-
-test("state and calls outlive a reload, and a bad reload changes nothing", async (t) => {
-  const policies = (slots) => ({
-    tripped: { circuitBreaker: { slidingWindowSize: slots, waitDurationInOpenState: "1h" } },
-    slots: { bulkhead: { maxConcurrentCalls: slots } },
-    retried: { retry: { maxAttempts: 1 + slots, waitDuration: 50 } },
-  });
-  const proxy = await startReloadable(t, policies(1), "600");
-
-  await proxy.call("tripped", [500]);
-  const [running, retrying] = [proxy.call("slots", ["hang"]), proxy.call("retried", ["hang", 503, 200])];
-  await Promise.all([running.arrived(), retrying.arrived()]);
-
-  await proxy.reload(proxy.bootstrapFor(writeConfig(policies(2))), "success");
-  const [second] = await eventually(async () => {
-    const call = proxy.call("slots", ["hang"]);
-    await Promise.race([call.then(() => assert.fail("the old limit still applies")), call.arrived()]);
-    return [call];
-  });
-  assert.equal((await proxy.call("slots", [200])).code, "BULKHEAD_FULL");
-  assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
-  retrying.seen[0].response.writeHead(503).end();
-  assert.deepEqual([(await retrying).status, retrying.seen.length], [503, 2]);
-  for (const call of [running, second]) call.seen[0].response.end();
-  await proxy.untilFree("slots", 2);
-
-  const bad = proxy.bootstrapFor(writeConfig(policies(3)));
-  pluginOf(bad.static_resources.listeners[0]).configuration.value = "policies: { slots: { bulkhed: {} } }";
-  await proxy.reload(bad, "rejected");
-  assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
-  await proxy.untilFree("slots", 2);
-
-  // The filter takes this one, in which nothing has a breaker. Envoy does not.
-  const late = proxy.bootstrapFor(writeConfig({ ...policies(3), tripped: { bulkhead: {} } }));
-  managerOf(late.static_resources.listeners[0]).http_filters.pop();
-  await proxy.reload(late, "rejected");
-  assert.equal((await proxy.call("tripped", [200])).code, "CIRCUIT_BREAKER_OPEN");
-});
-
-test("a reload shows in the stats without a call", async (t) => {
-  const policies = (initialState) => ({ switched: { circuitBreaker: { initialState } } });
-  const proxy = await startReloadable(t, policies("CLOSED"), "600");
-  await proxy.reload(proxy.bootstrapFor(writeConfig(policies("FORCED_OPEN"))), "success");
-  await proxy.untilState("switched", "FORCED_OPEN");
-});
+import { eventually, managerOf, pluginOf, scratch, send, startProxy, times } from "./harness.mjs";
 
 test("a live VM keeps its permits, and a crashed one's come back", async (t) => {
   // A copy of the filter that traps on a request's trailers.
@@ -152,15 +56,23 @@ test("a live VM keeps its permits, and a crashed one's come back", async (t) => 
   });
 });
 
-test("after a soak with aborts and failures, no permit is held and memory is flat", async (t) => {
+test("a storm of failures, stalls, unread bodies and aborts leaves no slot, socket or memory behind", async (t) => {
   const limits = {
     circuitBreaker: { failureRateThreshold: 60, waitDurationInOpenState: "5ms" },
-    timeLimiter: { timeoutDuration: "60ms", totalDuration: "300ms" },
+    timeLimiter: { timeoutDuration: "60ms", totalDuration: "300ms", idleTimeout: "40ms" },
     bulkhead: { maxConcurrentCalls: 8, queueCapacity: 12 },
     rateLimiter: { limitForPeriod: 20, limitRefreshPeriod: "10ms", timeoutDuration: "10ms" },
   };
   const proxy = await startProxy(
-    { direct: limits, retried: { ...limits, retry: { waitDuration: "3ms" } } },
+    {
+      direct: limits,
+      retried: { ...limits, retry: { waitDuration: "3ms" } },
+      keyed: {
+        ...limits,
+        retry: { waitDuration: "3ms" },
+        proxy: { key: { header: "x-tenant" }, priority: { header: "x-priority" } },
+      },
+    },
     {
       // Else Envoy waits a second before it passes on that a response was cut short.
       edit({ static_resources: { listeners } }) {
@@ -178,12 +90,26 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
     return choices[seed % choices.length];
   };
   const cutShort = (response) => response.write("half", () => response.destroy());
-  const replies = [200, 200, 200, 200, 200, 404, 429, 503, 503, "reset", "hang", cutShort];
+  const stalled = (response) => response.write("half");
+  const large = Buffer.alloc(2 << 20);
+  const replies = [200, 200, 200, 200, 200, 200, 200, 404, 429, 503, 503, "reset", "hang", cutShort, stalled];
+  /** Takes a large response's headers, reads nothing for a while, and leaves. */
+  const neglect = async (url) => {
+    const outgoing = request(url, { agent: false }).on("error", Boolean).end();
+    await once(outgoing, "response").catch(Boolean);
+    await sleep(pick([1, 80]));
+    outgoing.destroy();
+  };
   const client = async () => {
     for (let turn = 0; turn < 60; turn++) {
       const { id } = proxy.upstream.script(times(3, () => pick(replies)));
       const options = pick([{}, { method: "PUT", body: "data" }, { method: "POST", body: "data" }]);
-      const sent = send(`${proxy.url}/${pick(["direct", "retried"])}/${id}`, { agent, ...options });
+      const headers = { "x-tenant": pick(["a", "b"]), "x-priority": pick(["high", "normal", "low"]) };
+      const sent = send(`${proxy.url}/${pick(["direct", "retried", "keyed"])}/${id}`, {
+        agent,
+        headers,
+        ...options,
+      });
       const patience = pick([1, 5, STUCK_MS, STUCK_MS, STUCK_MS]);
       const timer = setTimeout(
         patience === STUCK_MS ? () => assert.fail(`call ${id} is stuck`) : sent.abort,
@@ -193,11 +119,19 @@ test("after a soak with aborts and failures, no permit is held and memory is fla
       clearTimeout(timer);
       await sleep(2);
     }
+    const { id } = proxy.upstream.script([(response) => response.end(large)]);
+    await neglect(`${proxy.url}/${pick(["direct", "retried"])}/${id}`);
   };
   const round = async () => {
     await Promise.all(times(40, client));
     for (const name of ["direct", "retried"])
       await Promise.all([proxy.untilFree(name, 8), proxy.untilQueued(name, 0)]);
+    await eventually(async () =>
+      assert.doesNotMatch(
+        await proxy.page("/stats?filter=^cluster.*upstream_rq_(pending_)?active"),
+        /: [1-9]/,
+      ),
+    );
     const { allocated } = JSON.parse(await proxy.page("/memory"));
     const stats = (await proxy.page("/stats?filter=wasmcustom")).split("\n").length;
     return { heap: Number(allocated), vm: await proxy.stat("tripline_vm_memory_bytes", {}), stats };

@@ -31,13 +31,18 @@ const proxy = await startProxy(
 );
 after(proxy.finish);
 
-test("an interim response is no outcome, and does not stop a retry", async () => {
-  const hinting = (then) => (response) =>
-    response.writeEarlyHints({ link: "</a>; rel=preload" }, () => then(response));
-  const replies = [hinting((reply) => reply.writeHead(503).end()), hinting((reply) => reply.destroy()), 200];
-  const headers = { expect: "100-continue" };
-  const { status, seen } = await proxy.call("plain", replies, { method: "PUT", headers, body: "data" });
+test("a request that expects 100 Continue is retried", async () => {
+  const put = { method: "PUT", headers: { expect: "100-continue" }, body: "data" };
+  const { status, seen } = await proxy.call("plain", [503, "reset", 200], put);
   assert.deepEqual([status, String(seen[2].body)], [200, "data"]);
+});
+
+test("after early hints the router does not retry, and the client gets the response as it was", async () => {
+  const hinting = (response) =>
+    response.writeEarlyHints({ link: "</a>; rel=preload" }, () => response.writeHead(503).end("busy"));
+  const { status, text, headers, seen } = await proxy.call("plain", [hinting, 200]);
+  assert.deepEqual([status, text, seen.length], [503, "busy", 1]);
+  assert.doesNotMatch(Object.keys(headers).join(), /x-tripline/);
 });
 
 test("a WebSocket's handshake is retried, and its slot is held until it closes", async () => {
@@ -85,8 +90,12 @@ test("Envoy's idle timeout cuts short neither a longer time limit nor a call wit
   // Five minutes become a second.
   const edit = ({ static_resources: { listeners } }) => {
     for (const listener of listeners) managerOf(listener).stream_idle_timeout = "1s";
-    for (const { route } of listeners.flatMap(routesOf).filter(({ match }) => match.prefix !== "/endless/"))
-      route.idle_timeout &&= `${Math.ceil(Number.parseInt(route.idle_timeout, 10) / 300)}s`;
+    const shortened = (span) => `${Math.ceil(Number.parseInt(span, 10) / 300)}s`;
+    for (const { route } of listeners.flatMap(routesOf).filter(({ match }) => match.prefix !== "/endless/")) {
+      route.idle_timeout = shortened(route.idle_timeout);
+      if (route.retry_policy)
+        route.retry_policy.per_try_idle_timeout = shortened(route.retry_policy.per_try_idle_timeout);
+    }
   };
   const hurried = await startProxy(policies, { edit });
   t.after(hurried.finish);

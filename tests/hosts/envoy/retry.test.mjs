@@ -192,7 +192,10 @@ test("the log names the settings that have no effect here", async () => {
   await proxy.untilLogged(/hedged: timeLimiter.cancelRunningFuture: false is ignored/);
 });
 
-const internal = (headers) => Object.keys(headers).filter((name) => /^x-(tripline-(retry|wait)|envoy-(retr|max-retries|ratelimited))/.test(name));
+const internal = (headers) =>
+  Object.keys(headers).filter((name) =>
+    /^x-(tripline-(retry|wait)|envoy-(retr|max-retries|ratelimited))/.test(name),
+  );
 
 test("a client's headers neither cause nor suppress a retry", async () => {
   const headers = {
