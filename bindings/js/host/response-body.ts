@@ -1,22 +1,14 @@
 // Watches the body of a fetch response. The caller gets a copy of the response, whose body passes through here.
 
 import { type BodyListener, type OpenBody, SMALL_BODY_BYTES } from "./body.js";
+import { requestsAreIsolated } from "./runtime.js";
+import { withBody } from "./watched-response.js";
 
 /** A response with one of these cannot be made with a body. */
 const BODILESS_STATUSES = [101, 103, 204, 205, 304];
 
 /** Cancels the bodies that were dropped unread, as fetch does with its own. */
 let collected: FinalizationRegistry<ResponseBody> | undefined;
-
-/** Gives `copy` what only fetch can put in a response, or the constructor would refuse. */
-function disguise(copy: Response, original: Response): Response {
-  const { url, redirected, type, status, statusText } = original;
-  const clone = (): Response => disguise(Response.prototype.clone.call(copy), original);
-  for (const [name, value] of Object.entries({ url, redirected, type, status, statusText, clone })) {
-    Object.defineProperty(copy, name, { value, configurable: true, writable: true });
-  }
-  return copy;
-}
 
 /** Whether the response has a web stream for a body, which nobody has begun to read. */
 function canWatch({ body, status, bodyUsed }: Response): boolean {
@@ -61,13 +53,15 @@ export class ResponseBody implements OpenBody {
       cancel: (reason: unknown) => this.#leave(reason),
     };
     const body = new ReadableStream(source as UnderlyingSource, { highWaterMark: 0 });
-    if (typeof FinalizationRegistry !== "undefined") {
+    // A finalizer runs outside any request, and a request that ends takes its bodies with it.
+    if (!requestsAreIsolated && typeof FinalizationRegistry !== "undefined") {
       collected ??= new FinalizationRegistry((dropped) => dropped.#leave(undefined));
       collected.register(body, this);
     }
     void this.#read();
-    const copy = new Response(body, { status: Math.min(response.status, 599), headers: response.headers });
-    return disguise(copy, response);
+    return withBody(response, body, (error) =>
+      typeof this.#ending === "object" ? this.#ending.error : error,
+    );
   }
 
   abort(reason: unknown): void {

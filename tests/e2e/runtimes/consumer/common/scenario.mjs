@@ -7,8 +7,11 @@ const fail = async () => {
 /** A stream that fails once, and then stalls after its first item. */
 async function runStream({ Policy, errorCode }) {
   const policy = new Policy("stream", { retry: { waitDuration: 1 }, timeLimiter: { idleTimeout: 20 } });
-  const open = ({ attempt }) =>
-    attempt === 1 ? fail() : new ReadableStream({ start: (source) => source.enqueue(attempt) });
+  async function* open({ attempt }) {
+    if (attempt === 1) await fail();
+    yield attempt;
+    await new Promise(() => {});
+  }
   const items = [];
   try {
     for await (const item of await policy.stream(open)) items.push(item);
