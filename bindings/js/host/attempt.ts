@@ -1,11 +1,13 @@
 // One run of the user's work.
 
+import * as engine from "../generated/engine.js";
 import type { OpenBody } from "./body.js";
 import { type CheckedOptions, checkedCost } from "./call-options.js";
 import type { Clock } from "./clock.js";
 import type { Handle, Target } from "./handle.js";
 import { requestLog } from "./outcome/request-log.js";
 import { discard } from "./outcome.js";
+import { isPlainSuccess, type Result, report } from "./result.js";
 import type { Follower } from "./signals.js";
 import type { AttemptContext } from "./types.js";
 import type { UploadTimer } from "./upload-timer.js";
@@ -82,7 +84,7 @@ export class Attempt {
   /** Whether its work asked for the signal in time to see it aborted. */
   usedSignal = false;
   /** Frees the slot that its work keeps after a timeout. */
-  releaseSlot: (() => void) | undefined = undefined;
+  slotReleaser: (() => void) | undefined = undefined;
   /** Tracing ends the attempt's span here, since its work may never end. */
   onAbort: ((reason: unknown) => void) | undefined = undefined;
   /** An HTTP host's response, if the attempt's value is something else. */
@@ -136,7 +138,7 @@ export class Attempt {
     if (this.#controller !== undefined) return this.#controller;
     this.#controller = new AbortController();
     this.usedSignal = !this.wasAborted;
-    if (this.#isHandedOver) this.handOver(undefined);
+    if (this.#isHandedOver) this.#followCaller(undefined);
     return this.#controller;
   }
 
@@ -155,6 +157,47 @@ export class Attempt {
   context(): AttemptContext {
     const context = this.target === undefined ? new Context(this) : new TargetContext(this, this.target);
     return new Proxy(context, Context.lazyFields) as unknown as AttemptContext;
+  }
+
+  run(work: Work): Promise<unknown> {
+    const hook = attemptHook.run;
+    return hook === undefined ? this.#runWork(work) : hook(this.handle, this, () => this.#runWork(work));
+  }
+
+  #runWork(work: Work): Promise<unknown> {
+    try {
+      return Promise.resolve(
+        typeof work === "function" ? work(this.context()) : work.send(this, this.handle.clock),
+      );
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** Whether the value is a success that neither a classifier nor the engine needs to look at. */
+  isRoutine(value: unknown): boolean {
+    const { handle } = this;
+    const hasClassifier = this.#options.classify !== undefined || handle.classify !== undefined;
+    return !hasClassifier && isPlainSuccess(handle.id, this, value);
+  }
+
+  /** Leaves the report of its result in the engine, with the word of the classifiers. */
+  report(threw: boolean, value: unknown): Result {
+    return report(this.handle.id, this, threw, value, this.#options.classify, this.handle.classify);
+  }
+
+  /** Tells the engine's call `id` how its upload stands. */
+  noteUpload(id: number, now: number): void {
+    const { upload } = this;
+    if (upload === undefined || !this.isAwaited) return;
+    engine.noteUpload(id, this.number, upload.waitedMs(now), upload.isWaiting, upload.hasBroken);
+  }
+
+  /** Its work has ended after a timeout. */
+  releaseSlot(): void {
+    const release = this.slotReleaser;
+    this.slotReleaser = undefined;
+    release?.();
   }
 
   abort(reason: unknown): void {
@@ -186,8 +229,15 @@ export class Attempt {
     else void draining.then(abort);
   }
 
-  /** The caller gets this value of a function. It may be a stream, which the caller's signal must still stop. */
-  handOver(value: unknown): void {
+  /** Gives what the caller gets of its value, once the call is over. */
+  handOver(value: unknown, work: Work): unknown {
+    if (this.body !== undefined) return this.body.handOver(undefined);
+    if (this.#options.signal !== undefined && typeof work === "function") this.#followCaller(value);
+    return value;
+  }
+
+  /** A function's value may be a stream, which the caller's signal must still stop. */
+  #followCaller(value: unknown): void {
     this.#isHandedOver = true;
     const controller = this.#controller;
     const { signal } = this.#options;

@@ -10,7 +10,6 @@ import type { CheckedOptions } from "./call-options.js";
 import { SIGN_OF_LIFE_MS, watchForDeadRequest } from "./dead-requests.js";
 import { readFailure, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
-import { report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
 import { follow, unfollow } from "./signals.js";
 import { followWeakly } from "./weak-link.js";
@@ -20,7 +19,7 @@ const OVER = -1;
 export class BodyWatch implements BodyListener {
   /** The error that the body ended with. */
   error: unknown = undefined;
-  readonly #handle: Handle;
+  #handle: Handle;
   readonly #attempt: Attempt;
   readonly #body: OpenBody;
   readonly #options: CheckedOptions;
@@ -86,9 +85,8 @@ export class BodyWatch implements BodyListener {
 
   broke(error: unknown): void {
     if (this.#id === OVER) return;
-    const handle = this.#handle;
-    const now = handle.now();
-    report(handle.id, this.#attempt, true, error, this.#options.classify, handle.classify);
+    const now = this.#handle.now();
+    this.#attempt.report(true, error);
     // A classifier can abort the caller's signal.
     if (this.#id === OVER) return;
     engine.finish(this.#id, this.#attempt.number, now);
@@ -139,7 +137,9 @@ export class BodyWatch implements BodyListener {
 
   /** The reader is back, and must still be told of a stall. */
   #resume(): void {
-    const handle = this.#handle;
+    // In a fail-over, the rest of the body concerns only its target.
+    const { handle } = this.#attempt;
+    this.#handle = handle;
     const { signal } = this.#options;
     this.#isSetAside = false;
     if (handle.isDisposed) return;

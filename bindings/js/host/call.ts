@@ -5,17 +5,18 @@
 
 import * as step from "../generated/constants.js";
 import * as engine from "../generated/engine.js";
-import { Attempt, attemptHook, type Work } from "./attempt.js";
+import { Attempt, type Work } from "./attempt.js";
 import { BodyWatch } from "./body-watch.js";
 import { type CheckedOptions, NO_OPTIONS } from "./call-options.js";
 import { isCrowded, stopWatchingCall, watchCall } from "./collected-calls.js";
 import { sweepDeadRequests, watchForDeadRequest } from "./dead-requests.js";
-import { type Failure, readFailure, runFallback, statusError, timeoutReason, toError } from "./failure.js";
+import { type Ended, REJECTED, resultOfFailure, servedValue } from "./ending.js";
+import { type Failure, readFailure, statusError, timeoutReason, toError } from "./failure.js";
 import type { Handle } from "./handle.js";
-import { markFailure, reportAborted } from "./outcome.js";
-import { isPlainSuccess, type Result, report } from "./result.js";
+import { reportAborted } from "./outcome.js";
+import { report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
-import { follow, unfollow, unlessAborted } from "./signals.js";
+import { follow, unfollow } from "./signals.js";
 import { type Listing, TIMER_FIRED } from "./timers.js";
 import { NEVER, Waiter } from "./waiter.js";
 import { UNSET } from "./wasm.js";
@@ -23,19 +24,14 @@ import { UNSET } from "./wasm.js";
 const OVER = -1;
 const settled = Promise.resolve();
 
-/** An attempt that has ended, with what it gave. */
-interface Ended extends Result {
-  attempt: Attempt;
-}
-
 export class Call {
   readonly handle: Handle;
+  readonly work: Work;
+  readonly options: CheckedOptions;
   /** Why the last attempt failed, be it a timeout. */
   lastFault: unknown = undefined;
   /** The error that the call ends with. */
   error: unknown = undefined;
-  readonly #work: Work;
-  readonly #options: CheckedOptions;
   #id = OVER;
   /** The last real error: one that the work gave. */
   #cause: unknown;
@@ -52,17 +48,17 @@ export class Call {
 
   constructor(handle: Handle, work: Work, options: CheckedOptions) {
     this.handle = handle;
-    this.#work = work;
-    this.#options = options;
+    this.work = work;
+    this.options = options;
   }
 
   get context(): unknown {
-    return this.#options.context;
+    return this.options.context;
   }
 
   begin(resend: number): Promise<unknown> {
     const { handle } = this;
-    const options = this.#options;
+    const options = this.options;
     const { signal } = options;
     const policy = handle.seededId();
     if (signal?.aborted) return Promise.reject(signal.reason);
@@ -128,7 +124,7 @@ export class Call {
   #runUninterrupted(now: number): Promise<unknown> {
     const attempt = this.#newAttempt(1, now, NEVER);
     attempt.canBeAborted = false;
-    return this.#run(attempt).then(
+    return attempt.run(this.work).then(
       (value) => this.#firstEnded(false, value),
       (error) => this.#firstEnded(true, error),
     );
@@ -141,7 +137,7 @@ export class Call {
     let running: Promise<unknown>;
     return new Promise((resolve, reject) => {
       this.#listing = this.handle.timers.list(resolve, wakeAt);
-      running = this.#run(attempt);
+      running = attempt.run(this.work);
       running.then(resolve, reject);
     }).then(
       (value) => (value === TIMER_FIRED ? this.#leaveRace(attempt, running) : this.#firstEnded(false, value)),
@@ -160,7 +156,7 @@ export class Call {
   /** Gives the caller's value, or a promise for the rest of the call. */
   #firstEnded(threw: boolean, value: unknown): unknown {
     const attempt = this.#latest as Attempt;
-    if (!threw && this.#servesPlainly(attempt, value)) return this.#handOver(attempt, value);
+    if (!threw && this.#servesPlainly(attempt, value)) return attempt.handOver(value, this.work);
     const promise = this.#promise();
     if (this.#id === OVER) this.#reject?.(this.error);
     this.#finish(attempt, threw, value);
@@ -177,73 +173,29 @@ export class Call {
   #newAttempt(number: number, now: number, remainingMs: number): Attempt {
     const previous = this.#latest;
     if (previous?.isAwaited) this.#hedged = previous;
-    this.#latest = new Attempt(this.handle, this.#options, previous, number, now, remainingMs);
+    this.#latest = new Attempt(this.handle, this.options, previous, number, now, remainingMs);
     return this.#latest;
-  }
-
-  #run(attempt: Attempt): Promise<unknown> {
-    const hook = attemptHook.run;
-    return hook === undefined
-      ? this.#runWork(attempt)
-      : hook(attempt.handle, attempt, () => this.#runWork(attempt));
-  }
-
-  #runWork(attempt: Attempt): Promise<unknown> {
-    const work = this.#work;
-    try {
-      return Promise.resolve(
-        typeof work === "function" ? work(attempt.context()) : work.send(attempt, this.handle.clock),
-      );
-    } catch (error) {
-      return Promise.reject(error);
-    }
   }
 
   #await(attempt: Attempt, running: Promise<unknown>): void {
     running.then(
       (value) => {
-        if (this.#servesPlainly(attempt, value)) this.#resolve?.(this.#handOver(attempt, value));
+        if (this.#servesPlainly(attempt, value)) this.#resolve?.(attempt.handOver(value, this.work));
         else this.#finish(attempt, false, value);
       },
       (error) => this.#finish(attempt, true, error),
     );
   }
 
-  /** Whether the value is a success that neither a classifier nor the engine needs to look at. */
-  #isRoutine(attempt: Attempt, value: unknown): boolean {
-    const { handle } = this;
-    const hasClassifier = this.#options.classify !== undefined || handle.classify !== undefined;
-    return !hasClassifier && isPlainSuccess(attempt.handle.id, attempt, value);
-  }
-
   /** Ends the call if its value is routine and has no body to follow, which is the common case. */
   #servesPlainly(attempt: Attempt, value: unknown): boolean {
-    if (!attempt.isAwaited || attempt.body?.isOpen || !this.#isRoutine(attempt, value)) return false;
+    if (!attempt.isAwaited || attempt.body?.isOpen || !attempt.isRoutine(value)) return false;
     const now = this.handle.now();
     if (attempt.upload !== undefined) this.#noteUploads(now);
     attempt.isAwaited = false;
     const answer = engine.succeed(this.#id, attempt.number, now);
     this.#end(undefined, answer !== step.SERVED);
     return true;
-  }
-
-  /** What the caller gets of an attempt's value, once the call is over. */
-  #handOver(attempt: Attempt, value: unknown): unknown {
-    if (attempt.body !== undefined) return attempt.body.handOver(undefined);
-    if (this.#options.signal !== undefined && typeof this.#work === "function") attempt.handOver(value);
-    return value;
-  }
-
-  #report(attempt: Attempt, threw: boolean, value: unknown): Ended {
-    const { id, classify } = attempt.handle;
-    const result = report(id, attempt, threw, value, this.#options.classify, classify);
-    return {
-      attempt,
-      threw: result.threw,
-      value: result.value,
-      response: result.response,
-      status: result.status,
-    };
   }
 
   #finish(attempt: Attempt, threw: boolean, value: unknown): void {
@@ -253,27 +205,27 @@ export class Call {
     }
     const now = this.handle.now();
     this.#noteUploads(now);
-    const isRoutine = !threw && attempt.body !== undefined && this.#isRoutine(attempt, value);
-    const ended = isRoutine
-      ? { attempt, threw, value, response: undefined, status: 0 }
-      : this.#report(attempt, threw, value);
+    const isRoutine = !threw && attempt.body !== undefined && attempt.isRoutine(value);
+    const result = isRoutine
+      ? { threw, value, response: undefined, status: 0 }
+      : attempt.report(threw, value);
     attempt.isAwaited = false;
     // A classifier can abort the caller's signal.
     if (this.#id === OVER) return;
     const { body, number } = attempt;
     const answer =
-      !ended.threw && body?.isOpen
+      !result.threw && body?.isOpen
         ? engine.answer(this.#id, number, isRoutine, body.contentType, now)
         : engine.finish(this.#id, number, now);
-    this.#take(answer, now, ended);
+    this.#take(answer, now, { attempt, result });
   }
 
   /** Work that timed out may yet serve the call, or show by its error that it must not be run again. */
   #finishLate(attempt: Attempt, threw: boolean, value: unknown): void {
-    this.#releaseSlot(attempt);
+    attempt.releaseSlot();
     // An error after a timeout mostly repeats the abort, which no classifier needs to see.
     if (threw && this.#id !== OVER) report(attempt.handle.id, attempt, true, value);
-    const ended = threw || this.#id === OVER ? undefined : this.#report(attempt, false, value);
+    const ended = threw || this.#id === OVER ? undefined : { attempt, result: attempt.report(false, value) };
     if (this.#id !== OVER) {
       const now = this.handle.now();
       const answer = engine.finish(this.#id, attempt.number, now);
@@ -284,21 +236,9 @@ export class Call {
     attempt.drop(threw, value);
   }
 
-  #releaseSlot(attempt: Attempt): void {
-    const release = attempt.releaseSlot;
-    attempt.releaseSlot = undefined;
-    release?.();
-  }
-
   #noteUploads(now: number): void {
-    this.#noteUpload(this.#latest, now);
-    this.#noteUpload(this.#hedged, now);
-  }
-
-  #noteUpload(attempt: Attempt | undefined, now: number): void {
-    if (attempt?.upload === undefined || !attempt.isAwaited) return;
-    const { upload } = attempt;
-    engine.noteUpload(this.#id, attempt.number, upload.waitedMs(now), upload.isWaiting, upload.hasBroken);
+    this.#latest?.noteUpload(this.#id, now);
+    this.#hedged?.noteUpload(this.#id, now);
   }
 
   /** Does what the engine said. The step's details are read first, because user code may overwrite them. */
@@ -315,7 +255,7 @@ export class Call {
       const failure = kind === step.FAILED ? this.handle.explain(readFailure(this.handle)) : undefined;
       const hasBody = (answer & step.HAS_BODY) !== 0 && ended !== undefined;
       const watch = hasBody
-        ? new BodyWatch(this.handle, this.#id, ended.attempt, this.#options, now)
+        ? new BodyWatch(this.handle, this.#id, ended.attempt, this.options, now)
         : undefined;
       if (failure === undefined) this.#serve(ended, watch);
       else this.#fail(failure, ended, watch);
@@ -349,8 +289,8 @@ export class Call {
     this.#awaitAttempts(engine.wakeAt(), now);
     this.#remember(ended);
     if (answer & step.ATTENTION) this.handle.attend(this);
-    ended?.attempt.drop(ended.threw, ended.value);
-    if (attempt.isAwaited) this.#await(attempt, this.#run(attempt));
+    ended?.attempt.drop(ended.result.threw, ended.result.value);
+    if (attempt.isAwaited) this.#await(attempt, attempt.run(this.work));
   }
 
   #wait(answer: number, now: number, ended: Ended | undefined): void {
@@ -359,28 +299,29 @@ export class Call {
     else this.#waiting().sleep(kind === step.QUEUE, engine.wakeAt(), now);
     this.#remember(ended);
     if (answer & step.ATTENTION) this.handle.attend(this);
-    ended?.attempt.drop(ended.threw, ended.value);
+    ended?.attempt.drop(ended.result.threw, ended.result.value);
   }
 
   #remember(ended: Ended | undefined): void {
     if (ended === undefined) return;
-    this.#cause = !ended.threw && ended.response ? statusError(ended.status) : ended.value;
+    const { threw, value, response, status } = ended.result;
+    this.#cause = !threw && response ? statusError(status) : value;
     this.lastFault = this.#cause;
   }
 
   #timeOut(reason: unknown, aborts: boolean): Attempt {
     const { handle } = this;
-    const work = this.#work;
+    const work = this.work;
     const slot = engine.takeKeptSlot();
     const attempt = (
       this.#hedged?.number === engine.attemptNumber() ? this.#hedged : this.#latest
     ) as Attempt;
     attempt.isAwaited = false;
-    if (slot !== undefined) attempt.releaseSlot = attempt.handle.releaserOf(slot);
+    if (slot !== undefined) attempt.slotReleaser = attempt.handle.releaserOf(slot);
     this.lastFault = reason;
     handle.attend(this);
     if (aborts) attempt.abort(reason);
-    if (aborts && typeof work !== "function" && !work.mayOutliveAbort) this.#releaseSlot(attempt);
+    if (aborts && typeof work !== "function" && !work.mayOutliveAbort) attempt.releaseSlot();
     return attempt;
   }
 
@@ -394,49 +335,32 @@ export class Call {
 
   #serve(ended: Ended | undefined, watch: BodyWatch | undefined): void {
     this.#end(undefined);
-    if (ended?.threw) {
-      ended.attempt.body?.abort(ended.value);
-      this.#reject?.(ended.value);
+    if (ended?.result.threw) {
+      ended.attempt.body?.abort(ended.result.value);
+      this.#reject?.(ended.result.value);
     } else {
-      this.#resolve?.(watch?.start() ?? (ended && this.#handOver(ended.attempt, ended.value)));
+      this.#resolve?.(ended && servedValue(ended, this.work, watch));
     }
   }
 
   #fail(failure: Failure, ended: Ended | undefined, watch: BodyWatch | undefined): void {
-    const { fallback, signal } = this.#options;
-    const { injectedStatus, keepsResult } = failure;
     const { reporter } = this.handle;
-    const work = this.#work;
+    const last = ended?.result;
     this.#remember(ended);
-    if (injectedStatus !== 0) this.#cause = statusError(injectedStatus);
-    this.error = keepsResult && ended?.threw ? ended.value : toError(failure, this.#cause, ended?.response);
+    if (failure.injectedStatus !== 0) this.#cause = statusError(failure.injectedStatus);
+    this.error =
+      failure.keepsResult && last?.threw ? last.value : toError(failure, this.#cause, last?.response);
     this.#end(undefined);
-    if (fallback === undefined && keepsResult && ended?.threw === false) {
-      const value = watch?.start() ?? this.#handOver(ended.attempt, ended.value);
-      if (ended.response && failure.ranOutOfRetries)
-        markFailure(watch ? (value as object) : ended.response, failure);
-      this.#resolve?.(value);
-      return;
-    }
-    // A response goes to the fallback or into the error as it is, unwatched. A stream goes nowhere.
-    watch?.left();
-    if (ended?.attempt.body !== undefined && ended.response === undefined)
-      ended.attempt.drop(false, undefined);
-    if (fallback !== undefined) {
-      const running = runFallback(reporter, fallback, failure, this, ended?.response);
-      this.#resolve?.(signal ? unlessAborted(running, signal) : running);
-    } else if (injectedStatus !== 0 && typeof work !== "function" && work.injected !== undefined) {
-      this.#resolve?.(settled.then(() => work.injected?.(injectedStatus)));
-    } else {
-      // By the next microtask the caller is listening, which spares the runtime its unhandled-rejection tracking.
-      settled.then(() => this.#reject?.(this.error));
-    }
+    const result = resultOfFailure(this, reporter, failure, ended, watch);
+    // By the next microtask the caller is listening, which spares the runtime its unhandled-rejection tracking.
+    if (result === REJECTED) settled.then(() => this.#reject?.(this.error));
+    else this.#resolve?.(result);
   }
 
   /** Lets go of everything. Attempts that still run are aborted with `reason`. */
   #end(reason: unknown, needsAttention = true): void {
     const { handle } = this;
-    const { signal } = this.#options;
+    const { signal } = this.options;
     if (this.#isWatchedForCollection) stopWatchingCall(this, this.#id);
     this.#id = OVER;
     this.#stopWaiting();

@@ -6,7 +6,7 @@ import { Readable } from "node:stream";
 import { test } from "node:test";
 import { errorCode } from "tripline";
 import { manualPolicy, rejectionOf, track } from "./manual.mjs";
-import { endless, RETRY, reset, turns, until, upstream, windowOf } from "./support.mjs";
+import { endless, nextEvent, RETRY, reset, turns, until, upstream, windowOf } from "./support.mjs";
 import { BODY_CLIENTS } from "./undici.mjs";
 
 const ONE_SLOT = { ...RETRY, bulkhead: { maxConcurrentCalls: 1 }, timeLimiter: { timeoutDuration: "1s" } };
@@ -174,6 +174,17 @@ test("a watched response keeps what fetch gave it, in its clones too", async (t)
     const blob = await copy.blob();
     assert.deepEqual([blob.type, await blob.text(), copy.bodyUsed], ["text/csv", "start, end", true]);
   }
+});
+
+test("a fallback that reads a failing response's body is told of a stall", async (t) => {
+  const { url } = await upstream(t, endless(503));
+  const { policy, clock } = manualPolicy({});
+  const started = nextEvent(policy, "fallback");
+  const failure = rejectionOf(policy.fetch(url, { fallback: ({ response }) => response.text() }));
+  await started;
+  await turns(5);
+  await clock.advance(30_000);
+  assert.deepEqual([errorCode(await failure), slotsOf(policy)], ["TIMEOUT", 0]);
 });
 
 test("a watched body can be read into the caller's own buffer", async (t) => {
