@@ -14,13 +14,23 @@ use tripline_native::{Counter, ManualClock, Options, Outcome, Policy, Settings, 
 const OK: Result<(), &str> = Ok(());
 const DOWN: Result<(), &str> = Err("down");
 
-/// Runs `race` on a policy that has had one call, and so has its stripes open.
+/// So many calls teach a policy its upstream's latency, after which its fast path opens.
+const WARM_UP: u64 = 20;
+
+/// Runs `race` on a policy whose fast path is open, with one call in its window.
 fn check(settings: Settings, race: fn(Policy)) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(2);
+    model.max_branches = 20_000;
     model.check(move || {
         let options = Options::new().clock(ManualClock::new()).seed(7);
         let policy = Policy::with_options("loom", settings.clone(), options).unwrap();
+        for _ in 0..WARM_UP {
+            succeed(&policy);
+        }
+        if policy.state() == State::Closed {
+            policy.reset();
+        }
         succeed(&policy);
         race(policy);
     });
@@ -59,20 +69,19 @@ fn a_success_is_counted_once_beside_a_failure() {
     check(Settings::new().circuit_breaker(CircuitBreaker::new()), |policy| {
         let _ = beside(&policy, succeed, || policy.execute_blocking(|_| DOWN));
         assert_eq!((policy.snapshot().buffered_calls, policy.snapshot().failed_calls), (3, 1));
-        assert_eq!(policy.counters().durations.count(), 3);
+        assert_eq!(policy.counters().durations.count(), WARM_UP + 3);
     });
 }
 
 #[test]
-fn a_failure_that_leaves_the_lane_open_loses_no_count_and_no_slot() {
-    // With a retry part the core is told at once, and without one later.
+fn a_failure_beside_a_success_and_a_reading_loses_no_count_and_no_slot() {
     for retry in [Some(Retry::new().max_attempts(1)), None] {
         let mut settings = Settings::new()
             .circuit_breaker(CircuitBreaker::new().minimum_number_of_calls(9))
             .bulkhead(Bulkhead::new().max_concurrent_calls(4));
         settings.retry = retry;
         check(settings, |policy| {
-            assert!((0..7).all(|_| succeed(&policy)) && !fail(&policy));
+            assert!(!fail(&policy) && (0..7).all(|_| succeed(&policy)));
             let snapshot = |policy: &Policy| (succeed(policy), policy.snapshot().failed_calls);
             let ((served, failed), _) = beside(&policy, snapshot, || fail(&policy));
             assert!(served && matches!(failed, 1 | 2));
@@ -114,13 +123,13 @@ fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
         });
         resetter.unwrap().join().unwrap();
         assert_eq!((result, policy.snapshot().buffered_calls), (Ok(()), 0));
-        assert_eq!(policy.counters()[Counter::SuccessfulAttempts], 2);
+        assert_eq!(policy.counters()[Counter::SuccessfulAttempts], WARM_UP + 2);
     });
 }
 
 #[test]
 fn the_last_permit_goes_to_exactly_one_thread() {
-    let limiter = RateLimiter::new().limit_for_period(2).timeout_duration(Duration::ZERO);
+    let limiter = RateLimiter::new().limit_for_period(WARM_UP as u32 + 2).timeout_duration(Duration::ZERO);
     check(Settings::new().rate_limiter(limiter), |policy| {
         let (theirs, ours) = beside(&policy, succeed, || succeed(&policy));
         assert_ne!(theirs, ours);
@@ -188,8 +197,21 @@ fn a_refusal_is_counted_once_while_the_breaker_closes() {
             let seen = policy.snapshot();
             assert_eq!(
                 (seen.not_permitted_calls, seen.buffered_calls),
-                (1 + u64::from(!served), served.into())
+                (WARM_UP + 1 + u64::from(!served), served.into())
             );
         },
     );
+}
+
+#[test]
+fn a_drain_ends_only_after_every_call_that_it_did_not_refuse() {
+    check(Settings::new(), |policy| {
+        let cell = Arc::new(UnsafeCell::new(()));
+        let written = Arc::clone(&cell);
+        let work = move |policy: &Policy| policy.execute_blocking(|_| written.with_mut(|_| OK)).is_ok();
+        beside(&policy, work, || {
+            assert!(policy.drain_blocking(Duration::from_secs(3_600)));
+            cell.with_mut(|_| ());
+        });
+    });
 }

@@ -7,91 +7,108 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
-use slab::Slab;
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::time::{Sleep, sleep_until};
+use tripline::Nanos;
+
+use super::process_time;
+use crate::shared::wake_all;
 
 /// Alarms this close together ring as one, so that a table is searched at most forty times a second.
-pub(super) const NEAR: Duration = Duration::from_millis(25);
+pub(super) const NEAR: Nanos = Nanos::from_millis(25);
+/// A call that finds the next place taken sets a timer of its own.
+const PLACES: usize = 1_024;
+const FREE: u64 = 0;
 
-#[derive(Default)]
 struct Table {
-    alarms: Slab<Entry>,
-    /// When the task next searches the table; `None` if there is no task.
-    next_search: Option<Instant>,
+    runtime: runtime::Id,
+    is_multi_thread: bool,
+    /// When each place's alarm is due. Freeing a place takes no lock, so its waker stays until the place is
+    /// taken again or the table is searched.
+    due: [AtomicU64; PLACES],
+    locked: Mutex<Wakers>,
+}
+
+struct Wakers {
+    /// A taken place has none once its alarm has rung.
+    by_place: Vec<Option<Waker>>,
+    next_place: usize,
+    /// [`Nanos::NEVER`] if there is no task.
+    next_search: Nanos,
     task: Option<Waker>,
 }
 
-struct Entry {
-    due: Instant,
-    /// `None` once the alarm has rung.
-    waker: Option<Waker>,
-}
-
-type SharedTable = Arc<Mutex<Table>>;
-
 thread_local! {
-    /// This thread's table, with the runtime that runs its task.
-    static TABLE: RefCell<Option<(runtime::Id, SharedTable)>> = const { RefCell::new(None) };
+    static TABLE: RefCell<Option<Arc<Table>>> = const { RefCell::new(None) };
 }
 
-/// An entry in a table. Dropping it removes the entry.
+/// A place in a table, which dropping frees.
 pub(super) struct Alarm {
-    table: SharedTable,
-    index: usize,
+    table: Arc<Table>,
+    place: usize,
 }
 
 impl Alarm {
-    /// Wakes `waker` at `due`, or up to [`NEAR`] earlier. Gives `None` outside a tokio runtime.
+    /// Wakes `waker` at the process time `due`, or up to [`NEAR`] earlier. Gives `None` outside a tokio runtime,
+    /// or if there is no room.
     #[inline]
-    pub fn set(due: Instant, waker: &Waker) -> Option<Self> {
-        let runtime = Handle::try_current().ok()?;
-        let table = TABLE.try_with(|own| table_for(&mut own.borrow_mut(), runtime.id())).ok()?;
-        let entry = Entry { due, waker: Some(waker.clone()) };
-        let mut locked = table.lock();
-        let index = locked.alarms.insert(entry);
-        let is_earliest = locked.next_search.is_none_or(|next| due < next);
-        drop(locked);
-        let alarm = Self { table, index };
-        if is_earliest {
-            alarm.search_at(due, &runtime);
+    pub fn set(due: Nanos, waker: &Waker) -> Option<Self> {
+        let table = TABLE.try_with(Table::of_thread).ok()??;
+        let mut locked = table.locked.lock();
+        let place = locked.next_place;
+        locked.next_place = (place + 1) % PLACES;
+        if table.due[place].load(Relaxed) != FREE {
+            return None;
         }
-        Some(alarm)
+        table.due[place].store(due.0, Relaxed);
+        let former = locked.put(place, waker);
+        let is_earliest = due < locked.next_search;
+        // Dropping a waker can drop a task with alarms of its own, so the lock is released first.
+        drop(locked);
+        drop(former);
+        let alarm = Self { table, place };
+        if is_earliest { alarm.search_at(due) } else { Some(alarm) }
     }
 
     #[cold]
-    fn search_at(&self, due: Instant, runtime: &Handle) {
+    fn search_at(self, due: Nanos) -> Option<Self> {
+        let runtime = Handle::try_current().ok()?;
+        if runtime.id() != self.table.runtime {
+            TABLE.take();
+            return None;
+        }
         // It is made here so that a runtime without timers panics in the call, and not unseen in the task.
-        let sleep = Box::pin(sleep_until(due.into()));
-        let mut table = self.table.lock();
-        let earlier = table.next_search;
-        table.next_search = Some(earlier.map_or(due, |earlier| earlier.min(due)));
-        let task = table.task.take();
-        drop(table);
-        if earlier.is_none() {
+        let sleep = Box::pin(sleep_until(process_time::instant_at(due)));
+        let mut locked = self.table.locked.lock();
+        let has_task = locked.next_search != Nanos::NEVER;
+        locked.next_search = locked.next_search.min(due);
+        let task = locked.task.take();
+        drop(locked);
+        if has_task {
+            wake_all(task);
+        } else {
             let mut ringer = Ringer { table: Arc::clone(&self.table), sleep, has_ended: false };
             runtime.spawn(poll_fn(move |cx| ringer.poll(cx)));
-        } else if let Some(task) = task {
-            task.wake();
         }
+        Some(self)
     }
 
     /// Whether the alarm has yet to ring. If so, it will wake `waker`.
     pub fn is_waiting(&self, waker: &Waker) -> bool {
-        let mut table = self.table.lock();
-        let Some(known) = &mut table.alarms[self.index].waker else { return false };
-        if !known.will_wake(waker) {
-            let former = std::mem::replace(known, waker.clone());
-            drop(table);
-            drop(former);
+        let mut locked = self.table.locked.lock();
+        if locked.by_place[self.place].is_none() {
+            return false;
         }
+        let former = locked.put(self.place, waker);
+        drop(locked);
+        drop(former);
         true
     }
 }
@@ -99,43 +116,73 @@ impl Alarm {
 impl Drop for Alarm {
     #[inline]
     fn drop(&mut self) {
-        // Dropping a waker can drop a task with alarms of its own, so the lock is released first.
-        let entry = self.table.lock().alarms.remove(self.index);
-        drop(entry);
+        self.table.due[self.place].store(FREE, Relaxed);
     }
 }
 
-#[inline]
-fn table_for(own: &mut Option<(runtime::Id, SharedTable)>, runtime: runtime::Id) -> SharedTable {
-    match own {
-        Some((id, table)) if *id == runtime => Arc::clone(table),
-        _ => Arc::clone(&own.insert((runtime, SharedTable::default())).1),
+impl Wakers {
+    /// Gives the waker that was replaced, if any was.
+    #[inline]
+    fn put(&mut self, place: usize, waker: &Waker) -> Option<Waker> {
+        match &mut self.by_place[place] {
+            Some(known) if known.will_wake(waker) => None,
+            known => known.replace(waker.clone()),
+        }
     }
 }
 
 impl Table {
-    /// Takes the wakers of the alarms up to `horizon`, and plans the next search.
-    fn ring(&mut self, horizon: Option<Instant>) -> Vec<Waker> {
-        let mut wakers = Vec::new();
-        self.next_search = None;
-        for (_, entry) in self.alarms.iter_mut().filter(|(_, entry)| entry.waker.is_some()) {
-            if horizon.is_none_or(|horizon| entry.due <= horizon) {
-                wakers.extend(entry.waker.take());
-            } else if self.next_search.is_none_or(|next| entry.due < next) {
-                self.next_search = Some(entry.due);
+    #[inline]
+    fn of_thread(own: &RefCell<Option<Arc<Self>>>) -> Option<Arc<Self>> {
+        // Asking for the runtime writes to a count that all its workers share, and a worker keeps its runtime.
+        if let Some(table) = &*own.borrow()
+            && table.is_multi_thread
+            && process_time::is_worker_thread()
+        {
+            return Some(Arc::clone(table));
+        }
+        let runtime = Handle::try_current().ok()?;
+        if own.borrow().as_ref().is_none_or(|table| table.runtime != runtime.id()) {
+            own.replace(Some(Self::new(&runtime)));
+        }
+        own.borrow().clone()
+    }
+
+    #[cold]
+    fn new(runtime: &Handle) -> Arc<Self> {
+        let wakers = Wakers { by_place: vec![None; PLACES], next_place: 0, next_search: Nanos::NEVER, task: None };
+        Arc::new(Self {
+            runtime: runtime.id(),
+            is_multi_thread: runtime.runtime_flavor() == RuntimeFlavor::MultiThread,
+            due: [const { AtomicU64::new(FREE) }; PLACES],
+            locked: Mutex::new(wakers),
+        })
+    }
+
+    /// Rings the alarms that are due by `horizon`, and gives the time of the next search.
+    fn search(&self, horizon: Nanos) -> Nanos {
+        let mut ringing = Vec::new();
+        let mut stale = Vec::new();
+        let mut next_search = Nanos::NEVER;
+        let mut locked = self.locked.lock();
+        for (due, waker) in self.due.iter().zip(&mut locked.by_place).filter(|(_, waker)| waker.is_some()) {
+            match due.load(Relaxed) {
+                FREE => stale.extend(waker.take()),
+                due if Nanos(due) <= horizon => ringing.extend(waker.take()),
+                due => next_search = next_search.min(Nanos(due)),
             }
         }
-        if self.alarms.is_empty() {
-            // A burst of calls does not keep its memory.
-            self.alarms = Slab::new();
-        }
-        wakers
+        locked.next_search = next_search;
+        stale.extend(locked.task.take());
+        drop(locked);
+        wake_all(ringing);
+        next_search
     }
 }
 
-/// The task that rings a table's alarms.
+/// The task that searches a table.
 struct Ringer {
-    table: SharedTable,
+    table: Arc<Table>,
     sleep: Pin<Box<Sleep>>,
     has_ended: bool,
 }
@@ -143,29 +190,15 @@ struct Ringer {
 impl Ringer {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while !self.has_ended {
-            let mut table = self.table.lock();
-            table.task = Some(cx.waker().clone());
-            let next_search = table.next_search.expect("only this task clears it").into();
-            drop(table);
-            if self.sleep.deadline() != next_search {
-                self.sleep.as_mut().reset(next_search);
-            }
-            std::task::ready!(self.sleep.as_mut().poll(cx));
-            self.ring(Some(tokio::time::Instant::now().into_std() + NEAR));
+            let mut locked = self.table.locked.lock();
+            locked.task = Some(cx.waker().clone());
+            let next_search = locked.next_search;
+            drop(locked);
+            self.sleep.as_mut().reset(process_time::instant_at(next_search));
+            ready!(self.sleep.as_mut().poll(cx));
+            self.has_ended = self.table.search(process_time::now().max(next_search) + NEAR) == Nanos::NEVER;
         }
         Poll::Ready(())
-    }
-
-    fn ring(&mut self, horizon: Option<Instant>) {
-        let mut table = self.table.lock();
-        let wakers = table.ring(horizon);
-        self.has_ended = table.next_search.is_none();
-        table.task = None;
-        drop(table);
-        for waker in wakers {
-            // One waker's panic must not cost the other calls their timeouts.
-            let _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
-        }
     }
 }
 
@@ -173,7 +206,7 @@ impl Drop for Ringer {
     /// The runtime is shutting down. A call that outlives it sets a timer of its own when it is next polled.
     fn drop(&mut self) {
         if !self.has_ended {
-            self.ring(None);
+            self.table.search(Nanos::NEVER);
         }
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "tokio")]
 mod alarms;
 mod clock;
+mod process_time;
 mod timer;
 
 pub(crate) use clock::Clock;

@@ -47,8 +47,9 @@ impl Timer {
         }
         #[cfg(feature = "tokio")]
         match (&self.stage, clock) {
-            (Stage::Unset { made_at }, Clock::System { .. }) if self.time - *made_at > NEAR.into() => {
-                if let Some(alarm) = clock.instant_of(self.time).and_then(|due| Alarm::set(due, cx.waker())) {
+            (Stage::Unset { made_at }, Clock::System { origin }) if self.time - *made_at > NEAR => {
+                let due = self.time + *origin;
+                if due != Nanos::NEVER && let Some(alarm) = Alarm::set(due, cx.waker()) {
                     self.stage = Stage::Shared(alarm);
                     return Poll::Pending;
                 }

@@ -300,3 +300,29 @@ async fn hedging_at_a_percentile_cuts_the_tail() {
     let (winner, took, _) = hedged(&policy, &[(5_000, OK), (10, OK)]).await;
     assert!(winner == Some(2) && took < ms(30), "{took:?}");
 }
+
+#[test]
+fn timeouts_fire_on_every_kind_of_runtime_be_they_near_or_far_and_more_than_a_table_holds() {
+    async fn time_out(limit: u64) {
+        let policy = policy(json!({ "timeLimiter": { "timeoutDuration": limit } }));
+        let start = std::time::Instant::now();
+        let mut call = Box::pin(policy.execute(|_| pending::<Reply>()));
+        // The first poll leaves a waker that wakes nobody, as when a future moves to another task.
+        let _ = poll_once(call.as_mut());
+        assert_eq!(call.await.unwrap_err().code(), ErrorCode::Timeout);
+        assert!(start.elapsed() >= ms(limit - 1));
+    }
+    // One thread uses both in turn, while each still has its timer.
+    let runtimes = [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()]
+        .map(|mut builder| builder.worker_threads(2).enable_time().build().unwrap());
+    for limit in [200, 10, 60] {
+        for runtime in &runtimes {
+            runtime.block_on(async {
+                let patient = policy(json!({ "timeLimiter": { "timeoutDuration": "1h" } }));
+                patient.execute(|_| after(1, OK)).await.unwrap();
+                let calls: tokio::task::JoinSet<_> = (0..2_100).map(|_| time_out(limit)).collect();
+                timeout(ms(60_000), async { tokio::join!(time_out(limit), calls.join_all()) }).await.unwrap();
+            });
+        }
+    }
+}

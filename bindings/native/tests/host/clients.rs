@@ -142,6 +142,7 @@ fn an_io_error_is_judged_by_its_kind() {
     }
 }
 
+#[allow(deprecated, reason = "the other provider takes minutes to build")]
 fn ring() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
