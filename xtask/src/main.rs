@@ -91,6 +91,7 @@ fn lint() -> Result<()> {
     command(format!("{NPM_BIN}/biome")).args(["check", "--error-on-warnings"]).run()?;
     command(format!("{NPM_BIN}/tsc")).run()?;
     cargo("clippy --workspace --all-targets --all-features -- -D warnings").run()?;
+    tools::oldest_cargo()?.args(["check", "--package", "tripline-native", "--all-features"]).run()?;
     // These are workspaces of their own, which keeps their dependencies out of the project's lock file.
     for folder in ["bindings/native/bench", "fuzz"] {
         cargo(&format!("fmt --check --manifest-path {folder}/Cargo.toml")).run()?;

@@ -61,17 +61,25 @@ pub fn wasm_cargo() -> Result<Command> {
     {
         command("cargo")
     } else {
-        let program = conda("rust-1.96.0", CONDA_RUST, "cargo").with_context(|| {
-            format!("Rust's {WASM_TARGET} target is missing, and rustup could not add it")
-        })?;
-        let mut cargo = command(&program);
-        cargo.env(
-            "PATH",
-            env::join_paths(program.parent().map(Path::to_owned).into_iter().chain(search_path()))?,
-        );
-        cargo
+        conda_cargo("rust-1.96.0", CONDA_RUST)
+            .with_context(|| format!("Rust's {WASM_TARGET} target is missing, and rustup could not add it"))?
     };
     cargo.env("CARGO_TARGET_DIR", target("wasm")?);
+    Ok(cargo)
+}
+
+/// The oldest cargo that the crates promise to build with, with a target folder of its own.
+pub fn oldest_cargo() -> Result<Command> {
+    let version = env!("CARGO_PKG_RUST_VERSION");
+    let mut cargo = conda_cargo(&format!("rust-{version}"), &[&format!("rust={version}")])?;
+    cargo.env("CARGO_TARGET_DIR", target("oldest")?);
+    Ok(cargo)
+}
+
+fn conda_cargo(folder: &str, packages: &[&str]) -> Result<Command> {
+    let program = conda(folder, packages, "cargo")?;
+    let mut cargo = command(&program);
+    cargo.env("PATH", env::join_paths(program.parent().map(Path::to_owned).into_iter().chain(search_path()))?);
     Ok(cargo)
 }
 
