@@ -5,6 +5,7 @@ use crate::base::time::Nanos;
 
 /// How an attempt ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Kind {
     /// The work gave a value; with a status, an HTTP response.
     #[default]

@@ -79,7 +79,8 @@ pub fn oldest_cargo() -> Result<Command> {
 fn conda_cargo(folder: &str, packages: &[&str]) -> Result<Command> {
     let program = conda(folder, packages, "cargo")?;
     let mut cargo = command(&program);
-    cargo.env("PATH", env::join_paths(program.parent().map(Path::to_owned).into_iter().chain(search_path()))?);
+    cargo
+        .env("PATH", env::join_paths(program.parent().map(Path::to_owned).into_iter().chain(search_path()))?);
     Ok(cargo)
 }
 

@@ -76,6 +76,6 @@ pub use tripline::{
 };
 
 /// Runs the samples of the manual.
-#[cfg(all(doctest, feature = "tokio"))]
+#[cfg(all(doctest, feature = "file", feature = "reqwest", feature = "tower"))]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Manual;

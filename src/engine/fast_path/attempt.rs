@@ -20,6 +20,9 @@ pub struct FastAttempt {
     pub(super) expires_at: Nanos,
     /// Earlier than `expires_at` for a hedge or a look at a slow attempt. Once there is a `body`, the end of its idle time.
     pub(super) wake_at: Nanos,
+    /// These two are of the settings that the attempt began under, which a reload may have replaced.
+    pub(super) full_time: Nanos,
+    pub(super) hedge_delay: Nanos,
     pub(super) answered_after: Nanos,
     /// What follows the answer, once there is one.
     pub(super) body: Option<Body>,
@@ -49,9 +52,9 @@ impl FastAttempt {
     /// and whether it may be sent again.
     pub fn into_call(self, settings: &Settings, options: &CallOptions) -> Call {
         let timeout = self.started.span_to(self.expires_at);
-        let hedge_delay = settings.hedge.as_ref().and_then(|hedge| hedge.delay).unwrap_or(Nanos::NEVER);
         let history = self.history(settings, options);
-        let mut call = Call::of_fast_path(history, self.started(settings), timeout, hedge_delay, settings);
+        let mut call =
+            Call::of_fast_path(history, self.started(settings), timeout, self.hedge_delay, settings);
         if let Some(body) = self.body {
             let answered_at = self.started + self.answered_after;
             let answer = Assessment::success(self.answered_after);
@@ -76,6 +79,9 @@ impl FastAttempt {
 
     fn started(&self, settings: &Settings) -> StartedAttempt {
         let total = self.started.span_to(self.deadline);
-        StartedAttempt::new(Admission::of_fast_path(self.granted), self.started, total, settings)
+        let mut attempt =
+            StartedAttempt::new(Admission::of_fast_path(self.granted), self.started, total, settings);
+        attempt.full_time = self.full_time;
+        attempt
     }
 }

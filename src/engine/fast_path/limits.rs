@@ -79,6 +79,8 @@ impl FastPathLimits {
             deadline,
             expires_at,
             wake_at: expires_at.min(hedge_at).min(look_at),
+            full_time: self.timeout.min(self.total),
+            hedge_delay: self.hedge_delay,
             answered_after: Nanos::ZERO,
             body: None,
             resend,

@@ -74,8 +74,13 @@ impl HandBuilt {
             Some(slots) => Some(slots.acquire().await),
             None => None,
         };
-        let result = tokio::time::timeout(self.timeout, work(request)).await.unwrap_or_else(|late| Err(late.into()));
-        if result.is_ok() { self.breaker.on_success() } else { self.breaker.on_error() }
+        let result =
+            tokio::time::timeout(self.timeout, work(request)).await.unwrap_or_else(|late| Err(late.into()));
+        if result.is_ok() {
+            self.breaker.on_success()
+        } else {
+            self.breaker.on_error()
+        }
         result
     }
 }
@@ -240,8 +245,8 @@ fn standard(table: &Table) {
         let crowd = Crowd { workers, ..Crowd::USUAL };
         for timeout in [Duration::from_millis(100), TIMEOUT] {
             table.row(&format!("standard, {timeout:?} timeout, 64 tasks on {on}"), Some(target), || {
-                let settings =
-                    Settings::from(Preset::Standard).time_limiter(TimeLimiter::new().timeout_duration(timeout));
+                let settings = Settings::from(Preset::Standard)
+                    .time_limiter(TimeLimiter::new().timeout_duration(timeout));
                 let policy = Policy::new("bench", settings).unwrap();
                 vec![crowd.on("tripline", policy), crowd.on(PEER, HandBuilt::new(timeout, None))]
             });

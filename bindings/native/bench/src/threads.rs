@@ -36,7 +36,8 @@ impl Load {
     /// `call` is given the reply that the work is to give, and says whether the caller got a value.
     fn on(self, name: &'static str, call: impl Fn(&Reply) -> bool + Sync + 'static) -> Contender {
         let fails = |n: u32| self.failures > 0 && (n + 1).is_multiple_of(100 / self.failures);
-        let replies: Vec<Reply> = (0..BATCH).map(|n| if fails(n) { Err(CONNECTION_RESET) } else { Ok(n) }).collect();
+        let replies: Vec<Reply> =
+            (0..BATCH).map(|n| if fails(n) { Err(CONNECTION_RESET) } else { Ok(n) }).collect();
         let served = replies.iter().flatten().count();
         let measure = move || {
             let barrier = Barrier::new(self.threads);
@@ -198,7 +199,8 @@ fn permits(table: &Table) {
     for (case, threads) in [("acquire and record, 1 thread", 1), ("acquire and record, 2 threads", 2)] {
         let load = Load { threads, failures: 0 };
         table.row(case, Some(1.0), || {
-            let policy = Policy::new("bench", Settings::new().circuit_breaker(CircuitBreaker::new())).unwrap();
+            let policy =
+                Policy::new("bench", Settings::new().circuit_breaker(CircuitBreaker::new())).unwrap();
             let ours = load.on("tripline", move |reply| {
                 let Ok(permit) = policy.acquire() else { return false };
                 let is_ok = work(reply).is_ok();
@@ -242,7 +244,10 @@ fn limiters(table: &Table) {
                 let ours = load.on("tripline", move |reply| {
                     policy.call().permits(permits).execute_blocking(|_| work(reply)).is_ok()
                 });
-                vec![ours, load.governor(governor::Quota::per_second(RATE), NonZeroU32::new(permits).unwrap())]
+                vec![
+                    ours,
+                    load.governor(governor::Quota::per_second(RATE), NonZeroU32::new(permits).unwrap()),
+                ]
             });
         }
     }

@@ -150,7 +150,8 @@ impl Table {
 
     #[cold]
     fn new(runtime: &Handle) -> Arc<Self> {
-        let wakers = Wakers { by_place: vec![None; PLACES], next_place: 0, next_search: Nanos::NEVER, task: None };
+        let wakers =
+            Wakers { by_place: vec![None; PLACES], next_place: 0, next_search: Nanos::NEVER, task: None };
         Arc::new(Self {
             runtime: runtime.id(),
             is_multi_thread: runtime.runtime_flavor() == RuntimeFlavor::MultiThread,

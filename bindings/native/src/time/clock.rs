@@ -10,7 +10,9 @@ use super::process_time;
 #[derive(Clone, Debug)]
 pub(crate) enum Clock {
     /// It reads zero at `origin`, which is a [`process_time`].
-    System { origin: Nanos },
+    System {
+        origin: Nanos,
+    },
     Manual(ManualClock),
 }
 

@@ -98,7 +98,11 @@ fn kind_of_thread() -> Thread {
     #[cfg(feature = "tokio")]
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         let is_multi_thread = runtime.runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
-        return if is_multi_thread && tokio::task::try_id().is_some() { Thread::Worker } else { Thread::MayBePaused };
+        return if is_multi_thread && tokio::task::try_id().is_some() {
+            Thread::Worker
+        } else {
+            Thread::MayBePaused
+        };
     }
     Thread::Plain
 }

@@ -49,7 +49,9 @@ impl Timer {
         match (&self.stage, clock) {
             (Stage::Unset { made_at }, Clock::System { origin }) if self.time - *made_at > NEAR => {
                 let due = self.time + *origin;
-                if due != Nanos::NEVER && let Some(alarm) = Alarm::set(due, cx.waker()) {
+                if due != Nanos::NEVER
+                    && let Some(alarm) = Alarm::set(due, cx.waker())
+                {
                     self.stage = Stage::Shared(alarm);
                     return Poll::Pending;
                 }

@@ -308,13 +308,17 @@ fn timeouts_fire_on_every_kind_of_runtime_be_they_near_or_far_and_more_than_a_ta
         let start = std::time::Instant::now();
         let mut call = Box::pin(policy.execute(|_| pending::<Reply>()));
         // The first poll leaves a waker that wakes nobody, as when a future moves to another task.
-        let _ = poll_once(call.as_mut());
-        assert_eq!(call.await.unwrap_err().code(), ErrorCode::Timeout);
+        let result = match poll_once(call.as_mut()) {
+            std::task::Poll::Ready(result) => result,
+            std::task::Poll::Pending => call.await,
+        };
+        assert_eq!(result.unwrap_err().code(), ErrorCode::Timeout);
         assert!(start.elapsed() >= ms(limit - 1));
     }
     // One thread uses both in turn, while each still has its timer.
-    let runtimes = [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()]
-        .map(|mut builder| builder.worker_threads(2).enable_time().build().unwrap());
+    let runtimes =
+        [tokio::runtime::Builder::new_current_thread(), tokio::runtime::Builder::new_multi_thread()]
+            .map(|mut builder| builder.worker_threads(2).enable_time().build().unwrap());
     for limit in [200, 10, 60] {
         for runtime in &runtimes {
             runtime.block_on(async {
