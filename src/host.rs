@@ -5,7 +5,7 @@
 pub use crate::engine::attempt::Upload;
 pub use crate::engine::call::{Attempt, Body, BodyWait, Call, CallOptions, Ending, Step};
 pub use crate::engine::driver::Driver;
-pub use crate::engine::failover::{Failover, FailoverCall, TargetId, Targets};
+pub use crate::engine::failover::{Failover, FailoverCall, FastTargetAttempt, TargetId, Targets};
 pub use crate::engine::fast_path::{FastAttempt, FastPath, FastPathLimits, FastRefusal};
 pub use crate::engine::shed::Lag;
 pub use crate::parts::bulkhead::TimedOutSlot;

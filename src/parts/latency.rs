@@ -26,7 +26,7 @@ const NEGLIGIBLE: Nanos = Nanos::from_millis(1);
 
 /// An attempt is abnormally slow past this many times the tail, and past a floor that is higher at first.
 const ABNORMAL_FACTOR: u64 = 3;
-const ABNORMAL_FLOOR: Nanos = Nanos::from_millis(100);
+pub(crate) const ABNORMAL_FLOOR: Nanos = Nanos::from_millis(100);
 pub(crate) const FIRST_ABNORMAL_FLOOR: Nanos = Nanos::from_millis(500);
 
 /// What the other parts know of latency. Both times are zero until there has been a success.

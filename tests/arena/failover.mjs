@@ -1,4 +1,5 @@
 // Plays a fail-over, and a plain loop over cockatiel breakers, against three targets of which the first is in trouble.
+import { setMaxListeners } from "node:events";
 import { ConsecutiveBreaker, circuitBreaker, handleAll, TimeoutStrategy, timeout, wrap } from "cockatiel";
 import { Failover } from "tripline";
 import { now, replaceGlobals, restart, runUntil, schedule, seededRandom, triplineClock } from "./clock.mjs";
@@ -106,6 +107,8 @@ function play(contender, trouble, [rate, usualMs], seed) {
 
 function main() {
   replaceGlobals();
+  // cockatiel hangs every call's listener on one signal.
+  setMaxListeners(0);
   console.log("The lowest share of calls served, and the highest p99 from 5 s on over the healthy p99:\n");
   console.log(
     `| | ${Object.keys(TROUBLES).join(" | ")} |\n|---|${"--:|".repeat(Object.keys(TROUBLES).length)}`,

@@ -1,7 +1,7 @@
 //! The inputs of a call. Each gives a step, as step.rs describes it.
 
 use tripline::clients::{ErrorFacts, Thrown};
-use tripline::host::{Body, BodyWait, Call, CallOptions, Ending, FailoverCall, Step, Upload};
+use tripline::host::{Body, BodyWait, Call, CallOptions, Ending, Step, Upload};
 use tripline::http::Request;
 use tripline::{Kind, Nanos, Outcome, Policy};
 use wasm_bindgen::prelude::*;
@@ -50,7 +50,7 @@ impl Engine {
     #[inline(never)]
     fn drive(&mut self, id: u32, input: Input<'_>, now: Nanos) -> u32 {
         let Some(entry) = self.calls.get_mut(id as usize) else { return step::CANCELLED };
-        if let Progress::Failover(_) = entry.progress {
+        if let Progress::FastAtTarget(_) | Progress::Failover(_) = entry.progress {
             return self.drive_failover(id, input, now).unwrap_or(step::CANCELLED);
         }
         let Some(owner) = self.policies.get_mut(entry.policy as usize) else { return step::CANCELLED };
@@ -90,11 +90,10 @@ impl Engine {
         let mut step = if let Some(attempt) = owner.begin_fast(&options, now) {
             entry.progress = Progress::Fast(attempt, options);
             self.details.set_start(attempt.attempt(), attempt.wake_at(), now)
+        } else if owner.is_failover {
+            self.begin_failover(id, options, now)?
         } else {
-            entry.progress = match self.failovers.get_mut(&policy) {
-                Some(failover) => Progress::Failover(Box::new(FailoverCall::new(failover, options, now))),
-                None => Progress::Full(Call::new(owner.deciding().0, options, now)),
-            };
+            entry.progress = Progress::Full(Call::new(owner.deciding().0, options, now));
             self.drive(id, Input::Poll { is_due: false }, now)
         };
         if step == step::START && has_slots {
@@ -106,7 +105,7 @@ impl Engine {
     #[inline(always)]
     fn succeed_fast(&mut self, id: u32, now: Nanos) -> Option<u32> {
         let entry = self.calls.get_mut(id as usize)?;
-        let Progress::Fast(attempt, _) = &entry.progress else { return None };
+        let Progress::Fast(attempt, _) = &entry.progress else { return self.succeed_at_target(id, now) };
         let owner = self.policies.get_mut(entry.policy as usize)?;
         if !owner.finish_fast(attempt, now) {
             return None;

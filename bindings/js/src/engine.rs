@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
 
 use slab::Slab;
-use tripline::host::{Call, CallOptions, Failover, FailoverCall, FastAttempt};
+use tripline::host::{Call, CallOptions, Failover, FailoverCall, FastAttempt, FastTargetAttempt};
 use tripline::{Event, Permit, Policy, ValidSettings};
 
 use crate::entry::PolicyEntry;
@@ -17,6 +17,7 @@ pub(crate) enum Progress {
     /// Its first attempt began on the fast path, and may end there.
     Fast(FastAttempt, CallOptions),
     Full(Call),
+    FastAtTarget(FastTargetAttempt),
     Failover(Box<FailoverCall>),
     Over,
 }

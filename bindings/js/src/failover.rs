@@ -1,7 +1,7 @@
 //! A fail-over has an entry in the table of policies, and its calls take the same inputs as any other.
 
 use slab::Slab;
-use tripline::host::{Call, Ending, Failover, FailoverCall, Step, TargetId, Targets};
+use tripline::host::{Call, CallOptions, Ending, Failover, FailoverCall, Step, TargetId, Targets};
 use tripline::{Failure, Nanos, Policy, Value};
 use wasm_bindgen::prelude::*;
 
@@ -48,12 +48,46 @@ impl Targets for TargetEntries<'_> {
 }
 
 impl Engine {
+    /// Begins the call `id` through its fail-over, and gives its first step.
+    #[inline(never)]
+    pub(crate) fn begin_failover(&mut self, id: u32, options: CallOptions, now: Nanos) -> Option<u32> {
+        let entry = self.calls.get_mut(id as usize)?;
+        let failover = self.failovers.get_mut(&entry.policy)?;
+        let begin =
+            |TargetId(target), options: &_| self.policies.get_mut(target as usize)?.begin_fast(options, now);
+        let Some(fast) = failover.begin_fast(&options, now, begin) else {
+            entry.progress = Progress::Failover(Box::new(FailoverCall::new(failover, options, now)));
+            return self.drive_failover(id, Input::Poll { is_due: false }, now);
+        };
+        self.details.target = fast.target();
+        entry.progress = Progress::FastAtTarget(fast);
+        Some(self.details.set_start(fast.attempt(), fast.wake_at(), now))
+    }
+
+    /// Ends the call `id` with a success, if the fast path of its target takes that.
+    #[inline(never)]
+    pub(crate) fn succeed_at_target(&mut self, id: u32, now: Nanos) -> Option<u32> {
+        let entry = self.calls.get_mut(id as usize)?;
+        let Progress::FastAtTarget(fast) = &entry.progress else { return None };
+        let target = self.policies.get_mut(fast.target().0 as usize)?;
+        let absorb = |_, attempt: &_| target.finish_fast(attempt, now);
+        if !self.failovers.get_mut(&entry.policy)?.finish_fast(fast, now, absorb) {
+            return None;
+        }
+        entry.progress = Progress::Over;
+        self.idle_calls.push(id);
+        Some(step::SERVED + if target.has_events() { step::ATTENTION } else { 0 })
+    }
+
     /// As `drive`, for a call through a fail-over.
     pub(crate) fn drive_failover(&mut self, id: u32, input: Input<'_>, now: Nanos) -> Option<u32> {
         let entry = self.calls.get_mut(id as usize)?;
-        let Progress::Failover(call) = &mut entry.progress else { return None };
         let failover = self.failovers.get_mut(&entry.policy)?;
         let mut targets = TargetEntries { policies: &mut self.policies, id, needs_attention: false };
+        if let Progress::FastAtTarget(fast) = &entry.progress {
+            entry.progress = Progress::Failover(Box::new(fast.into_call(failover, &mut targets)));
+        }
+        let Progress::Failover(call) = &mut entry.progress else { return None };
         let step = match input {
             Input::Poll { is_due } => {
                 call.poll(failover, &mut targets, if is_due { call.wake_at().max(now) } else { now })

@@ -22,6 +22,11 @@ impl Call {
         call
     }
 
+    /// Makes a call that began on the fast path stop after that attempt.
+    pub(crate) fn into_single(self) -> Self {
+        Self { is_single: true, ..self }
+    }
+
     #[inline]
     pub(crate) fn history(&self) -> &History {
         &self.history

@@ -73,11 +73,16 @@ impl FailoverCall {
     pub fn new(failover: &mut Failover, options: CallOptions, now: Nanos) -> Self {
         let now = failover.retries.tick(now);
         failover.retries.count_calls(1);
+        Self::with_history(History::new(failover.settings(), &options, now))
+    }
+
+    #[inline]
+    pub(super) fn with_history(history: History) -> Self {
         Self {
-            history: History::new(failover.settings(), &options, now),
+            history,
             active: [None, None],
             causes: Vec::new(),
-            retry_at: now,
+            retry_at: history.started,
             target: TargetId::default(),
             has_aborted: false,
             is_over: false,
@@ -191,7 +196,7 @@ impl FailoverCall {
     }
 
     #[inline]
-    fn input<'a, T>(
+    pub(super) fn input<'a, T>(
         &'a mut self,
         failover: &'a mut Failover,
         targets: &'a mut T,

@@ -180,6 +180,9 @@ impl Health {
 }
 
 /// The weight that an estimate keeps after `elapsed`.
+#[inline]
 fn kept_after(elapsed: Nanos) -> f64 {
-    (-(elapsed.0 as f64) / DECAY.0 as f64).exp()
+    let decays = elapsed.0 as f64 / DECAY.0 as f64;
+    // Near zero the curve is a line, which spares a busy target the exponential.
+    if decays < 0.01 { 1.0 - decays } else { (-decays).exp() }
 }

@@ -4,12 +4,14 @@
 //! follows a failure is decided here, under one deadline, one count of attempts and one retry budget.
 
 mod call;
+mod fast;
 mod health;
 mod moving;
 mod overdue;
 mod placing;
 
 pub use call::FailoverCall;
+pub use fast::FastTargetAttempt;
 use health::{Finding, Health};
 
 use crate::base::outcome::{Outcome, Verdict};
@@ -83,14 +85,17 @@ impl Failover {
         self.targets = targets.into_iter().map(|id| (id, known(id))).collect();
     }
 
+    #[inline]
     fn health(&self, target: TargetId) -> Option<&Health> {
         self.targets.iter().find(|(id, _)| *id == target).map(|(_, health)| health)
     }
 
+    #[inline]
     fn health_mut(&mut self, target: TargetId) -> Option<&mut Health> {
         self.targets.iter_mut().find(|(id, _)| *id == target).map(|(_, health)| health)
     }
 
+    #[inline]
     fn is_well(&self, target: TargetId) -> bool {
         self.health(target).is_some_and(Health::is_well)
     }

@@ -17,11 +17,17 @@ const PATIENT_SHARE: u64 = 5;
 const LONGEST_PATIENCE: Nanos = Nanos::from_secs(10);
 
 impl<T: Targets> Input<'_, T> {
-    /// Notes that the call at `index` has started its attempt, and when that will be overdue.
+    /// Notes that the call at `index` has started its attempt.
     #[inline]
     pub fn note_start(&mut self, index: usize, number: u32) {
         let Some(target) = self.call.active[index].as_ref().map(|active| active.target) else { return };
         let is_probe = self.failover.health_mut(target).is_some_and(|health| health.start());
+        self.watch_attempt(index, number, is_probe, self.now);
+    }
+
+    /// Works out when the attempt at `index` will be overdue.
+    pub fn watch_attempt(&mut self, index: usize, number: u32, is_probe: bool, started: Nanos) {
+        let Some(target) = self.call.active[index].as_ref().map(|active| active.target) else { return };
         let (hedge_delay, abnormal_after) = self
             .targets
             .with_policy(target, |policy| (policy.hedge_delay(), policy.recent_latency().abnormal_after()));
@@ -33,13 +39,8 @@ impl<T: Targets> Input<'_, T> {
         };
         let may_hedge = self.call.history.resend == Resend::AndHedge;
         let check_after = if may_hedge { overdue_after.min(hedge_delay) } else { overdue_after };
-        let attempt = TargetAttempt {
-            number,
-            started: self.now,
-            is_probe,
-            is_recorded: false,
-            check_at: self.now + check_after,
-        };
+        let attempt =
+            TargetAttempt { number, started, is_probe, is_recorded: false, check_at: started + check_after };
         if let Some(active) = &mut self.call.active[index] {
             active.attempt = Some(attempt);
         }
