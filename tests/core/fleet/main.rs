@@ -2,11 +2,13 @@
 
 mod breaker;
 mod changeovers;
+mod cost;
 mod deploys;
 mod limit;
 mod manual;
 mod rounds;
 mod store;
+mod upgrade;
 mod world;
 
 use tripline::State;
