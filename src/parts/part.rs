@@ -226,6 +226,10 @@ pub(crate) struct SkipLimits {
     pub epoch: u32,
     pub slots: Option<u32>,
     pub permits: Option<u64>,
+    /// Whether `permits` counts the calls' cost.
+    pub permits_are_cost: bool,
+    /// Whether calls of low priority may take all of `permits` too.
+    pub permits_suit_low: bool,
     pub counts_calls: bool,
     /// Whether the parts must [watch](Part::watch) an attempt that is slow.
     pub is_watched: bool,
@@ -239,6 +243,8 @@ impl SkipLimits {
         epoch: 0,
         slots: None,
         permits: None,
+        permits_are_cost: false,
+        permits_suit_low: true,
         counts_calls: false,
         is_watched: false,
     };
@@ -256,7 +262,7 @@ pub(crate) struct FastGrant {
 pub struct BatchedCounts {
     /// The calls that began.
     pub calls: u64,
-    /// The rate limiter's permits that they took.
+    /// The permits that they took, by [`FastPathLimits::permits_for`](crate::host::FastPathLimits::permits_for).
     pub permits: u64,
     /// The bulkhead's slots that were taken, less those that were returned.
     pub slots: i64,

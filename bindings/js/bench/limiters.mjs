@@ -3,6 +3,7 @@
 const LIMIT = 2_000_000_000;
 const PERIOD = { limitForPeriod: LIMIT, limitRefreshPeriod: "1m", timeoutDuration: 0 };
 const RESERVOIR = { reservoir: LIMIT, reservoirRefreshAmount: LIMIT, reservoirRefreshInterval: 60_000 };
+const TOKEN_PERIOD_MS = 1_000;
 const CONCURRENCY = 10;
 
 function inTurn(choices) {
@@ -11,6 +12,7 @@ function inTurn(choices) {
 }
 
 const weights = () => inTurn([1, 7, 3, 12]);
+const tokens = () => inTurn([20, 150, 60, 300]);
 const loadBottleneck = async () => (await import("bottleneck")).default;
 
 async function flexibleLimiter() {
@@ -35,6 +37,21 @@ export const LIMITERS = {
       const limiter = new (await loadBottleneck())(RESERVOIR);
       const weight = weights();
       return () => limiter.schedule({ weight: weight() }, work);
+    },
+  },
+
+  tokens: {
+    async tripline(work) {
+      const { Policy } = await import("tripline");
+      const policy = new Policy("api", { costLimiter: { ...PERIOD, limitRefreshPeriod: TOKEN_PERIOD_MS } });
+      const cost = tokens();
+      return () => policy.execute(work, { cost: cost() });
+    },
+    async "rate-limiter-flexible"(work) {
+      const { RateLimiterMemory } = await import("rate-limiter-flexible");
+      const limiter = new RateLimiterMemory({ points: LIMIT, duration: TOKEN_PERIOD_MS / 1000 });
+      const cost = tokens();
+      return () => limiter.consume("api", cost()).then(work);
     },
   },
 

@@ -24,6 +24,7 @@ const ROWS = [
   ["fail-over, listed", { parts: three, preset: "standard", order: "listed" }, ["a plain policy"], 0.67],
   ["fail-over, fastest", { parts: three, preset: "standard", order: "fastest" }, ["a plain policy"], 0.67],
   ["weighted limit", { limit: "weighted" }, ["rate-limiter-flexible", "bottleneck"], 2],
+  ["cost limit, sliding", { limit: "tokens" }, ["rate-limiter-flexible"], 2],
   [
     "prioritised queue, 1,000 in flight",
     { limit: "prioritised", inFlight: 1000 },

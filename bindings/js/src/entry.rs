@@ -82,7 +82,7 @@ impl PolicyEntry {
     #[inline(always)]
     pub fn begin_fast(&mut self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
         let OpenFastPath { limits, slots, permits, used } = self.open_fast_path(now)?;
-        let wanted = if limits.has_permits { u64::from(options.permits) } else { 0 };
+        let wanted = limits.permits_for(options);
         if used.slots >= *slots || used.permits + wanted > *permits {
             return None;
         }

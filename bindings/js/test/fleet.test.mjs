@@ -109,7 +109,10 @@ test("ioredis is given names in lower case, the only ones whose keys version 5 c
   const store = storeWith("");
   const call = (name, words) => store.sendCommand([name, ...words]);
   await shareState(new Registry(config), { call, sendCommand: assert.fail }).stop();
-  assert.deepEqual(new Set(store.commands.map(([name]) => name)), new Set(["mget", "set", "sadd", "del"]));
+  assert.deepEqual(
+    new Set(store.commands.map(([name]) => name)),
+    new Set(["mget", "pttl", "set", "sadd", "del"]),
+  );
 });
 
 test("rounds that overrun their interval let timers run", async () => {

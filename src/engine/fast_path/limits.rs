@@ -24,11 +24,13 @@ pub struct FastPathLimits {
     pub until: Nanos,
     /// Whether a call takes one of the bulkhead's slots.
     pub has_slots: bool,
-    /// Whether a call takes permits of the rate limiter.
+    /// Whether a call takes permits: as many as [`permits_for`](Self::permits_for) says.
     pub has_permits: bool,
     /// Whether the policy must be told how many calls began.
     pub counts_calls: bool,
     is_watched: bool,
+    permits_are_cost: bool,
+    admits_low: bool,
     slow_after: Nanos,
     timeout: Nanos,
     total: Nanos,
@@ -49,6 +51,8 @@ impl FastPathLimits {
             has_permits: parts.permits.is_some(),
             counts_calls: parts.counts_calls,
             is_watched: parts.is_watched,
+            permits_are_cost: parts.permits_are_cost,
+            admits_low: parts.slots.is_none() && parts.permits_suit_low,
             slow_after: parts.slow_after,
             timeout: settings.attempt_timeout(),
             total: settings.total_duration(),
@@ -58,13 +62,22 @@ impl FastPathLimits {
         }
     }
 
+    /// How many of the permits that are left a call takes: its `permits`, or its `cost` under a cost limiter.
+    #[inline]
+    pub fn permits_for(&self, options: &CallOptions) -> u64 {
+        if !self.has_permits {
+            return 0;
+        }
+        u64::from(if self.permits_are_cost { options.cost } else { options.permits })
+    }
+
     /// Begins a call's first attempt, or gives `None` if the policy must be asked.
     ///
     /// The host goes on only if it can take the call's slot and permits from those that are left.
     #[inline]
     pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
         let deadline = options.ends_at(self.total, now);
-        let is_limited = options.priority == Priority::Low && (self.has_slots || self.has_permits);
+        let is_limited = options.priority == Priority::Low && !self.admits_low;
         if now >= self.until.min(deadline) || is_limited {
             return None;
         }
@@ -124,7 +137,8 @@ impl FastPathLimits {
             | u64::from(self.has_permits) << 33
             | u64::from(self.counts_calls) << 34
             | (self.resend as u64) << 35
-            | u64::from(self.is_watched) << 40;
+            | u64::from(self.is_watched) << 40
+ | u64::from(self.permits_are_cost) << 48 | u64::from(self.admits_low) << 49;
         [
             flags,
             self.until.0,
@@ -148,6 +162,8 @@ impl FastPathLimits {
             has_permits: flags & 1 << 33 != 0,
             counts_calls: flags & 1 << 34 != 0,
             is_watched: flags & 1 << 40 != 0,
+            permits_are_cost: flags & 1 << 48 != 0,
+            admits_low: flags & 1 << 49 != 0,
             slow_after: Nanos(slow_after),
             timeout: Nanos(timeout),
             total: Nanos(total),

@@ -35,7 +35,7 @@ pub enum FastPath {
         limits: FastPathLimits,
         /// With a bulkhead, the slots that are free. A call takes one, and an absorbed success returns it.
         slots: Option<u32>,
-        /// With a rate limiter, the permits that are left. A call takes its `permits`.
+        /// With a limiter, the permits that are left. A call takes [`FastPathLimits::permits_for`] of them.
         permits: Option<u64>,
     },
     /// Refuse calls, and count them for [`Policy::absorb_refusals`].
@@ -58,7 +58,7 @@ impl FastRefusal {
     /// its [`event`](Self::event).
     #[inline]
     pub fn refuses(&self, options: &CallOptions, now: Nanos) -> Option<Failure> {
-        let is_ordinary = options.permits == 1 && options.priority != Priority::Low;
+        let is_ordinary = options.permits == 1 && options.cost == 1 && options.priority != Priority::Low;
         let own_deadline = options.ends_at(Nanos::NEVER, now);
         let applies = match self.code {
             ErrorCode::CircuitBreakerOpen => now < own_deadline,

@@ -187,6 +187,7 @@ impl Limiters {
                 share.note_request(settings, request.amounts()[kind as usize].into(), cx.now);
             }
         }
+        self.has_low_calls |= request.priority == Priority::Low;
         if let Some(demand) = &mut self.high_priority
             && request.priority == Priority::High
         {

@@ -33,6 +33,11 @@ fn can_spread((kind, settings): (LimitKind, &RateLimiter)) -> bool {
     kind == LimitKind::Rate && !settings.is_sliding()
 }
 
+/// How much of a period's `capacity` the calls of this priority leave to others.
+fn kept_from(priority: Priority, capacity: u64) -> u64 {
+    capacity - u64::from(priority.usable(capacity as u32))
+}
+
 /// Both limiters are one part, because an attempt must have room in both at the same moment.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Limiters {
@@ -41,6 +46,9 @@ pub(crate) struct Limiters {
     /// These two exist only under overload, so that a policy which is one of a million stays small.
     waiting: Option<Box<Waiting>>,
     high_priority: Option<Box<HighPriorityDemand>>,
+    /// Whether a call of low priority has come. It only shapes the fast path.
+    #[serde(skip)]
+    has_low_calls: bool,
 }
 
 impl Limiters {
@@ -69,7 +77,7 @@ impl Limiters {
         }
 
         let capacity = window.capacity(settings);
-        let mut kept = capacity - u64::from(priority.usable(capacity as u32));
+        let mut kept = kept_from(priority, capacity);
         if kept > 0 && amount + kept > capacity {
             return Nanos::NEVER;
         }

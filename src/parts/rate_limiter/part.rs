@@ -1,10 +1,11 @@
 //! The limiters as a part of a policy.
 
-use super::Limiters;
+use super::{Limiters, kept_from};
 use super::admission::Claim;
 use super::waiting::{HOLDS_SLOT, Waiter, rank_of};
 use super::window::Window;
 use crate::base::failure::Refusal;
+use crate::base::priority::Priority;
 use crate::base::snapshot::Snapshot;
 use crate::base::time::Nanos;
 use crate::parts::part::{
@@ -17,14 +18,14 @@ impl Part for Limiters {
     type Grant = Claim;
 
     fn new(now: Nanos) -> Self {
-        Self { windows: [Window::new(now), Window::new(now)], waiting: None, high_priority: None }
+        Self { windows: [Window::new(now), Window::new(now)], waiting: None, high_priority: None, has_low_calls: false }
     }
 
     /// The fast path has one count of permits, so it serves a policy that has one of the two limiters.
     fn fast_path(&mut self, limits: &mut SkipLimits, cx: &mut Context<'_>) -> Skip {
         let mut limiters = cx.settings.limiters();
         let Some(limiter @ (kind, settings)) = limiters.next() else { return Skip::Admit };
-        if limiters.next().is_some() || kind == LimitKind::Cost || self.high_priority.is_some() {
+        if limiters.next().is_some() || self.high_priority.is_some() {
             return Skip::Ask;
         }
         let window = &self.windows[kind as usize];
@@ -32,7 +33,12 @@ impl Part for Limiters {
         limits.counts_calls = true;
         let balance = self.balance(limiter);
         if balance > 0 && self.waiting.is_none() && window.available_at(settings, 1, cx.now) == cx.now {
-            limits.permits = Some(balance.unsigned_abs());
+            // Once low calls come, the last fifth is held back, so that they may use the fast path too.
+            let balance = balance.unsigned_abs();
+            let kept = kept_from(Priority::Low, window.capacity(settings));
+            limits.permits_suit_low = self.has_low_calls && balance > kept;
+            limits.permits = Some(if limits.permits_suit_low { balance - kept } else { balance });
+            limits.permits_are_cost = kind == LimitKind::Cost;
             return Skip::Admit;
         }
         // A share of a fleet's limit must count the calls that it refuses.

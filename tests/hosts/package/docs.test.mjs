@@ -25,6 +25,10 @@ test("the README's example retries and gets its flights", async () => {
   assert.match(stderr, /amadeus: attempt 1 failed, retry in \d+ms \(connection reset\)/);
 });
 
+test("the samples of the page on limits hold their own assertions", async () => {
+  assert.equal((await runSamples("docs/limits.md")).length, 4);
+});
+
 test("the samples of the JavaScript page hold their own assertions", async () => {
   assert.equal((await runSamples("docs/javascript.md")).length, 10);
 });

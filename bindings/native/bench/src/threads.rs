@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
-use failsafe::{CircuitBreaker as _, FailurePolicy, backoff, failure_policy};
+use failsafe::{CircuitBreaker as _, FailurePolicy, Priority, backoff, failure_policy};
 use tripline_native::settings::{CircuitBreaker, RateLimiter, Retry, WindowType};
 use tripline_native::{Outcome, Policy, Settings, State};
 
@@ -251,6 +251,24 @@ fn limiters(table: &Table) {
             });
         }
     }
+    let load = Load { threads: 1, failures: 0 };
+    for cost in [3, 1_000] {
+        table.row(&format!("cost limiter, sliding, cost {cost}, 1 thread"), Some(1.0), || {
+            // governor could not admit this cost at this speed. Its time does not depend on the number of permits.
+            let limiter = RateLimiter::new().limit_for_period(i32::MAX as u32).limit_refresh_period(Duration::from_millis(10));
+            let policy = Policy::new("bench", Settings::new().cost_limiter(limiter)).unwrap();
+            let ours = load.on("tripline", move |reply| policy.call().cost(cost).execute_blocking(|_| work(reply)).is_ok());
+            vec![ours, load.governor(governor::Quota::per_second(RATE), NonZeroU32::MIN)]
+        });
+    }
+    table.row("rate limiter, low priority, 1 thread", Some(1.0), || {
+        let limiter = RateLimiter::new().limit_for_period(RATE.get());
+        let policy = Policy::new("bench", Settings::new().rate_limiter(limiter)).unwrap();
+        let ours = load.on("tripline", move |reply| {
+            policy.call().priority(Priority::Low).execute_blocking(|_| work(reply)).is_ok()
+        });
+        vec![ours, load.governor(governor::Quota::per_second(RATE), NonZeroU32::MIN)]
+    });
     // The one call that is admitted fails, so that no caller gets a value.
     let load = Load { threads: 2, failures: 100 };
     table.row("rate limiter, used up, 2 threads", None, || {

@@ -102,7 +102,7 @@ impl Shards {
     pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<Result<FastAttempt, Failure>> {
         self.update(self.own()?, |word, snapshot| match snapshot {
             FastPathSnapshot::Admit(limits) => {
-                let permits = if limits.has_permits { options.permits.into() } else { 0 };
+                let permits = limits.permits_for(options);
                 Some((PERMITS.take(SLOTS.take(word, 1)?, permits)?, Ok(limits.begin(options, now)?)))
             }
             FastPathSnapshot::Refuse(refusal) => {

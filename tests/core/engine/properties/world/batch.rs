@@ -19,7 +19,7 @@ impl Batch {
     pub fn begin(&mut self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
         let FastPath::Admit { limits, slots, permits } = self.path else { return None };
         let counts = &mut self.counts;
-        let wanted = permits.map_or(0, |_| u64::from(options.permits));
+        let wanted = limits.permits_for(options);
         let has_room = slots.is_none_or(|free| counts.slots < free.into())
             && permits.is_none_or(|left| counts.permits < left && counts.permits + wanted <= left);
         if !has_room {
