@@ -19,7 +19,7 @@ export interface FleetOptions {
   quorum?: number;
   /** How long a manual override lasts, unless it states its own time: 1h. */
   overrideDuration?: Duration;
-  /** An instance that has never reached the store divides a fleet's limit by this: 1. */
+  /** An instance that has never reached the store divides a fleet's limit by this. Without it, it takes a tenth. */
   expectedInstances?: number;
   /** Is told when the store goes and comes back: the registry's logger, or else the console. */
   logger?: Logger;

@@ -128,7 +128,7 @@ export interface Snapshot {
   slowCalls: number;
   slowFailedCalls: number;
   notPermittedCalls: number;
-  /** The rate limiter's permits left in this period; negative if later periods are booked. */
+  /** The rate limiter's permits that are left; negative if calls wait for more, or have reserved them. */
   availablePermissions?: number;
   /** The same for the cost limiter. */
   availableCost?: number;

@@ -138,7 +138,8 @@ impl FastPathLimits {
             | u64::from(self.counts_calls) << 34
             | (self.resend as u64) << 35
             | u64::from(self.is_watched) << 40
- | u64::from(self.permits_are_cost) << 48 | u64::from(self.admits_low) << 49;
+            | u64::from(self.permits_are_cost) << 48
+            | u64::from(self.admits_low) << 49;
         [
             flags,
             self.until.0,

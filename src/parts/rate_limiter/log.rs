@@ -5,6 +5,9 @@ use crate::base::time::Nanos;
 /// A sliding window merges the permits of each sixteenth of its period into one entry. So it has at most 17
 /// entries besides reservations, and frees a permit late by less than a sixteenth of the period.
 const STEPS_PER_PERIOD: u64 = 16;
+/// The fast path does not say when each call came, so its permits are freed later than they need be. A step
+/// is left to it only after this many calls, which keeps light traffic exact.
+const CALLS_BEFORE_BATCHING: u8 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Entry {
@@ -22,11 +25,18 @@ pub(crate) struct PermitLog {
     pub(super) now: Nanos,
     /// Permits that were taken on the fast path since then, at times that are not known.
     batch: u64,
+    /// The calls of the current step.
+    #[serde(skip)]
+    calls_in_step: u8,
 }
 
 impl PermitLog {
     pub(super) fn new(period: Nanos, now: Nanos) -> Self {
-        Self { period, entries: Vec::new(), now, batch: 0 }
+        Self { period, entries: Vec::new(), now, batch: 0, calls_in_step: 0 }
+    }
+
+    pub(super) fn takes_batches(&self) -> bool {
+        self.calls_in_step >= CALLS_BEFORE_BATCHING
     }
 
     pub(super) fn add_batch(&mut self, permits: u64) {
@@ -38,6 +48,9 @@ impl PermitLog {
             let taken_by = now.min(self.steady_until() - Nanos(1));
             let batch = std::mem::take(&mut self.batch);
             self.add(batch, taken_by + self.period);
+        }
+        if self.calls_in_step > 0 && self.step_of(now + self.period) != self.step_of(self.now + self.period) {
+            self.calls_in_step = 0;
         }
         self.now = now;
         let expired = self.entries.iter().take_while(|entry| entry.free_at <= now).count();
@@ -79,6 +92,7 @@ impl PermitLog {
         if permits == 0 {
             return;
         }
+        self.calls_in_step = self.calls_in_step.saturating_add(1);
         let step = self.step_of(free_at);
         let place = self.entries.partition_point(|entry| entry.free_at < self.step().times(step));
         if self.entries.get(place).is_some_and(|entry| self.step_of(entry.free_at) == step) {

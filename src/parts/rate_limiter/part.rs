@@ -1,9 +1,9 @@
 //! The limiters as a part of a policy.
 
-use super::{Limiters, kept_from};
 use super::admission::Claim;
 use super::waiting::{HOLDS_SLOT, Waiter, rank_of};
 use super::window::Window;
+use super::{Limiters, kept_from};
 use crate::base::failure::Refusal;
 use crate::base::priority::Priority;
 use crate::base::snapshot::Snapshot;
@@ -18,7 +18,12 @@ impl Part for Limiters {
     type Grant = Claim;
 
     fn new(now: Nanos) -> Self {
-        Self { windows: [Window::new(now), Window::new(now)], waiting: None, high_priority: None, has_low_calls: false }
+        Self {
+            windows: [Window::new(now), Window::new(now)],
+            waiting: None,
+            high_priority: None,
+            has_low_calls: false,
+        }
     }
 
     /// The fast path has one count of permits, so it serves a policy that has one of the two limiters.
@@ -33,6 +38,9 @@ impl Part for Limiters {
         limits.counts_calls = true;
         let balance = self.balance(limiter);
         if balance > 0 && self.waiting.is_none() && window.available_at(settings, 1, cx.now) == cx.now {
+            if !window.takes_batches() {
+                return Skip::Ask;
+            }
             // Once low calls come, the last fifth is held back, so that they may use the fast path too.
             let balance = balance.unsigned_abs();
             let kept = kept_from(Priority::Low, window.capacity(settings));

@@ -77,6 +77,19 @@ impl Window {
         }
     }
 
+    fn sliding_log(&self) -> Option<&PermitLog> {
+        match self {
+            Self::Sliding(log) => Some(log),
+            Self::Shared(share) if share.is_sliding => Some(&share.log),
+            _ => None,
+        }
+    }
+
+    /// Whether permits may be taken on the fast path now.
+    pub fn takes_batches(&self) -> bool {
+        self.sliding_log().is_none_or(PermitLog::takes_batches)
+    }
+
     /// From `now` on, admits only a share of the limit. `fleet_time` is the reading of the fleet's clock.
     pub fn set_allowance(
         &mut self,
@@ -171,11 +184,7 @@ impl Window {
 
     /// How many permits must be left now for calls that will `need` so many within any given span.
     pub fn reserve_for(&self, settings: &RateLimiter, need: impl Fn(Nanos) -> u64, now: Nanos) -> u64 {
-        let log = match self {
-            Self::Sliding(log) => log,
-            Self::Shared(share) if share.is_sliding => &share.log,
-            _ => return need(self.period_end(settings, now) - now),
-        };
+        let Some(log) = self.sliding_log() else { return need(self.period_end(settings, now) - now) };
         // The permits that a sliding window frees meanwhile meet part of the need.
         let mut reserve = 0;
         let mut freed = 0;

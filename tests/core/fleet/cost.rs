@@ -38,7 +38,8 @@ fn settled_costs_fill_the_limit_once_through_a_deploy() {
             world.instances[tick / 100].fleet.leave();
         }
         let first = if tick > 20 { (tick - 21) / 100 + 1 } else { 0 };
-        spent += (first..world.instances.len()).map(|index| spend(&mut world, index, 1_000, 300)).sum::<u32>();
+        spent +=
+            (first..world.instances.len()).map(|index| spend(&mut world, index, 1_000, 300)).sum::<u32>();
     }
     assert!((LIMIT * 95 / 100..=LIMIT).contains(&spent), "{spent}");
 }

@@ -26,7 +26,8 @@ fn joining(reports: &[&str]) -> World {
 
 #[test]
 fn the_shares_of_older_instances_are_respected() {
-    let mut world = joining(&["tripline/1\nupstream d1500000 h496667\n", "tripline/1\nupstream d1000000 h333333\n"]);
+    let mut world =
+        joining(&["tripline/1\nupstream d1500000 h496667\n", "tripline/1\nupstream d1000000 h333333\n"]);
     let mut admitted = 0;
     for _ in 0..10 {
         world.run(1_000);
@@ -76,7 +77,9 @@ fn older_instances_can_read_all_that_the_index_and_the_summary_hold() {
     world.instances[2].fleet.leave();
     world.run(1_000);
 
-    assert!(world.store.index.iter().all(|name| name.starts_with("report:") || name.starts_with("override:")));
+    assert!(
+        world.store.index.iter().all(|name| name.starts_with("report:") || name.starts_with("override:"))
+    );
     for name in world.store.index.iter().map(String::as_str).chain(["summary:1"]) {
         let (text, _) = &world.store.texts[&key(name)];
         assert!(text.starts_with("tripline/1") && text.ends_with('\n'), "{text}");

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use backon::{BlockingRetryable, ConstantBuilder};
 use failsafe::{CircuitBreaker as _, FailurePolicy, Priority, backoff, failure_policy};
 use tripline_native::settings::{CircuitBreaker, RateLimiter, Retry, WindowType};
-use tripline_native::{Outcome, Policy, Settings, State};
+use tripline_native::{Outcome, Policy, Priority, Settings, State};
 
 use crate::{Contender, SLICE, Table};
 
@@ -255,9 +255,13 @@ fn limiters(table: &Table) {
     for cost in [3, 1_000] {
         table.row(&format!("cost limiter, sliding, cost {cost}, 1 thread"), Some(1.0), || {
             // governor could not admit this cost at this speed. Its time does not depend on the number of permits.
-            let limiter = RateLimiter::new().limit_for_period(i32::MAX as u32).limit_refresh_period(Duration::from_millis(10));
+            let limiter = RateLimiter::new()
+                .limit_for_period(i32::MAX as u32)
+                .limit_refresh_period(Duration::from_millis(10));
             let policy = Policy::new("bench", Settings::new().cost_limiter(limiter)).unwrap();
-            let ours = load.on("tripline", move |reply| policy.call().cost(cost).execute_blocking(|_| work(reply)).is_ok());
+            let ours = load.on("tripline", move |reply| {
+                policy.call().cost(cost).execute_blocking(|_| work(reply)).is_ok()
+            });
             vec![ours, load.governor(governor::Quota::per_second(RATE), NonZeroU32::MIN)]
         });
     }

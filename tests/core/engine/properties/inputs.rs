@@ -107,16 +107,22 @@ pub fn tree() -> BoxedStrategy<Json> {
             "limitRefreshPeriod": ["1ns", 7, 7, 200, 200, "1s", "1s", "999999d"],
             "timeoutDuration": spans_or_zero,
         },
-        // A sliding window dates a batch of the fast path by its end, and so frees it a little later.
         "costLimiter": {
             "limitForPeriod": [1, 5, 20],
             "limitRefreshPeriod": [7, 300, "1s"],
             "timeoutDuration": spans_or_zero,
-            "sliding": [false],
         },
         "hedge": { "delay": spans_or_zero, "percentile": [null, null, null, null, 50, 100] },
         "fallback": { "status": [200, 503], "body": ["", "[]"], "headers": [{ "x-stale": "1" }] },
     }))
+    .prop_map(|mut tree| {
+        // A sliding window frees the permits of the fast path a little later, so two runs would differ.
+        if let Some(limiter) = tree.get_mut("costLimiter") {
+            limiter["sliding"] = false.into();
+        }
+        tree
+    })
+    .boxed()
 }
 
 pub fn settings() -> impl Strategy<Value = ValidSettings> {
@@ -165,15 +171,16 @@ pub fn inputs() -> impl Strategy<Value = Vec<Input>> {
         1 => select(vec![Resend::Never, Resend::IfUnsent, Resend::Always]),
     ];
     let priority = prop_oneof![4 => Just(Priority::Normal), 1 => select(Priority::ALL)];
-    let options = (option::weighted(0.7, resend), option::weighted(0.1, span()), permits(), permits(), priority)
-        .prop_map(|(resend, total_duration, permits, cost, priority)| CallOptions {
-            resend,
-            total_duration,
-            permits,
-            cost,
-            priority,
-            ..CallOptions::default()
-        });
+    let options =
+        (option::weighted(0.7, resend), option::weighted(0.1, span()), permits(), permits(), priority)
+            .prop_map(|(resend, total_duration, permits, cost, priority)| CallOptions {
+                resend,
+                total_duration,
+                permits,
+                cost,
+                priority,
+                ..CallOptions::default()
+            });
     let index = any::<Index>;
     let input = prop_oneof![
         24 => options.prop_map(Input::Begin),

@@ -53,7 +53,9 @@ fn reservations_are_a_period_apart() {
 #[test]
 fn permits_taken_on_the_fast_path_count_from_the_last_moment_that_they_can_have_been_taken() {
     for (next_input, free_at) in [(20_000_000, 1_020_000_000), (900_000_000, 1_062_499_999)] {
-        let mut host = Host::new(sliding(3, 0));
+        let mut host = Host::new(sliding(67, 0));
+        assert_eq!(host.policy.fast_path(host.now), FastPath::Ask);
+        host.at(10).report(&[Outcome::success(); 64]);
         let FastPath::Admit { limits, permits, .. } = host.at(10).policy.fast_path(ms(10)) else { panic!() };
         assert_eq!((permits, limits.until.0), (Some(3), 62_500_000));
         host.policy.absorb(limits.epoch, BatchedCounts { calls: 3, permits: 3, ..BatchedCounts::default() });
