@@ -2,6 +2,7 @@
 
 import { fileURLToPath } from "node:url";
 import { errorCode } from "tripline";
+import { coalesce } from "tripline/cache";
 import { loadRegistry } from "tripline/node";
 
 /** `code` is TIMEOUT, CIRCUIT_BREAKER_OPEN, SERVICE_UNAVAILABLE or UNKNOWN. */
@@ -21,16 +22,19 @@ function readJson(response) {
 export async function createFlightClient(baseUrl, { logger = console, ...options } = {}) {
   const config = fileURLToPath(new URL("application.yml", import.meta.url));
   const registry = await loadRegistry(config, { logger, ...options });
-  const policy = registry.get("amadeus");
+  // Travellers who ask the same at the same moment share one request.
+  const amadeus = coalesce(registry.get("amadeus"));
 
-  const get = (path, query) =>
-    policy.fetch(`${baseUrl}${path}?${new URLSearchParams(query)}`, {
+  function get(path, query) {
+    const url = `${baseUrl}${path}?${new URLSearchParams(query)}`;
+    return amadeus.fetch(url, url, {
       read: readJson,
       fallback(error) {
         logger.error(`${path} failed: ${errorCode(error)}`);
         throw new FlightSearchError(error);
       },
     });
+  }
 
   return {
     registry,

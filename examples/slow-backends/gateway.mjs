@@ -5,6 +5,7 @@ import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { httpReply, Policy } from "tripline";
+import { guard } from "tripline/server";
 
 const WORKERS = 15;
 
@@ -32,16 +33,16 @@ export function createGateway(backendUrl, options) {
   );
   const read = async (response) => ({ status: response.status, body: await response.text() });
   const fallback = (error) => httpReply(error) ?? { status: 502 };
-  let busy = 0;
+  const workers = guard(new Policy("workers", { bulkhead: { maxConcurrentCalls: WORKERS } }, options));
 
-  const server = createServer(async ({ url }, response) => {
-    const policy = policies.get(url);
-    if (!policy || busy === WORKERS) return response.writeHead(policy ? 503 : 404).end();
-    busy++;
-    const { status, headers, body } = await policy.fetch(backendUrl + url, { read, fallback });
-    busy--;
-    response.writeHead(status, headers).end(body);
-  });
+  async function forward({ url }, response) {
+    const reply = (await policies.get(url)?.fetch(backendUrl + url, { read, fallback })) ?? { status: 404 };
+    response.writeHead(reply.status, reply.headers).end(reply.body);
+  }
+
+  const server = createServer((request, response) =>
+    workers(request, response, () => forward(request, response)),
+  );
   return { server, policies };
 }
 

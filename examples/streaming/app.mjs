@@ -74,7 +74,7 @@ export function createApp({ users, userRecords, payments: paymentsPolicy, recomm
   return app;
 }
 
-/** Gives a wrapper that runs a handler on one of the workers, or answers 503 if all are busy. */
+/** Stands for the fixed pool of threads of a server that blocks. A handler keeps its worker even if its client leaves. */
 function workerPool() {
   const peakUse = new Gauge({ name: "gateway_peak_worker_ratio", help: "The largest share of workers busy" });
   let busy = 0;

@@ -1,7 +1,7 @@
 // The gateway's process: the routes, protected by the policies of application.yml.
 
 import { fileURLToPath } from "node:url";
-import { lastGood } from "tripline/cache";
+import { coalesce, lastGood } from "tripline/cache";
 import { loadRegistry } from "tripline/node";
 import { registerMetrics } from "tripline/prom-client";
 import { createApp, degraded } from "./app.mjs";
@@ -14,12 +14,16 @@ registerMetrics(registry);
 const users = registry.get("users");
 const app = createApp({
   users,
-  userRecords: lastGood(users, { maxEntries: 10_000, stale: ({ body }) => degraded(body) }),
+  userRecords: coalesce(lastGood(users, { maxEntries: 10_000, stale: ({ body }) => degraded(body) })),
   payments: registry.get("payments"),
   recommendations: registry.get("recommendations"),
 });
 app.get("/health", async (_, reply) => {
   const health = registry.health();
   return reply.code(health.status === "UP" ? 200 : 503).send(health);
+});
+process.once("SIGTERM", async () => {
+  await Promise.all([app.close(), registry.drain({ timeout: "10s" })]);
+  process.exit();
 });
 await serve(app);

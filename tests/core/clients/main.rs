@@ -5,6 +5,7 @@ mod headers;
 #[allow(dead_code)]
 #[path = "../engine/host.rs"]
 mod host;
+mod shedding;
 
 use serde_json::{Value as Json, json};
 use tripline::Outcome;

@@ -2,6 +2,7 @@
 
 import "reflect-metadata";
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { PassThrough, Readable } from "node:stream";
@@ -256,6 +257,13 @@ test("options that cannot work are refused at once", () => {
   assert.throws(() => guard(policy, { maxEventLoopDelay: "soon" }), /maxEventLoopDelay/);
   assert.throws(() => guard(policy, { maxLag: 1 }), /no option maxLag/);
   assert.throws(() => guard(new Registry({ policies: { api: {} } }), { name: "apj" }), /apj/);
+});
+
+test("its type fits Hono's and Fastify's", () => {
+  const options = "--ignoreConfig --noEmit --strict --skipLibCheck --module nodenext --types node".split(" ");
+  execFileSync("node_modules/.bin/tsc", [...options, "tests/e2e/clients/guard-types.mts"], {
+    stdio: "inherit",
+  });
 });
 
 test("the samples of the docs hold their own assertions", async () => {

@@ -20,6 +20,8 @@ for (const suite of [
   "uploads",
   "clients",
   "servers",
+  "blame",
+  "resend",
 ]) {
   test(`${suite} on Node 24`, () => passesOnNode24(suite));
 }

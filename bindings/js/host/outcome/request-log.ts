@@ -2,6 +2,8 @@
 // request a function's result came from. Where several could be meant, all are given, and the engine heeds
 // the least safe.
 
+import { nodeProcess } from "../runtime.js";
+
 /** What the engine needs to know of a request. */
 export interface SeenRequest {
   method: string;
@@ -71,7 +73,8 @@ const isRead = (method: unknown): boolean => method === "GET" || method === "HEA
 function currentTurn(): number {
   if (!isTurnEnding) {
     isTurnEnding = true;
-    setImmediate(() => {
+    // Jest's jsdom environment hides the global.
+    nodeProcess?.getBuiltinModule("node:timers").setImmediate(() => {
       turn++;
       isTurnEnding = false;
     });
@@ -120,6 +123,15 @@ function noteEnd<Native extends object>(
   return ended;
 }
 
+function resolved(location: string, base: string): string {
+  try {
+    return new URL(location, base).href.split("#")[0];
+  } catch {
+    // No client can follow it, and a channel's listener must not throw.
+    return location;
+  }
+}
+
 export function noteAnswer<Native extends { method: string }>(
   request: Native,
   transport: Transport<Native>,
@@ -136,8 +148,7 @@ export function noteAnswer<Native extends { method: string }>(
     return;
   }
   const ended = noteEnd(request, transport, { status });
-  const base = ended.origin + ended.path;
-  if (isRedirect && URL.canParse(location, base)) ended.location = new URL(location, base).href.split("#")[0];
+  if (isRedirect) ended.location = resolved(location, ended.origin + ended.path);
   tie(headers, ended);
 }
 
@@ -217,6 +228,7 @@ function withEarlierHops(requests: Ended[], mark: number): Ended[] {
 
 /** The requests that may be behind the result of an attempt that began at `mark`. */
 export function requestsBehind(clues: Clues, mark: number): { requests: Ended[]; isCertain: boolean } {
+  if (mark === requestLog.mark) return { requests: [], isCertain: false };
   const tied = clues.objects.flatMap(endedBy).filter(({ number }) => number > mark);
   const found = tied.length > 0 ? [...new Set(tied)] : guess(clues, mark);
   // Of several guesses, each is still some other attempt's to find.
