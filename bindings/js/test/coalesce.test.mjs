@@ -93,6 +93,14 @@ test("over lastGood, all the callers get the remembered value", async () => {
   await assert.rejects(users.execute("ann", fail));
 });
 
+test("over lastGood, a fetch is remembered, and a key with no value gets the caller's fallback", async (t) => {
+  const { url } = await upstream(t, [200, {}, "Ann"], 503);
+  const users = coalesce(lastGood(manualPolicy({}).policy, { stale: (name) => `${name}?` }));
+  const get = (key) =>
+    users.fetch(key, url, { read: (response) => response.text(), fallback: () => "guest" });
+  assert.deepEqual([await get("ann"), await get("ann"), await get("bob")], ["Ann", "Ann?", "guest"]);
+});
+
 test("a missing key, a missing read and a value that can be read only once are refused", async () => {
   await assert.rejects(shared().execute(undefined, fail), /the key must be/);
   await assert.rejects(shared().fetch("a", "http://127.0.0.1"), /needs the option read/);

@@ -226,6 +226,17 @@ test("a policy's fallback response answers a refusal, and shadow mode refuses no
   assert.equal(await (await get({ ...full, mode: "shadow" })).text(), "ok");
 });
 
+test("connections that queue up unaccepted are lag too, although no turn of the loop is long", async (t) => {
+  const route = () => block(20) && ok();
+  const url = await FRAMEWORKS.Express(
+    t,
+    [guard(manualPolicy({}).policy, { maxEventLoopDelay: "300ms" })],
+    route,
+  );
+  const endings = await Promise.all(Array.from({ length: 60 }, () => ending(url)));
+  assert.deepEqual(new Set(endings), new Set([200, "BULKHEAD_FULL"]));
+});
+
 test("a client that uploads slowly is no failure of the route", async (t) => {
   const { policy, clock } = manualPolicy({ ...RETRY, timeLimiter: {} });
   const url = await listen(t, createServer(express().set("env", "test").use(guard(policy), express.json())));

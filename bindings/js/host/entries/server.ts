@@ -32,10 +32,8 @@ export interface GuardOptions<Request> {
 }
 
 /** A middleware for Express, NestJS and Hono, and an `onRequest` hook or a plugin for Fastify. */
-export interface Guard {
-  (context: unknown, next: () => Promise<void>): Promise<Response | undefined>;
-  (request: unknown, response: unknown, next: (error?: never) => void): void;
-}
+// biome-ignore lint/suspicious/noExplicitAny: Hono wants a promise, and Fastify's types refuse a hook that may give one
+export type Guard = (request: unknown, responseOrNext: unknown, next?: (error?: never) => void) => any;
 
 const OPTIONS = ["name", "key", "priority", "maxEventLoopDelay"];
 /** A route is run once: its response is already on the way when the policy sees it. */
@@ -85,7 +83,7 @@ class RequestGuard<Request> {
     const priority = this.#priorityOf(request);
     const { serverRules } = internals;
     if (monitor !== undefined && this.#maxDelayMs >= 0) {
-      const { delayMs, peakMs } = monitor.read();
+      const { delayMs, peakMs } = monitor.read(route.connection);
       const failure = serverRules.shed(policy.handle, priority, delayMs, peakMs, this.#maxDelayMs);
       if (failure !== undefined)
         return Promise.resolve(route.answer(serverRules.reply(policy.handle, failure), failure));

@@ -25,6 +25,8 @@ const WRITERS = [
 export interface Route extends Sender {
   /** Is aborted when the client leaves. */
   readonly signal: AbortSignal;
+  /** The socket that it came on, in Node. */
+  readonly connection: object | undefined;
   /** Whether it is too late for the policy to answer. */
   readonly isAnswered: boolean;
   /** Answers in the route's place. */
@@ -61,14 +63,21 @@ function headerAmong(given: unknown, name: string): unknown {
   return index < 0 ? undefined : flat[index + 1];
 }
 
+/** HTTP/2 gives each request a socket object of its own, but one session. */
+function socketOf(request: IncomingMessage): object {
+  return Object(request).stream?.session ?? request.socket;
+}
+
 /** Express, NestJS and plain node:http. */
 export class NodeRoute implements Route {
+  readonly connection: object;
   readonly #response: ServerResponse;
   readonly #exchange: NodeExchange;
   readonly #next: () => void;
   #hasStarted = false;
 
   constructor(request: IncomingMessage, response: ServerResponse, next: () => void) {
+    this.connection = socketOf(request);
     this.#response = response;
     this.#exchange = new NodeExchange(request, response);
     this.#next = next;
@@ -148,6 +157,7 @@ export interface HonoContext {
 
 export class HonoRoute implements Route {
   readonly mayOutliveAbort = true;
+  readonly connection: object | undefined;
   isAnswered = false;
   /** The policy's own answer, if it gave one. */
   reply: Response | undefined;
@@ -157,6 +167,7 @@ export class HonoRoute implements Route {
 
   constructor(context: HonoContext, next: () => Promise<void>) {
     const { incoming, outgoing } = context.env ?? {};
+    this.connection = incoming && socketOf(incoming);
     this.#context = context;
     this.#exchange = incoming && outgoing && new NodeExchange(incoming, outgoing);
     this.#next = next;
