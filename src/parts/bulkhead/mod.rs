@@ -3,11 +3,12 @@
 mod adaptive;
 mod timed_out;
 
-use adaptive::AdaptiveLimit;
+use adaptive::{AdaptiveLimit, Observation};
 pub use timed_out::TimedOutSlot;
 use timed_out::{LONGEST_HOLD, TimedOutSlots};
 
 use crate::base::failure::{ErrorCode, Refusal};
+use crate::base::outcome::Verdict;
 use crate::base::priority::Priority;
 use crate::base::snapshot::Snapshot;
 use crate::base::time::Nanos;
@@ -241,7 +242,13 @@ impl Part for Bulkhead {
             && let Some(settings) = &cx.settings.bulkhead
             && let Some(range) = &settings.adaptive
         {
-            self.adaptive.observe(range, self.limit(settings), self.occupancy.in_use, report.duration);
+            let attempt = Observation {
+                started: report.started,
+                latency: report.duration,
+                is_answered: report.verdict == Verdict::Success,
+                in_use: self.occupancy.in_use,
+            };
+            self.adaptive.observe(range, self.limit(settings), attempt, cx.now);
         }
     }
 

@@ -1,11 +1,13 @@
 use std::collections::VecDeque;
 
 use serde_json::json;
+use tripline::host::CallOptions;
 use tripline::{Nanos, Outcome};
 
 use crate::host::{Host, OK, ms};
+use crate::world::{Conditions, World};
 
-pub fn adaptive(initial: u32, min: u32, max: u32) -> Host {
+fn adaptive(initial: u32, min: u32, max: u32) -> Host {
     let adaptive = json!({ "minLimit": min, "maxLimit": max });
     Host::new(json!({ "bulkhead": { "maxConcurrentCalls": initial, "adaptive": adaptive } }))
 }
@@ -78,4 +80,55 @@ fn a_limit_that_is_not_in_use_does_not_move() {
 fn quick_failures_do_not_raise_it() {
     let limits = load(&mut adaptive(25, 1, 200), 500, 500, 1, Outcome::response(503));
     assert!(limits.iter().all(|limit| *limit == 25));
+}
+
+/// The share of calls that are refused in a fault of 30s, after 20s of health.
+fn refused(time_limiter: serde_json::Value, healthy: Conditions, fault: Conditions) -> f64 {
+    let settings = json!({ "bulkhead": { "adaptive": true }, "timeLimiter": time_limiter });
+    let mut world = World::new(settings, CallOptions::default());
+    world.play(20.0, healthy);
+    let calls = world.play(30.0, fault);
+    world.share(&calls, |call| call.is_refused())
+}
+
+#[test]
+fn beside_an_idle_upstream_it_refuses_few_calls_when_latency_rises() {
+    for rate in [10.0, 50.0, 100.0] {
+        for (factor, spread) in [(20.0, 0.0), (20.0, 0.5), (20.0, 0.9), (8.0, 0.3), (3.0, 0.3)] {
+            let healthy = Conditions { rate, spread, ..Conditions::HEALTHY };
+            let share = refused(json!(false), healthy, Conditions { latency: 50.0 * factor, ..healthy });
+            assert!(share < 0.1, "{share} at {rate} calls a second, {factor} times as slow, spread {spread}");
+        }
+    }
+}
+
+#[test]
+fn beside_an_idle_upstream_it_refuses_few_calls_when_a_quarter_of_the_attempts_hang() {
+    for timeout in ["500ms", "2s", "10s"] {
+        let fault = Conditions { hangs: 0.25, ..Conditions::HEALTHY };
+        let share = refused(json!({ "timeoutDuration": timeout }), Conditions::HEALTHY, fault);
+        assert!(share < 0.02, "{share} with a timeout of {timeout}");
+    }
+}
+
+#[test]
+fn in_an_overload_it_serves_nearly_the_capacity_and_soon_keeps_the_queue_short() {
+    let healthy = Conditions { rate: 300.0, workers: 20, ..Conditions::HEALTHY };
+    for (fault, capacity) in [
+        (Conditions { rate: 1_000.0, ..healthy }, 400.0),
+        (Conditions { workers: 10, ..healthy }, 200.0),
+        (Conditions { workers: 3, ..healthy }, 60.0),
+    ] {
+        let mut world = World::new(json!({ "bulkhead": { "adaptive": true } }), CallOptions::default());
+        world.play(5.0, healthy);
+        world.play(10.0, fault);
+        let calls = world.play(30.0, fault);
+        world.settle();
+        let served = world.share(&calls, |call| call.is_served());
+        let queued = world.share(&calls, |call| call.duration() > ms(200)) / served;
+        assert!(
+            served * fault.rate > 0.9 * capacity && queued < 0.02,
+            "{served} served, {queued} late in {fault:?}"
+        );
+    }
 }

@@ -1,7 +1,6 @@
 //! The parts that keep a policy from making an overload worse, each on its own.
 
 mod adaptive;
-mod adaptive_steps;
 mod budget;
 mod hedge;
 #[allow(dead_code)]
@@ -11,3 +10,5 @@ mod limiters;
 mod pacing;
 mod quota;
 mod ramp_up;
+mod self_tuning;
+mod world;
