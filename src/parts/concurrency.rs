@@ -97,7 +97,8 @@ impl ConcurrencyLimit {
             limit.attempts += SLOW_GROWTH;
         }
         let Some(pace) = &mut self.pace else {
-            self.pace = Some(Pace { since: now, answers: 0.0 });
+            // A client with few calls may get no other answer in an overload, so this one counts for something.
+            self.pace = Some(Pace { since: now, answers: 0.5 });
             return;
         };
         pace.answers += 1.0;
@@ -116,7 +117,7 @@ impl ConcurrencyLimit {
         let may_be_chance = self.overdue_in_a_row < 2 && (answers < FEW_ANSWERS || in_flight < FEW_IN_FLIGHT);
         let attempts = (TARGET_SHARE * answers * time.0 as f32 / (now - since).0.max(1) as f32).max(1.0);
         let has_backlog = self.limit.is_some() || in_flight as f32 > attempts;
-        if answers == 0.0 || may_be_chance || !has_backlog {
+        if may_be_chance || !has_backlog {
             return;
         }
         let has_refused = self.limit.is_some_and(|limit| limit.has_refused);

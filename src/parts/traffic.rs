@@ -31,8 +31,8 @@ const RECENT_WEIGHT: f32 = 1.0 / 16.0;
 /// The usual latency follows by time and not by count, or heavy traffic would take a fault for the norm at once.
 const USUAL_MEMORY: Nanos = Nanos::from_secs(120);
 const SLOWEST_MEMORY: Nanos = Nanos::from_secs(600);
-/// The logarithm of 1.5: recent latency that is so many times the usual shows a queue.
-const ELEVATED: f32 = 0.405;
+/// The logarithm of 1.4: recent latency that is so many times the usual shows a queue.
+const ELEVATED: f32 = 0.336;
 /// Differences below this are the clock's and the scheduler's.
 const SHORTEST: Nanos = Nanos::from_millis(1);
 
@@ -170,7 +170,7 @@ impl Traffic {
         if now >= self.expects_losses_until {
             return suspect_after;
         }
-        suspect_after.min(self.slow_after(total, settings).max(self.latency.slowest.scaled(1.5)))
+        suspect_after.min(self.slow_after(total, settings).max(self.latency.slowest.scaled(1.25)))
     }
 
     fn see(&mut self, grant: &mut TrafficGrant, is_sample: bool, deadline: Nanos, now: Nanos) {

@@ -21,7 +21,7 @@ const FALSE_ALARM: Nanos = Nanos::from_millis(250);
 
 /// Probes are the shortest gap plus a tenth of the outage's age apart, up to the longest.
 const SHORTEST_GAP: Nanos = Nanos::from_millis(20);
-const LONGEST_GAP: Nanos = Nanos::from_millis(150);
+const LONGEST_GAP: Nanos = Nanos::from_millis(100);
 /// An outage may be a blip, so calls are held while it is younger than this.
 const YOUNG: Nanos = Nanos::from_secs(5);
 /// A fleet hears of an outage only once it has lasted this long.

@@ -17,7 +17,7 @@ const STOCK: f32 = 10.0;
 const GENEROUS: f32 = 0.95;
 const LEAN: f32 = 0.05;
 /// Retries do not help if fewer than this share of about the last ten succeeded.
-const LOWEST_CURE_RATE: f32 = 0.15;
+const LOWEST_CURE_RATE: f32 = 0.1;
 const CURE_WEIGHT: f32 = 0.1;
 /// How long after a 429 calls earn little.
 const THROTTLE_MEMORY: Nanos = Nanos::from_secs(5);

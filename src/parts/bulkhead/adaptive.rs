@@ -15,8 +15,9 @@ const TOLERANCE: f32 = 1.7;
 /// Past this many times the unloaded latency, something has changed. Past the next, there is a long queue.
 const CHANGED: f32 = 1.4;
 const OVERLOADED: f32 = 2.5;
-/// A latency or a pace that is below this share of the last one has fallen. A smaller fall is taken for noise.
+/// A latency or a pace that is between these multiples of the last one has changed only by noise.
 const FALL: f32 = 0.75;
+const RISE: f32 = 1.15;
 /// Differences below this are the clock's and the scheduler's.
 const SHORTEST: Nanos = Nanos(100_000);
 /// Between these sizes, a round that may cut the limit grows until the standard error of its latency is this share.
@@ -25,7 +26,7 @@ const MAX_SAMPLES: u32 = 150;
 const PRECISION: f32 = 0.09;
 /// For how many rounds with a queue a measured latency is trusted, and one that leapt. An assumed one is not.
 const TRUST: u8 = 100;
-const LITTLE_TRUST: u8 = 10;
+const LITTLE_TRUST: u8 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct AdaptiveLimit {
@@ -124,9 +125,11 @@ impl AdaptiveLimit {
         let latency = mean_log.exp();
         let pace = ended as f32 / (now - began_at).0.max(1) as f32;
         let in_use = most_in_use.min(limit);
+        // Latency rises under a lower limit only if the upstream changed in the round before.
+        let has_moved = !(FALL..=RISE).contains(&(latency / self.last_latency));
         self.limit = Some(match self.stage {
             _ if !attempt.is_answered => self.halve(in_use),
-            Stage::Measuring if latency < FALL * self.last_latency && limit > range.min_limit => limit / 2,
+            Stage::Measuring if has_moved && limit > range.min_limit => limit / 2,
             Stage::Measuring => self.end_measuring(limit, latency),
             _ => {
                 self.learn(in_use == limit, latency, pace);

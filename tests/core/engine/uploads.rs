@@ -106,13 +106,13 @@ fn uploads_that_stall_do_not_shrink_an_adaptive_bulkhead() {
         );
         // Only a limit that is in use moves.
         let _others: Vec<_> = (0..9).map(|_| host.permit()).collect();
-        for round in 0..130 {
-            let (outcome, millis) = if round < 90 { (OK, 10) } else { (Outcome::of(Kind::Deadline), 1_000) };
-            let mut call = uploading(host.at(round * 1_000), if round < 90 { waited(0) } else { upload });
+        for round in 0..108 {
+            let (outcome, millis) = if round < 96 { (OK, 10) } else { (Outcome::of(Kind::Deadline), 1_000) };
+            let mut call = uploading(host.at(round * 1_000), if round < 96 { waited(0) } else { upload });
             let _ = host.at(round * 1_000 + millis).finish(&mut call, outcome);
         }
         host.snapshot().max_allowed_concurrent_calls.unwrap()
     };
     assert_eq!(limit_after(waited(990)), 20);
-    assert_eq!(limit_after(waited(0)), 10);
+    assert_eq!(limit_after(waited(0)), 5);
 }

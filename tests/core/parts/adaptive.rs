@@ -132,3 +132,15 @@ fn in_an_overload_it_serves_nearly_the_capacity_and_soon_keeps_the_queue_short()
         );
     }
 }
+
+#[test]
+fn it_follows_the_capacity_within_seconds_when_calls_come_in_bursts() {
+    let settings = json!({ "bulkhead": { "adaptive": { "minLimit": 2, "maxLimit": 100 } } });
+    let mut world = World::new(settings, CallOptions::default());
+    for workers in [20, 5, 20] {
+        let overload = Conditions { rate: 800.0, batch: 8, workers, spread: 0.0, ..Conditions::HEALTHY };
+        world.play(4.0, overload);
+        let limit = world.host.snapshot().max_allowed_concurrent_calls.unwrap() as usize;
+        assert!((workers / 2..=2 * workers).contains(&limit), "{limit} for {workers} workers");
+    }
+}

@@ -140,7 +140,7 @@ fn an_outage_holds_calls_for_two_seconds_at_first_then_refuses_at_once_and_says_
     world.settle();
     assert_eq!(world.share(&late, |call| call.duration() <= ms(5)), 1.0);
     assert_eq!(world.share(&late, |call| call.code() == Some(ErrorCode::CircuitBreakerOpen)), 1.0);
-    assert!(world.load(&late) < 0.15);
+    assert!(world.load(&late) < 0.2);
     assert_eq!(world.share(&after, is_untouched), 1.0);
     assert_eq!(
         notable(&mut world.host),
