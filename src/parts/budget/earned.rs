@@ -14,7 +14,7 @@ const SPENT: Refusal = Refusal { code: ErrorCode::ServiceUnavailable, retry_afte
 
 const STOCK: f32 = 10.0;
 /// What a call earns while retries help, and while they do not.
-const GENEROUS: f32 = 0.95;
+const GENEROUS: f32 = 0.93;
 const LEAN: f32 = 0.05;
 /// Retries do not help if fewer than this share of about the last ten succeeded.
 const LOWEST_CURE_RATE: f32 = 0.1;
