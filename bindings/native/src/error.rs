@@ -2,11 +2,13 @@
 
 use std::error::Error as StdError;
 use std::fmt::{self, Debug, Display};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tripline::{ErrorCode, Failure, OneLine, Reason};
 
 use crate::classify::{as_error, chain};
+use crate::failover::{Causes, TargetFailure};
 use crate::label::Label;
 
 /// Why a call did not succeed. `E` is the error of your own work.
@@ -48,6 +50,8 @@ pub struct Details<E> {
     pub(crate) failure: Failure,
     pub(crate) status: Option<u16>,
     pub(crate) cause: Option<E>,
+    /// Set for a call through a fail-over.
+    pub(crate) causes: Option<Arc<Causes>>,
     #[cfg(feature = "tonic")]
     pub(crate) grpc_status: crate::grpc::StatusLink,
 }
@@ -60,6 +64,7 @@ impl<E> Details<E> {
             failure,
             status,
             cause,
+            causes: None,
             #[cfg(feature = "tonic")]
             grpc_status: Default::default(),
         }
@@ -103,6 +108,11 @@ impl<E> Details<E> {
     /// The error of the last attempt that had a result, if that was an error.
     pub fn cause(&self) -> Option<&E> {
         self.cause.as_ref()
+    }
+
+    /// For a call through a [`Failover`](crate::Failover), how each target failed or refused it.
+    pub fn causes(&self) -> &[TargetFailure] {
+        self.causes.as_ref().map_or(&[], |causes| &causes.targets)
     }
 }
 
@@ -163,6 +173,7 @@ impl<E> Error<E> {
 impl<E: Display> Display for Error<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.split() {
+            Ok(Details { causes: Some(causes), .. }) => f.write_str(&causes.message),
             Ok(details) => write!(f, "{}: {}", OneLine(details.label.as_str()), details.failure),
             Err(error) => error.fmt(f),
         }

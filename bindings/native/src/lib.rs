@@ -38,6 +38,7 @@ mod classify;
 mod drain;
 mod error;
 mod events;
+mod failover;
 #[cfg(feature = "tonic")]
 mod grpc;
 #[cfg(feature = "http")]
@@ -64,6 +65,7 @@ pub use call::{Attempt, Call, PolicyStream};
 pub use classify::{Classify, Standard, WorkError};
 pub use error::{Details, Error};
 pub use events::ListenerId;
+pub use failover::{Failover, FailoverCall, TargetFailure};
 pub use permit::Permit;
 pub use policy::{Options, Policy};
 pub use registry::{Registry, RegistryEvent};

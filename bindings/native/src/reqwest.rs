@@ -27,10 +27,11 @@ use tripline::{Kind, Outcome};
 
 use crate::call::{BodyWatch, Ended, Judge, UploadTimer, drive};
 use crate::classify::{Redirects, of_error};
+pub use crate::failover::endpoint::Endpoint;
 use crate::http::exchange::{Protocol, RequestFacts, body_of, injected_response, mark_last_response};
 use crate::http::request_body::RequestBody;
 use crate::http::response_body::ResponseBody;
-use crate::{Error, Policy};
+use crate::{Attempt, Error, Policy};
 
 /// Sends every request of a client under a policy.
 ///
@@ -42,12 +43,18 @@ use crate::{Error, Policy};
 pub struct PolicyMiddleware {
     policy: Policy,
     redirects: Redirects,
+    is_failover: bool,
 }
 
 impl PolicyMiddleware {
     /// The middleware for `policy`.
     pub fn new(policy: Policy) -> Self {
-        Self { policy, redirects: Redirects::ByClient }
+        Self { policy, redirects: Redirects::ByClient, is_failover: false }
+    }
+
+    /// The middleware for a fail-over's own policy, whose targets are [`Endpoint`]s.
+    pub(crate) fn of_failover(policy: Policy) -> Self {
+        Self { policy, redirects: Redirects::Never, is_failover: true }
     }
 
     /// Says that the client was built with `redirect::Policy::none()`, so that even a POST is sent again
@@ -58,7 +65,7 @@ impl PolicyMiddleware {
     }
 }
 
-type Answer<'a> = Pin<Box<dyn Future<Output = reqwest_middleware::Result<Response>> + Send + 'a>>;
+pub(crate) type Answer<'a> = Pin<Box<dyn Future<Output = reqwest_middleware::Result<Response>> + Send + 'a>>;
 
 impl Middleware for PolicyMiddleware {
     // `async_trait` would hold the request three times over, in a box too large for the allocator's quick path.
@@ -77,17 +84,25 @@ impl Middleware for PolicyMiddleware {
             is_proxied: false,
             is_replayable: upload.is_none(),
         };
-        let options = facts.options(&policy.shared.settings());
+        let options = if self.is_failover {
+            facts.options_for(&policy.shared.settings(), true)
+        } else {
+            facts.options(&policy.shared.settings())
+        };
         let judge = ByResponse { redirects: self.redirects, protocol: facts.protocol() };
 
         let mut original = Some(request);
         Box::pin(async move {
-            let send = |_| {
+            let send = |attempt: Attempt<'_>| {
                 let copy = match &original {
                     Some(request) if options.resend != Some(Resend::Never) => request.try_clone(),
                     _ => None,
                 };
-                let request = copy.or_else(|| original.take()).expect("a request is replayable or sent once");
+                let mut request =
+                    copy.or_else(|| original.take()).expect("a request is replayable or sent once");
+                if let Some(endpoint) = attempt.target::<Endpoint>() {
+                    endpoint.aim(&mut request);
+                }
                 let next = next.clone();
                 // A hedge runs beside its attempt, so each has extensions of its own.
                 let mut extensions = extensions.clone();

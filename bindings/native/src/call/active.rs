@@ -8,10 +8,11 @@ use std::sync::Arc;
 use tripline::host::{Body, Call, CallOptions, Ending, FastAttempt, FastRefusal, Step};
 use tripline::{Failure, Nanos, Outcome, Verdict};
 
-use super::{UploadTimer, Waiter};
-use crate::Policy;
+use super::{Input, UploadTimer, Waiter};
+use crate::failover::{ListedTarget, RoutedCall};
 use crate::shared::{Locked, Shared};
 use crate::sync::MutexGuard;
+use crate::{Details, Policy};
 
 /// Dropping it cancels the call, which frees whatever that holds. It owns its policy once it outlives `execute`.
 pub(crate) struct ActiveCall<P: Borrow<Policy>> {
@@ -32,6 +33,8 @@ enum Progress {
     Fast(FastAttempt),
     /// It is boxed, so that a healthy call's future has little to carry.
     Core(Box<CoreCall>),
+    /// A call through a fail-over. It is kept when it is over, for the causes of its error.
+    Routed(Box<RoutedCall>),
 }
 
 struct CoreCall {
@@ -92,14 +95,18 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     #[cold]
     fn begin_under_lock(&mut self) -> Step {
         let shared = &self.policy.borrow().shared;
-        let guard = shared.lock();
+        let mut guard = shared.lock();
+        if let Some(router) = &mut guard.router {
+            self.progress = Progress::Routed(Box::new(RoutedCall::new(router, self.options, self.now)));
+            guard.active_calls += 1;
+        }
         // The fast path may have been closed only for another thread's input. Closing it again would send the
         // next thread here too, for ever.
         if let Some(answer) = shared.shards.begin(&self.options, self.now) {
             drop(guard);
             return self.begin_fast(answer);
         }
-        self.progress.give_input(shared, guard, &self.options, self.now, &"", Call::poll)
+        self.progress.give_input(shared, guard, &self.options, self.now, &"", |call| call.poll())
     }
 
     /// Ends the call with a success, if the fast path can count it.
@@ -129,7 +136,7 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     /// Reports how an attempt, or its body, ended.
     #[cold]
     pub fn finish(&mut self, attempt: u32, outcome: &Outcome<'_>, cause: &dyn Display) -> Step {
-        self.input(cause, |call, core, now| call.finish(core, attempt, outcome, now))
+        self.input(cause, |call| call.finish(attempt, outcome))
     }
 
     /// Reports a result that has a body to follow.
@@ -142,41 +149,67 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
             self.progress = Progress::Fast(answered);
             return Step::Answered(Ending::Served);
         }
-        self.input(cause, |call, core, now| call.answer(core, attempt, outcome, body, now))
+        self.input(cause, |call| call.answer(attempt, outcome, body))
     }
 
     /// Tells the core if this process has stalled past the time at which the call should have been woken.
     #[cold]
     pub fn note_lateness(&self) {
         let late = self.shared().clock.real_time_since(self.wake_at());
-        if late > Nanos::ZERO {
-            self.shared().lock().core.note_timer(self.now - late, self.now);
+        if late == Nanos::ZERO {
+            return;
+        }
+        match &self.progress {
+            Progress::Routed(call) => call.note_timer(self.now - late, self.now),
+            _ => self.shared().lock().core.note_timer(self.now - late, self.now),
         }
     }
 
     /// Gives the core's call an input.
     #[inline]
-    pub fn input(
-        &mut self,
-        cause: &dyn Display,
-        input: impl FnOnce(&mut Call, &mut tripline::Policy, Nanos) -> Step,
-    ) -> Step {
+    pub fn input(&mut self, cause: &dyn Display, input: impl FnOnce(&mut Input<'_, '_>) -> Step) -> Step {
         if self.is_over() {
             return Step::End(Ending::Cancelled);
         }
         let upload = self.upload.as_ref().map(|upload| upload.read(self.now));
         let shared = &self.policy.borrow().shared;
-        self.progress.give_input(shared, shared.lock(), &self.options, self.now, cause, |call, core, now| {
+        self.progress.give_input(shared, shared.lock(), &self.options, self.now, cause, |call| {
             if let Some(upload) = upload {
-                call.note_upload(call.attempts(), upload);
+                call.note_upload(upload);
             }
-            input(call, core, now)
+            input(call)
         })
     }
 
     #[inline]
     pub fn is_over(&self) -> bool {
-        matches!(self.progress, Progress::Idle)
+        match &self.progress {
+            Progress::Idle => true,
+            Progress::Fast(_) | Progress::Core(_) => false,
+            Progress::Routed(call) => call.is_over(),
+        }
+    }
+
+    /// In a fail-over, the target that the last step concerns.
+    #[inline]
+    pub fn target(&self) -> Option<&Arc<ListedTarget>> {
+        let Progress::Routed(call) = &self.progress else { return None };
+        Some(call.target())
+    }
+
+    /// The policy that admitted the attempt which the last step concerns.
+    pub fn attempts_policy(&self) -> &Policy {
+        self.target().map_or(self.policy(), |target| &target.policy)
+    }
+
+    /// What is known of this call, which has ended in `failure`.
+    #[inline]
+    pub fn details<E>(&self, failure: Failure, status: Option<u16>, cause: Option<E>) -> Details<E> {
+        let mut details = Details::new(self.shared().label.clone(), failure, status, cause);
+        if let Progress::Routed(call) = &self.progress {
+            details.causes = Some(Arc::new(call.causes(self.policy().name(), &failure)));
+        }
+        details
     }
 
     #[inline]
@@ -185,14 +218,18 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
             Progress::Idle => Nanos::NEVER,
             Progress::Fast(attempt) => attempt.wake_at(),
             Progress::Core(core) => core.call.wake_at(),
+            Progress::Routed(call) => call.wake_at(),
         }
     }
 
     /// What ends the call's wait before its time, once it has slept or queued.
     #[inline]
     pub fn waiter(&self) -> Option<&Waiter> {
-        let Progress::Core(core) = &self.progress else { return None };
-        core.waiter.as_deref()
+        match &self.progress {
+            Progress::Idle | Progress::Fast(_) => None,
+            Progress::Core(core) => core.waiter.as_deref(),
+            Progress::Routed(call) => call.waiter.as_deref(),
+        }
     }
 
     #[cold]
@@ -201,11 +238,11 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
             Outcome { verdict: Some(Verdict::Failure), retry: Some(false), ..Outcome::error("Panic") };
         self.now = self.shared().clock.now();
         let panicked = self.working;
-        let _ = self.input(&"", |call, core, now| {
+        let _ = self.input(&"", |call| {
             if let Some(attempt) = panicked {
-                let _ = call.finish(core, attempt, &PANIC, now);
+                let _ = call.finish(attempt, &PANIC);
             }
-            call.cancel(core, now);
+            call.cancel();
             Step::End(Ending::Cancelled)
         });
     }
@@ -242,8 +279,11 @@ impl Progress {
         options: &CallOptions,
         now: Nanos,
         cause: &dyn Display,
-        input: impl FnOnce(&mut Call, &mut tripline::Policy, Nanos) -> Step,
+        input: impl FnOnce(&mut Input<'_, '_>) -> Step,
     ) -> Step {
+        if let Self::Routed(call) = self {
+            return call.give_input(shared, guard, now, cause, input);
+        }
         let mut new = None;
         let (step, is_over) = shared.decide(guard, now, cause, |locked| {
             let call = match self {
@@ -251,6 +291,7 @@ impl Progress {
                 Self::Fast(attempt) => {
                     new.insert(CoreCall::new(attempt.into_call(locked.core.settings(), options)))
                 }
+                Self::Routed(_) => unreachable!("it was given its input above"),
                 Self::Idle => {
                     locked.active_calls += 1;
                     new.insert(CoreCall::new(Call::new(&mut locked.core, *options, now)))
@@ -278,7 +319,7 @@ impl CoreCall {
         &mut self,
         locked: &mut Locked,
         now: Nanos,
-        input: impl FnOnce(&mut Call, &mut tripline::Policy, Nanos) -> Step,
+        input: impl FnOnce(&mut Input<'_, '_>) -> Step,
     ) -> Step {
         let Locked { core, driver, sleepers, .. } = locked;
         if let Some(place) = self.sleeper.take() {
@@ -287,7 +328,7 @@ impl CoreCall {
         let step = driver.drive(
             &mut self.call,
             || Arc::clone(self.waiter.get_or_insert_default()),
-            |call| match input(call, core, now) {
+            |call| match input(&mut Input::Own { call, core, now }) {
                 // A retry with no wait saves a round of the lock.
                 Step::Sleep if call.wake_at() <= now => call.poll(core, now),
                 step => step,

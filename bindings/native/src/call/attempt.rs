@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use tripline::Nanos;
 
 use super::ActiveCall;
 use crate::Policy;
+use crate::failover::ListedTarget;
 
 /// Tells a call apart from the others of this process.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +43,8 @@ impl CallId {
 #[derive(Debug)]
 pub struct Attempt<'a> {
     policy: Cow<'a, Policy>,
+    /// In a fail-over, where the attempt goes.
+    target: Option<Arc<ListedTarget>>,
     call: CallId,
     attempt: tripline::host::Attempt,
     started: Nanos,
@@ -59,6 +62,7 @@ impl<'a> Attempt<'a> {
     ) -> Self {
         Self {
             policy: Cow::Borrowed(policy),
+            target: call.target().cloned(),
             call: id,
             attempt,
             started: call.now,
@@ -69,6 +73,15 @@ impl<'a> Attempt<'a> {
     /// Its number, from 1.
     pub fn number(&self) -> u32 {
         self.attempt.number
+    }
+
+    /// In a [`Failover`](crate::Failover), the name of the target that the attempt goes to.
+    pub fn target_name(&self) -> Option<&str> {
+        Some(&self.target.as_ref()?.named.name)
+    }
+
+    pub(crate) fn target<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        Arc::clone(&self.target.as_ref()?.named.value).downcast().ok()
     }
 
     /// The time left until its timeout or the call's deadline; `None` if it has neither.
@@ -94,20 +107,26 @@ impl<'a> Attempt<'a> {
     /// Corrects the attempt's [cost](crate::Call::cost) to what it really was, up or down. It may be called more
     /// than once, and after the call has ended.
     pub fn settle(&self, actual: u32) {
-        self.policy.with_locked(|locked, now| {
+        let policy = self.target.as_ref().map_or(&*self.policy, |target| &target.policy);
+        policy.with_locked(|locked, now| {
             locked.core.settle_cost(self.charged.swap(actual, Relaxed), actual, self.started, now);
         });
     }
 
     /// The same attempt with no borrow, to move into a task or into a stream that outlives the call.
     pub fn into_owned(self) -> Attempt<'static> {
-        let Self { policy, call, attempt, started, charged } = self;
-        Attempt { policy: Cow::Owned(policy.into_owned()), call, attempt, started, charged }
+        let Self { policy, target, call, attempt, started, charged } = self;
+        Attempt { policy: Cow::Owned(policy.into_owned()), target, call, attempt, started, charged }
     }
 }
 
 impl Clone for Attempt<'_> {
     fn clone(&self) -> Self {
-        Self { policy: self.policy.clone(), charged: self.charged.load(Relaxed).into(), ..*self }
+        Self {
+            policy: self.policy.clone(),
+            target: self.target.clone(),
+            charged: self.charged.load(Relaxed).into(),
+            ..*self
+        }
     }
 }

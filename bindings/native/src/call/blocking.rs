@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use tripline::Nanos;
-use tripline::host::{self, Step};
+use tripline::host::Step;
 use tripline::http::Resend;
 
 use super::ActiveCall;
@@ -106,15 +106,15 @@ impl<'a, C> Call<'a, C> {
                     }
                     let step =
                         last.report(&result, &outcome, |cause| call.finish(attempt.number, &outcome, cause));
-                    match last.keep(policy, result, step) {
+                    match last.keep(&call, result, step) {
                         Break(ended) => return ended,
                         Continue(step) => step,
                     }
                 }
-                Step::End(ending) => return last.end(policy, ending),
+                Step::End(ending) => return last.end(&call, ending),
                 _ => {
                     wait(&mut call, step);
-                    call.input(&last, host::Call::poll)
+                    call.input(&last, |call| call.poll())
                 }
             };
         }
@@ -124,10 +124,10 @@ impl<'a, C> Call<'a, C> {
 /// Times out an attempt whose work has just returned, and so needs its slot no longer.
 #[cold]
 fn time_out(call: &mut ActiveCall<&Policy>) {
-    let _ = call.input(&"", |call, core, now| {
-        let step = call.poll(core, now);
+    let _ = call.input(&"", |call| {
+        let step = call.poll();
         if let Step::TimedOut { slot: Some(slot), .. } = step {
-            core.release(slot);
+            call.release(slot);
         }
         step
     });

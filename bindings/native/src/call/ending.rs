@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use tripline::host::{Ending, Step};
 use tripline::{ErrorCode, Event, Failure, Outcome};
 
+use super::ActiveCall;
 use crate::classify::Cause;
 use crate::{Details, Error, Policy};
 
@@ -80,7 +81,7 @@ impl<E: Display + 'static> LastResult<E> {
     #[inline]
     pub fn keep<T>(
         &mut self,
-        policy: &Policy,
+        call: &ActiveCall<&Policy>,
         result: Result<T, E>,
         step: Step,
     ) -> ControlFlow<Ended<T, E>, Step> {
@@ -92,22 +93,22 @@ impl<E: Display + 'static> LastResult<E> {
         self.error = None;
         let value = result.map_err(|error| self.error = Some(error)).ok();
         match failure {
-            Some(failure) => ControlFlow::Break(self.fail(policy, failure, value)),
+            Some(failure) => ControlFlow::Break(self.fail(call, failure, value)),
             None => ControlFlow::Continue(step),
         }
     }
 
     /// Ends a call that has no result in hand, and so cannot have been served.
     #[inline]
-    pub fn end<T>(&mut self, policy: &Policy, ending: Ending) -> Ended<T, E> {
+    pub fn end<T>(&mut self, call: &ActiveCall<&Policy>, ending: Ending) -> Ended<T, E> {
         let Ending::Failed(failure) = ending else { unreachable!("{ending:?} without a result") };
-        self.fail(policy, failure, None)
+        self.fail(call, failure, None)
     }
 
     #[inline]
-    fn fail<T>(&mut self, policy: &Policy, failure: Failure, value: Option<T>) -> Ended<T, E> {
+    fn fail<T>(&mut self, call: &ActiveCall<&Policy>, failure: Failure, value: Option<T>) -> Ended<T, E> {
         let status = failure.injected_status.or(self.status);
-        let details = Details::new(policy.shared.label.clone(), failure, status, self.error.take());
+        let details = call.details(failure, status, self.error.take());
         Ended::Failed { details, value: if failure.keeps_result { value } else { None } }
     }
 }

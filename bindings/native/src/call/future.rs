@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use tripline::Outcome;
-use tripline::host::{self, Body, CallOptions, Step};
+use tripline::host::{Body, CallOptions, Step};
 
 use super::attempt::CallId;
 use super::ending::{Ended, LastResult};
@@ -183,7 +183,7 @@ pub(crate) fn drive<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>,
         let mut call = ActiveCall::new(policy, options);
         call.upload = upload;
         let room = pin!(None);
-        let mut attempts = RunningAttempts::new(policy, room);
+        let mut attempts = RunningAttempts::new(room);
         let mut step = call.begin();
         loop {
             match step {
@@ -196,17 +196,17 @@ pub(crate) fn drive<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>,
                     if abort {
                         attempts.stop(attempt);
                     } else {
-                        attempts.keep_after_timeout(attempt, slot);
+                        attempts.keep_after_timeout(attempt, slot, call.attempts_policy());
                     }
-                    step = call.input(&last, |call, core, now| {
+                    step = call.input(&last, |call| {
                         if let (true, Some(slot)) = (abort, slot) {
-                            core.release(slot);
+                            call.release(slot);
                         }
-                        call.poll(core, now)
+                        call.poll()
                     });
                     continue;
                 }
-                Step::End(ending) | Step::Answered(ending) => return end(last.end(policy, ending)),
+                Step::End(ending) | Step::Answered(ending) => return end(last.end(&call, ending)),
                 Step::Sleep => policy.shared.clock.skip_to(call.wake_at()),
                 Step::Wait | Step::Queue => {}
             }
@@ -231,7 +231,7 @@ pub(crate) fn drive<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>,
                 call.note_lateness();
             }
             let Woken::Result { attempt, result } = woken else {
-                step = call.input(&last, host::Call::poll);
+                step = call.input(&last, |call| call.poll());
                 continue;
             };
 
@@ -250,7 +250,7 @@ pub(crate) fn drive<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>,
             if let Step::Answered(_) = step {
                 result = result.map(|value| judge.watch(value, BodyWatch::new(call.take_owned(), attempt)));
             }
-            if let Break(ended) = last.keep(policy, result, step) {
+            if let Break(ended) = last.keep(&call, result, step) {
                 return end(ended);
             }
         }

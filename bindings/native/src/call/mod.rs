@@ -6,6 +6,7 @@ mod blocking;
 mod detach;
 mod ending;
 mod future;
+mod input;
 mod lend;
 mod running;
 mod stream;
@@ -19,6 +20,7 @@ pub(crate) use active::{ActiveCall, absorb_under_lock};
 pub use attempt::Attempt;
 #[cfg(feature = "tokio")]
 pub use detach::task::detachable;
+pub(crate) use input::Input;
 pub use stream::PolicyStream;
 use tripline::Priority;
 use tripline::host::CallOptions;

@@ -10,19 +10,18 @@ use crate::Policy;
 
 /// Few calls are hedged, so only one attempt has room in the call's own future. The other is boxed.
 pub(super) struct RunningAttempts<'p, F> {
-    policy: &'p Policy,
     first: Pin<&'p mut Option<F>>,
     first_number: u32,
     second: Option<(u32, Pin<Box<F>>)>,
-    /// An attempt that timed out under `cancelRunningFuture: false`, with its slot. It is polled until the next
+    /// An attempt that timed out under `cancelRunningFuture: false`, with its slot and policy. It is polled until the next
     /// attempt starts, because its success would still end the call.
-    timed_out: Option<(u32, Option<TimedOutSlot>)>,
+    timed_out: Option<(u32, Option<TimedOutSlot>, Policy)>,
 }
 
 impl<'p, F> RunningAttempts<'p, F> {
     #[inline]
-    pub fn new(policy: &'p Policy, room: Pin<&'p mut Option<F>>) -> Self {
-        Self { policy, first: room, first_number: 0, second: None, timed_out: None }
+    pub fn new(room: Pin<&'p mut Option<F>>) -> Self {
+        Self { first: room, first_number: 0, second: None, timed_out: None }
     }
 
     #[inline]
@@ -45,15 +44,15 @@ impl<'p, F> RunningAttempts<'p, F> {
         }
     }
 
-    pub fn keep_after_timeout(&mut self, number: u32, slot: Option<TimedOutSlot>) {
+    pub fn keep_after_timeout(&mut self, number: u32, slot: Option<TimedOutSlot>, policy: &Policy) {
         self.detach_timed_out();
-        self.timed_out = Some((number, slot));
+        self.timed_out = Some((number, slot, policy.clone()));
     }
 
     #[inline]
     fn detach_timed_out(&mut self) {
-        if let Some((number, slot)) = self.timed_out.take() {
-            let_go_on(self.policy, slot, || self.stop(number));
+        if let Some((number, slot, policy)) = self.timed_out.take() {
+            let_go_on(&policy, slot, || self.stop(number));
         }
     }
 
@@ -78,8 +77,10 @@ impl<'p, F> RunningAttempts<'p, F> {
         }
         if let Poll::Ready((number, _)) = polled {
             self.stop(number);
-            if let Some((_, Some(slot))) = self.timed_out.take_if(|(timed_out, _)| *timed_out == number) {
-                self.policy.release(slot);
+            if let Some((_, Some(slot), policy)) =
+                self.timed_out.take_if(|(timed_out, ..)| *timed_out == number)
+            {
+                policy.release(slot);
             }
         }
         polled

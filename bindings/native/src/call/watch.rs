@@ -38,9 +38,9 @@ impl Reading {
     fn poll(&mut self, wait: BodyWait, due: Nanos) -> Step {
         self.call.now = self.clock().after(due);
         self.call.note_lateness();
-        self.call.input(&"", |call, core, now| {
+        self.call.input(&"", |call| {
             call.note_body(wait);
-            call.poll(core, now)
+            call.poll()
         })
     }
 
@@ -48,9 +48,9 @@ impl Reading {
         self.call.now = self.clock().now();
         if !self.call.absorb(outcome) {
             let Self { attempt, wait, .. } = *self;
-            let _ = self.call.input(cause, |call, core, now| {
+            let _ = self.call.input(cause, |call| {
                 call.note_body(wait);
-                call.finish(core, attempt, outcome, now)
+                call.finish(attempt, outcome)
             });
         }
     }
@@ -88,12 +88,7 @@ impl BodyWatch {
             self.stall_timer = None;
             let wait = reading.wait;
             if let Step::End(Ending::Failed(failure)) = reading.poll(wait, due) {
-                return Poll::Ready(Details::new(
-                    reading.call.policy().shared.label.clone(),
-                    failure,
-                    None,
-                    None,
-                ));
+                return Poll::Ready(reading.call.details(failure, None, None));
             }
         }
     }

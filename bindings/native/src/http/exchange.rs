@@ -24,6 +24,11 @@ pub(crate) struct RequestFacts<'a> {
 
 impl RequestFacts<'_> {
     pub fn options(&self, settings: &Settings) -> CallOptions {
+        // A request that no part would send again is not copied.
+        self.options_for(settings, settings.retry.is_some() || settings.hedge.is_some())
+    }
+
+    pub fn options_for(&self, settings: &Settings, may_send_again: bool) -> CallOptions {
         let Self { method, headers, extensions, is_proxied, is_replayable } = *self;
         let key = headers.get(const { HeaderName::from_static("idempotency-key") });
         let request = Request {
@@ -31,8 +36,7 @@ impl RequestFacts<'_> {
             idempotent: extensions.get().map(|Idempotent(idempotent)| *idempotent),
             idempotency_key: key.map_or(b"", HeaderValue::as_bytes),
             is_proxied,
-            // A request that no part would send again is not copied.
-            is_replayable: is_replayable && (settings.retry.is_some() || settings.hedge.is_some()),
+            is_replayable: is_replayable && may_send_again,
         };
         let usual = CallOptions::default();
         CallOptions {

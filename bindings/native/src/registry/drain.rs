@@ -45,6 +45,8 @@ impl Registry {
     /// A policy is made under its shard's lock, so it either sees the flag or is among those that this gives.
     fn start_drain(&self) -> Vec<Policy> {
         self.0.is_draining.store(true, Relaxed);
-        self.live(|_| true)
+        let mut policies = self.live(|_| true);
+        policies.extend(self.failovers().iter().map(|failover| failover.own.clone()));
+        policies
     }
 }

@@ -2,6 +2,7 @@
 
 mod drain;
 mod events;
+mod failovers;
 #[cfg(feature = "file")]
 mod watch;
 
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arc_swap::ArcSwapOption;
 pub use events::RegistryEvent;
 use events::RegistryListener;
+use failovers::KnownFailover;
 use parking_lot::{Mutex, RwLock};
 use tripline::config::{Config, Notice};
 use tripline::registry::{DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, Member, OVERFLOW_KEY, Report};
@@ -53,6 +55,7 @@ struct Inner {
     on_create: ArcSwapOption<OnCreate>,
     /// Each policy gets a copy of these as it is made.
     listeners: RwLock<Vec<RegistryListener>>,
+    failovers: Mutex<Vec<KnownFailover>>,
     is_draining: AtomicBool,
 }
 
@@ -99,6 +102,7 @@ impl Registry {
             seed: options.seed,
             on_create: None.into(),
             listeners: RwLock::default(),
+            failovers: Mutex::default(),
             is_draining: AtomicBool::new(false),
         }))
     }
@@ -139,10 +143,9 @@ impl Registry {
         name: &str,
         key: Option<&str>,
     ) -> Result<Policy, SettingsError> {
-        let Inner { clock, seed, .. } = &*self.0;
-        // Policies that drew the same jitter would retry and probe together.
-        let seed = seed.map(|seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)));
-        let make = |settings| Handle(Policy::assemble(name, key, settings, seed, clock.clone()));
+        let clock = &self.0.clock;
+        let make =
+            |settings| Handle(Policy::assemble(name, key, settings, self.seed_for(name, key), clock.clone()));
         let mut locked = shard.0.write();
         let overflow = match locked.get(lookup, clock.now(), make)? {
             Found::Live(Handle(policy)) => return Ok(policy.clone()),
@@ -162,6 +165,18 @@ impl Registry {
             tracing::warn!(target: "tripline", policy = name, "{}", warning.text);
         }
         self.find_or_make(&overflow.name, Some(OVERFLOW_KEY))
+    }
+
+    /// Policies that drew the same jitter would retry and probe together.
+    fn seed_for(&self, name: &str, key: Option<&str>) -> Option<u64> {
+        self.0.seed.map(|seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)))
+    }
+
+    /// A policy with a name's settings that is no member of the registry, and its seed.
+    pub(crate) fn policy_outside(&self, name: &str) -> Result<(Policy, u64), SettingsError> {
+        let seed = self.seed_for(name, None).unwrap_or_else(|| RandomState::new().hash_one(()));
+        let settings = self.config().get(name)?.clone();
+        Ok((Policy::assemble(name, None, settings, Some(seed), self.0.clock.clone()), seed))
     }
 
     /// Readies a new policy while its shard is locked, so that no call misses any of this. Gives whether the
@@ -190,6 +205,7 @@ impl Registry {
             shard.0.write().reload(Arc::clone(&config), self.0.clock.now());
         }
         drop(reloading);
+        self.failovers().iter().for_each(|failover| failover.reload());
         self.follow_up();
     }
 
@@ -262,7 +278,7 @@ impl Registry {
         self.config().policies().map(|(name, _)| name.to_owned()).collect()
     }
 
-    fn config(&self) -> Arc<Config> {
+    pub(crate) fn config(&self) -> Arc<Config> {
         Arc::clone(self.0.shards[0].0.read().config())
     }
 }

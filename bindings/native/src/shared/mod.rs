@@ -19,6 +19,7 @@ use tripline::{Event, Nanos, Settings, ValidSettings};
 use crate::Policy;
 use crate::call::Waiter;
 use crate::events::Listeners;
+use crate::failover::Router;
 use crate::label::Label;
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::time::Clock;
@@ -46,6 +47,8 @@ pub(crate) struct Locked {
     pub drainers: Vec<Arc<Waiter>>,
     /// The calls and permits that have not ended. Those on the fast path are added as it closes.
     pub active_calls: i64,
+    /// Set if this is a fail-over's own policy, whose calls all go to its targets.
+    pub router: Option<Box<Router>>,
     /// How many calls in a row the fast path could have served or refused.
     routine_calls: u8,
     ledger: Ledger,
@@ -89,6 +92,7 @@ impl Shared {
             sleepers: Slab::new(),
             drainers: Vec::new(),
             active_calls: 0,
+            router: None,
             routine_calls: 0,
             ledger: Ledger::default(),
         };
@@ -111,7 +115,7 @@ impl Shared {
     }
 
     #[inline]
-    fn close_fast_path(&self, locked: &mut Locked) {
+    pub fn close_fast_path(&self, locked: &mut Locked) {
         if locked.ledger.is_open() {
             locked.active_calls += self.shards.close(&mut locked.ledger, &mut locked.core);
         }

@@ -7,6 +7,7 @@ mod bodies;
 mod clients;
 mod events;
 mod everyday;
+mod failover;
 mod fast_path;
 mod grpc;
 mod limits;
