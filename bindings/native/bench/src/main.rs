@@ -1,5 +1,6 @@
 //! Times tripline-native beside its peers, and prints Markdown. An argument keeps the rows whose name holds it.
 
+mod keys;
 mod layers;
 mod memory;
 mod tasks;
@@ -49,15 +50,22 @@ impl Table {
 
 fn main() {
     let table = Table { filters: std::env::args().skip(1).collect() };
+    if let [command, library] = &table.filters[..]
+        && command == keys::MEMORY_COMMAND
+    {
+        return keys::print_bytes_a_key(library);
+    }
     // First, while the allocator has no freed memory to hand out again.
     let footprint = table.wants("memory").then(memory::footprint);
 
     println!("| Rust | tripline, ns a call | Fastest peer | Peer, ns a call | Ratio | Target |");
     println!("|---|--:|---|--:|--:|---|");
     threads::rows(&table);
+    keys::rows(&table);
     tasks::rows(&table);
     layers::rows(&table);
-    for line in footprint.into_iter().chain(table.wants("soak").then(memory::soak)) {
+    let keys = table.wants("keyed limit, memory").then(keys::memory);
+    for line in footprint.into_iter().chain(keys).chain(table.wants("soak").then(memory::soak)) {
         println!("\n{line}");
     }
 }

@@ -10,7 +10,7 @@ use tripline_native::{Counter, Policy};
 
 use crate::tasks::{full_stack, yield_once};
 
-fn resident() -> usize {
+pub fn resident() -> usize {
     memory_stats::memory_stats().expect("the platform tells a process's memory").physical_mem
 }
 

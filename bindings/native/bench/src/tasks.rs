@@ -16,7 +16,7 @@ use tower_resilience::circuitbreaker::CircuitBreakerLayer;
 use tower_resilience::retry::RetryLayer;
 use tower_resilience::timelimiter::TimeLimiterLayer;
 use tripline_native::settings::{Bulkhead, CircuitBreaker, Retry, TimeLimiter};
-use tripline_native::{Policy, Preset, Settings, Topic};
+use tripline_native::{Failover, Policy, Preset, Settings, Topic};
 
 use crate::{Contender, SLICE, Table};
 
@@ -47,6 +47,12 @@ pub trait Client: Clone + Send + 'static {
 impl Client for Policy {
     async fn send(&mut self, request: u32) -> bool {
         self.execute(|_| work(request)).await.is_ok()
+    }
+}
+
+impl Client for Failover<()> {
+    async fn send(&mut self, request: u32) -> bool {
+        self.execute(|_, _| work(request)).await.is_ok()
     }
 }
 
@@ -254,6 +260,12 @@ fn standard(table: &Table) {
         table.row(&format!("standard, untuned, 64 tasks on {on}"), Some(target), || {
             let policy = Policy::new("bench", Preset::Standard).unwrap();
             vec![crowd.on("tripline", policy), crowd.on(PEER, HandBuilt::new(TIMEOUT, None))]
+        });
+        // It may cost at most 1.5 times as much as a policy.
+        table.row(&format!("fail-over, three targets, 64 tasks on {on}"), Some(0.67), || {
+            let failover = Failover::new("bench", [("a", ()), ("b", ()), ("c", ())], Preset::Standard).unwrap();
+            let policy = Policy::new("bench", Preset::Standard).unwrap();
+            vec![crowd.on("tripline", failover), crowd.on("a Policy", policy)]
         });
         table.row(&format!("floor: the work with no policy, 64 tasks on {on}"), None, || {
             vec![crowd.on("bare", Bare), crowd.on(PEER, HandBuilt::new(TIMEOUT, None))]

@@ -196,3 +196,8 @@ pub(crate) struct Causes {
     pub message: String,
     pub targets: Vec<TargetFailure>,
 }
+
+/// Runs the samples of the manual.
+#[cfg(all(doctest, feature = "reqwest"))]
+#[doc = include_str!("../../../../docs/failover.md")]
+struct Manual;
