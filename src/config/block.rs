@@ -9,8 +9,6 @@ use crate::base::value::Value;
 use crate::settings::scalar::{Scalar, flag};
 use crate::settings::{Allowed, Key, Settings, SettingsError};
 
-/// Each block copies the lists and bodies that it inherits, so without a limit a small file could fill the memory.
-const MAX_INHERITED_BYTES: usize = 32 << 20;
 /// Where a block keeps the name of its parent.
 pub(super) const PARENT: &str = "parent";
 
@@ -181,7 +179,7 @@ impl Block {
     ) -> Result<Option<T>, SettingsError> {
         let Some(entry) = self.get(key) else { return Ok(None) };
         if let Value::Text(text) = &entry.value {
-            count_copy(text.len(), &entry.path, cx)?;
+            cx.count_copy(text.len(), &entry.path)?;
         }
         let value = entry.resolved(cx)?;
         T::read(&value)
@@ -213,7 +211,7 @@ impl Block {
             insert_at(&mut tree, &entry.key, entry.resolved(cx)?);
         }
         let settings = parent.clone().merged(&tree).map_err(|error| self.locate(error))?;
-        count_copy(settings.bulk(), &self.path, cx)?;
+        cx.count_copy(settings.bulk(), &self.path)?;
         Ok(settings)
     }
 
@@ -308,13 +306,4 @@ fn insert_at(tree: &mut Value, key: &str, value: Value) {
     if !(turns_on && matches!(node, Value::Map(_))) {
         *node = value;
     }
-}
-
-fn count_copy(bytes: usize, path: &str, cx: &mut Reader<'_>) -> Result<(), SettingsError> {
-    cx.inherited_bytes += bytes;
-    if cx.inherited_bytes > MAX_INHERITED_BYTES {
-        let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";
-        return Err(SettingsError::at(path, problem));
-    }
-    Ok(())
 }

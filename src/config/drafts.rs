@@ -48,6 +48,11 @@ impl Drafts {
         }
     }
 
+    /// About how much memory a name takes that starts from the undeclared settings.
+    pub fn undeclared_bulk(&self) -> usize {
+        self.undeclared.as_ref().map_or(0, Settings::bulk)
+    }
+
     /// The path of the Spring block that a policy's part comes from.
     pub fn origin(&self, name: &str, part: &'static str) -> Option<&str> {
         self.origins.get(&(name.to_owned(), part)).map(String::as_str)

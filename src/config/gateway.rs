@@ -107,15 +107,21 @@ impl Dialect {
     }
 
     /// Returns the name of each breaker that a filter uses, with the filter's path.
-    pub fn build(&self, drafts: &mut Drafts, cx: &mut Reader<'_>) -> Vec<(String, String)> {
+    pub fn build(
+        &self,
+        drafts: &mut Drafts,
+        cx: &mut Reader<'_>,
+    ) -> Result<Vec<(String, String)>, SettingsError> {
         let mut breakers = Vec::new();
         let default_breaker = self.default_filters.filter(BREAKER);
         let default_retry = self.default_filters.filter(RETRY);
+        let default_bulk: usize = default_breaker.into_iter().chain(default_retry).map(Filter::bulk).sum();
         for route in self.routes.values().chain([&self.default_filters]) {
             route.note_ignored(cx);
             if route.filter(BREAKER).or(route.filter(RETRY)).is_none() {
                 continue;
             }
+            cx.count_copy(default_bulk + drafts.undeclared_bulk(), ROOT)?;
             let mut name = route.id.clone();
             if let Some(filter) = route.filter(BREAKER).or(default_breaker) {
                 let added = add_breaker(filter, route, drafts, cx);
@@ -132,7 +138,7 @@ impl Dialect {
             let added = add_retry(filter, name.as_deref(), drafts, cx);
             cx.or_notice(added);
         }
-        breakers
+        Ok(breakers)
     }
 }
 
@@ -180,6 +186,11 @@ impl Route {
 }
 
 impl Filter {
+    /// About how much memory the arguments take.
+    fn bulk(&self) -> usize {
+        self.arguments.iter().filter_map(|(_, value)| value.to_text()).map(|text| text.len()).sum()
+    }
+
     fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a Value> {
         let is_key = move |path: &str| after(&path.split('.').collect::<Vec<_>>(), key).is_some();
         self.arguments.iter().filter(move |(path, _)| is_key(path)).map(|(_, value)| value)

@@ -14,6 +14,9 @@ use crate::base::text::{OneLine, nearest, same_word};
 use crate::base::value::Value;
 use crate::settings::SettingsError;
 
+/// Each policy copies the lists and bodies that it inherits, so without a limit a small file could fill the memory.
+const MAX_INHERITED_BYTES: usize = 32 << 20;
+
 pub(super) fn read(tree: &Value, environment: &Environment) -> Result<Config, SettingsError> {
     let files::Selection { mut documents, mut notices, has_inactive_documents, missing, .. } =
         files::select(tree, environment)?;
@@ -91,7 +94,7 @@ impl Dialects {
         let mut drafts = Drafts::default();
         self.hystrix.build(&self.zuul, &mut drafts, cx)?;
         self.spring.build(&mut drafts, cx)?;
-        let gateway_breakers = self.gateway.build(&mut drafts, cx);
+        let gateway_breakers = self.gateway.build(&mut drafts, cx)?;
         self.spring_cloud.build(&gateway_breakers, &mut drafts, cx)?;
         self.spring.note_unused_defaults(&drafts, cx);
         self.own.build(&mut drafts, cx)?;
@@ -130,12 +133,22 @@ fn config_map_error(document: &Value) -> Option<SettingsError> {
 pub(super) struct Reader<'a> {
     pub placeholders: Placeholders<'a>,
     pub notices: Vec<Notice>,
-    pub inherited_bytes: usize,
+    inherited_bytes: usize,
 }
 
 impl Reader<'_> {
     pub fn notice(&mut self, path: &str, message: &str) {
         self.notices.push(Notice::new(path, message));
+    }
+
+    /// Counts bytes that the key at `path` copies from elsewhere in the config.
+    pub fn count_copy(&mut self, bytes: usize, path: &str) -> Result<(), SettingsError> {
+        self.inherited_bytes += bytes;
+        if self.inherited_bytes > MAX_INHERITED_BYTES {
+            let problem = "with inheritance, the config's lists and bodies are past the limit of 32 MiB";
+            return Err(SettingsError::at(path, problem));
+        }
+        Ok(())
     }
 
     /// Turns an error into a notice. The keys of Spring Cloud and Zuul never keep a file from loading.

@@ -55,6 +55,7 @@ impl Dialect {
         }
         // These come last, because a name that they add starts from every module's default.
         for NamedConfig { module, name, block, settings, is_inherited } in named_configs {
+            cx.count_copy(drafts.undeclared_bulk(), &block.path)?;
             if is_inherited && !drafts.declared.contains_key(name) {
                 let start = drafts.undeclared.clone().unwrap_or_default();
                 module.transfer(settings, drafts.implied.entry(name.to_owned()).or_insert(start));

@@ -77,6 +77,7 @@ impl Dialect {
         let has_default_breaker = drafts.origin("", "circuitBreaker").is_some();
         for (name, block) in &self.by_name {
             if has_default_breaker {
+                cx.count_copy(drafts.undeclared_bulk(), &block.path)?;
                 drafts.get_or_declare(Some(name))?;
             } else if drafts.origin(name, "circuitBreaker").is_none() {
                 cx.notice(&block.path, "is ignored, because no breaker has this name");

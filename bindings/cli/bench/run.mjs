@@ -1,8 +1,11 @@
-// The simulator's speed, and its memory in a short and a long run. TRIPLINE_RELEASE_CLI skips the build.
+// The simulator's speed and memory, on scenarios and on logs. TRIPLINE_RELEASE_CLI skips the build, or names
+// the npm package's dist/command/main.cjs. `--small` makes a short run.
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { text } from "node:stream/consumers";
 
 function build() {
@@ -30,12 +33,15 @@ function peakMemory(pid) {
   }
 }
 
-async function measure(cli, scenario, policy, duration) {
-  const args = ["--scenario", scenario, "--policy", policy, "--duration", duration, "--json"];
+async function measure(cli, args) {
   const began = performance.now();
-  const child = spawn(cli, ["simulate", "examples/tuning/policies.yaml", ...args], {
-    stdio: ["ignore", "pipe", "ignore"],
-  });
+  const child = spawn(
+    cli[0],
+    [...cli.slice(1), "simulate", "examples/tuning/policies.yaml", "--json", ...args],
+    {
+      stdio: ["ignore", "pipe", "ignore"],
+    },
+  );
   let memory;
   const watch = setInterval(() => {
     memory = peakMemory(child.pid) ?? memory;
@@ -49,17 +55,40 @@ async function measure(cli, scenario, policy, duration) {
   return [millions.toFixed(1), (millions / seconds).toFixed(1), memory?.toFixed(0) ?? "-"];
 }
 
-const cli = process.env.TRIPLINE_RELEASE_CLI ?? build();
+const program = process.env.TRIPLINE_RELEASE_CLI ?? build();
+const cli = program.endsWith(".cjs") ? [process.execPath, program] : [program];
+const isSmall = process.argv.includes("--small");
 console.log(
   "| Scenario | Policy | Simulated time | Million calls | Million calls a second | Peak memory, MB |",
 );
 console.log("|---|---|---|--:|--:|--:|");
-for (const row of [
+for (const [scenario, policy, length] of [
   ["outage", "standard", "1h"],
   ["outage", "standard", "20h"],
   ["overload", "retries", "2h"],
   ["half-capacity", "adaptive", "2h"],
   ["slow-tail", "hedged", "2h"],
+  ["target-hung", "standard", "2h"],
 ]) {
-  console.log(`| ${[...row, ...(await measure(cli, ...row))].join(" | ")} |`);
+  const duration = isSmall ? "30s" : length;
+  const figures = await measure(cli, ["--scenario", scenario, "--policy", policy, "--duration", duration]);
+  console.log(`| ${[scenario, policy, duration, ...figures].join(" | ")} |`);
 }
+
+const folder = mkdtempSync(join(tmpdir(), "tripline-"));
+const time = (index) => new Date(1_740_000_000_000 + index * 5).toISOString();
+const status = (index) => (index % 50 === 0 ? 503 : 200);
+const formats = {
+  CSV: (n) => (n === 0 ? "time,latency,status" : `${time(n)},${n % 90},${status(n)}`),
+  "JSON lines": (n) =>
+    JSON.stringify({ start_time: time(n), duration: n % 90, response_code: status(n), method: "GET" }),
+  Envoy: (n) =>
+    `[${time(n)}] "GET /a HTTP/1.1" ${status(n)} - 0 9 ${n % 90} 3 "-" "curl" "id" "shop" "10.0.0.1:80"`,
+};
+for (const [format, line] of Object.entries(formats)) {
+  const log = join(folder, "calls.log");
+  writeFileSync(log, Array.from({ length: isSmall ? 5_000 : 1_000_000 }, (_, n) => line(n)).join("\n"));
+  const figures = await measure(cli, ["--replay", log, "--policy", "standard"]);
+  console.log(`| ${[`replay of ${format}`, "standard", "-", ...figures].join(" | ")} |`);
+}
+rmSync(folder, { recursive: true });

@@ -102,3 +102,18 @@ fn no_tree_makes_the_reader_panic() {
     );
     outcome.unwrap();
 }
+
+#[test]
+fn names_that_start_from_a_huge_default_are_refused() {
+    let names = || (0..5_000).map(|index| format!("n{index}"));
+    let keyed = |value: Json| Json::from_iter(names().map(|name| (name, value.clone())));
+    let routes = Json::from_iter(names().map(|name| json!({ "id": name, "filters": ["Retry=1"] })));
+    for (key, value) in [
+        ("resilience4j.bulkhead.configs", keyed(json!({}))),
+        ("spring.cloud.circuitbreaker.resilience4j.disableTimeLimiterMap", keyed(json!(true))),
+        ("spring.cloud.gateway.routes", routes),
+    ] {
+        let list = "resilience4j.circuitbreaker.configs.default.recordExceptions";
+        assert_error(json!({ list: "A".repeat(1 << 20), key: value }), "limit of 32 MiB");
+    }
+}

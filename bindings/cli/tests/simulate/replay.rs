@@ -197,3 +197,20 @@ fn a_line_past_the_limit_is_refused() {
         "line 1 is past the limit of 1 MiB",
     );
 }
+
+#[test]
+fn a_line_that_is_cut_anywhere_is_read_or_counted() {
+    for line in [
+        r#"::1 - é [14/Mar/2025:09:00:00 +0000] "GET /é HTTP/1.1" 200 5 "-" "é" rt=0.012 ua="[::1]:80""#,
+        r#"[2025-03-14T09:00:00.000Z] "GET /é HTTP/1.1" 200 - 0 5 12 11 "-" "é" "id" "shop" "10.0.0.1:80""#,
+        r#"h2 2025-03-14T09:00:00.1Z a b:1 c:1 0 0.012 0 200 200 0 5 "GET / HTTP/2.0" "é" - - g "-" "-" "-" 0 2025-03-14T09:00:00Z"#,
+        r#"{"time":"2025-03-14T09:00:00Z","latency":12,"status":200,"path":"é"}"#,
+    ] {
+        let cuts: Vec<_> = line.char_indices().skip(1).map(|(end, _)| &line[..end]).collect();
+        let report = replayed(&(rows(200, |_| line.to_owned()) + &cuts.join("\n")), &[]);
+        let warnings = report["warnings"].as_array().unwrap().iter().map(|warning| warning.as_str().unwrap());
+        let counts = warnings.filter_map(|warning| warning.strip_prefix("skipped ")?.split(' ').next());
+        let skipped: f64 = counts.map(|count| count.parse::<f64>().unwrap()).sum();
+        assert_eq!(figure(&report, "runs/0/overall/calls") + skipped, 200.0 + cuts.len() as f64, "{line}");
+    }
+}

@@ -47,7 +47,7 @@ fn tokens(mut line: &str) -> Vec<Token<'_>> {
 
 /// Envoy does not escape quotes, so a mark closes a field only if a space or the line's end follows it.
 fn until_closed(text: &str, mark: char) -> (&str, &str) {
-    let closes = |at: &usize| text[at + 1..].chars().next().is_none_or(char::is_whitespace);
+    let closes = |at: &usize| matches!(text.as_bytes().get(at + 1), None | Some(b' ' | b'\t'));
     match text.match_indices(mark).map(|(at, _)| at).find(closes) {
         Some(at) => (&text[..at], &text[at + 1..]),
         None => (text, ""),

@@ -122,19 +122,20 @@ impl Collector {
             is_end_time: record.is_end_time,
         };
         match record.latency {
-            Some(text) => match cells::latency(text, unit, &self.numbers)
-                .with_context(|| place("latency", text))?
-            {
-                Some(micros) => row.latency_micros = micros,
-                // A proxy logs no latency for a failure in which the upstream never answered.
-                None if row.has_failed() => {
-                    row.latency_micros = end_time.and_then(|end| (end - time).try_into().ok()).unwrap_or(0);
+            Some(text) => {
+                match cells::latency(text, unit, &self.numbers).with_context(|| place("latency", text))? {
+                    Some(micros) => row.latency_micros = micros,
+                    // A proxy logs no latency for a failure in which the upstream never answered.
+                    None if row.has_failed() => {
+                        row.latency_micros =
+                            end_time.and_then(|end| end.saturating_sub(time).try_into().ok()).unwrap_or(0);
+                    }
+                    None => {
+                        self.not_proxied.add(line);
+                        return Ok(());
+                    }
                 }
-                None => {
-                    self.not_proxied.add(line);
-                    return Ok(());
-                }
-            },
+            }
             None => self.without_latency.add(line),
         }
         if record.latency.is_some() {
