@@ -97,8 +97,13 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         let shared = &self.policy.borrow().shared;
         let mut guard = shared.lock();
         if let Some(router) = &mut guard.router {
-            self.progress = Progress::Routed(Box::new(RoutedCall::new(router, self.options, self.now)));
+            let call = RoutedCall::new(router, self.options, self.now);
+            let first_step = call.fast_start();
             guard.active_calls += 1;
+            self.progress = Progress::Routed(Box::new(call));
+            if let Some(step) = first_step {
+                return step;
+            }
         }
         // The fast path may have been closed only for another thread's input. Closing it again would send the
         // next thread here too, for ever.
@@ -113,7 +118,7 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     #[inline(always)]
     pub fn absorb(&mut self, outcome: &Outcome<'_>) -> bool {
         let shared = self.shared();
-        let Progress::Fast(attempt) = &self.progress else { return false };
+        let Progress::Fast(attempt) = &self.progress else { return self.absorb_at_target(outcome) };
         if !outcome.is_routine(|| shared.settings()) {
             return false;
         }
@@ -126,6 +131,16 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         self.progress = Progress::Idle;
         self.shared().listeners.tell(FastAttempt::event(duration));
         true
+    }
+
+    #[cold]
+    fn absorb_at_target(&mut self, outcome: &Outcome<'_>) -> bool {
+        let Progress::Routed(call) = &self.progress else { return false };
+        let is_absorbed = call.absorb(self.shared(), outcome, self.upload_wait(), self.now);
+        if is_absorbed {
+            self.progress = Progress::Idle;
+        }
+        is_absorbed
     }
 
     #[inline(always)]
@@ -207,7 +222,7 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     pub fn details<E>(&self, failure: Failure, status: Option<u16>, cause: Option<E>) -> Details<E> {
         let mut details = Details::new(self.shared().label.clone(), failure, status, cause);
         if let Progress::Routed(call) = &self.progress {
-            details.causes = Some(Arc::new(call.causes(self.policy().name(), &failure)));
+            details.causes = call.causes(self.policy().name(), &failure).map(Arc::new);
         }
         details
     }

@@ -9,8 +9,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use smol_str::SmolStr;
-use tripline::host::{Call, CallOptions, Failover, FailoverCall, Step, TargetId, Targets};
-use tripline::{Failure, Nanos};
+use tripline::host::{
+    Call, CallOptions, Ending, Failover, FailoverCall, FastAttempt, FastTargetAttempt, Step, TargetId,
+    Targets,
+};
+use tripline::{Failure, Nanos, Outcome};
 
 use super::{Causes, TargetFailure};
 use crate::Policy;
@@ -40,8 +43,14 @@ pub(crate) struct Router {
     pub targets: TargetList,
 }
 
+enum Stage {
+    /// The first attempt began on its target's fast path, and may end there.
+    Fast(FastTargetAttempt),
+    Core(Box<FailoverCall>),
+}
+
 pub(crate) struct RoutedCall {
-    call: FailoverCall,
+    stage: Stage,
     /// Each list of targets that the call has seen, oldest first. It may still run at a target that was removed.
     lists: SmallVec<[TargetList; 1]>,
     /// It is made when the call first waits.
@@ -58,25 +67,59 @@ fn find(lists: &[TargetList], id: TargetId) -> &Arc<ListedTarget> {
 
 impl RoutedCall {
     pub fn new(router: &mut Router, options: CallOptions, now: Nanos) -> Self {
-        Self {
-            call: FailoverCall::new(&mut router.core, options, now),
-            lists: SmallVec::from_buf([Arc::clone(&router.targets)]),
-            waiter: None,
-            sleeper: None,
+        let lists = SmallVec::from_buf([Arc::clone(&router.targets)]);
+        let admit = |id, options: &_| find(&lists, id).policy.shared.shards.admit(options, now);
+        let stage = match router.core.begin_fast(&options, now, admit) {
+            Some(fast) => Stage::Fast(fast),
+            None => Stage::Core(Box::new(FailoverCall::new(&mut router.core, options, now))),
+        };
+        Self { stage, lists, waiter: None, sleeper: None }
+    }
+
+    /// The first step of a call that began on a fast path. Any other call is polled for it.
+    pub fn fast_start(&self) -> Option<Step> {
+        let Stage::Fast(fast) = &self.stage else { return None };
+        Some(Step::Start(fast.attempt()))
+    }
+
+    /// Ends the call with a success, if its target's fast path can count it. `shared` is the fail-over's own.
+    pub fn absorb(&self, shared: &Shared, outcome: &Outcome<'_>, upload_wait: Nanos, now: Nanos) -> bool {
+        let Stage::Fast(fast) = &self.stage else { return false };
+        let target = &self.target().policy.shared;
+        if !outcome.is_routine(|| target.settings()) {
+            return false;
         }
+        let mut duration = None;
+        shared.decide(shared.lock(), now, &"", |locked| {
+            let absorb = |_, attempt: &_| {
+                duration = target.shards.absorb(attempt, upload_wait, now);
+                duration.is_some()
+            };
+            if locked.router.as_mut().is_some_and(|router| router.core.finish_fast(fast, now, absorb)) {
+                locked.end_call(false);
+            }
+        });
+        duration.inspect(|duration| target.listeners.tell(FastAttempt::event(*duration))).is_some()
     }
 
     pub fn is_over(&self) -> bool {
-        self.call.is_over()
+        matches!(&self.stage, Stage::Core(call) if call.is_over())
     }
 
     pub fn wake_at(&self) -> Nanos {
-        self.call.wake_at()
+        match &self.stage {
+            Stage::Fast(fast) => fast.wake_at(),
+            Stage::Core(call) => call.wake_at(),
+        }
     }
 
     /// The target that the last step concerns.
     pub fn target(&self) -> &Arc<ListedTarget> {
-        find(&self.lists, self.call.target())
+        let id = match &self.stage {
+            Stage::Fast(fast) => fast.target(),
+            Stage::Core(call) => call.target(),
+        };
+        find(&self.lists, id)
     }
 
     pub fn note_timer(&self, due: Nanos, now: Nanos) {
@@ -86,10 +129,11 @@ impl RoutedCall {
     }
 
     /// What each target did to a call that has ended in `failure`.
-    pub fn causes(&self, name: &str, failure: &Failure) -> Causes {
+    pub fn causes(&self, name: &str, failure: &Failure) -> Option<Causes> {
+        let Stage::Core(call) = &self.stage else { return None };
         let name_of = |id| find(&self.lists, id).named.name.clone();
-        let targets = self.call.causes().map(|(id, failure)| TargetFailure { target: name_of(id), failure });
-        Causes { message: self.call.message(name, failure, name_of), targets: targets.collect() }
+        let targets = call.causes().map(|(id, failure)| TargetFailure { target: name_of(id), failure });
+        Some(Causes { message: call.message(name, failure, name_of), targets: targets.collect() })
     }
 
     /// Gives the call an input. `guard` is the lock of `shared`, the fail-over's own policy.
@@ -130,10 +174,22 @@ impl RoutedCall {
 
         let mut targets =
             TargetPolicies { lists: &self.lists, waiter: &mut self.waiter, owed: SmallVec::new() };
-        let step = input(&mut Input::Routed { call: &mut self.call, failover, targets: &mut targets, now });
+        if let Stage::Fast(fast) = self.stage {
+            self.stage = Stage::Core(Box::new(fast.into_call(failover, &mut targets)));
+            // The target counted the attempt as a call of its own while it was on its fast path.
+            targets.with_locked(fast.target(), |target, _| target.active_calls -= 1);
+            targets.owe(fast.target());
+        }
+        let Stage::Core(call) = &mut self.stage else { unreachable!("it has just left the fast path") };
+        let step = input(&mut Input::Routed { call, failover, targets: &mut targets, now });
+        if let Step::End(Ending::Served) = step {
+            // That lets the target open its fast path again.
+            targets.with_locked(call.target(), |target, _| target.note_call(true));
+            targets.owe(call.target());
+        }
         let owed = targets.owed;
 
-        if self.call.is_over() {
+        if call.is_over() {
             // The fail-over's own policy must never open its fast path.
             locked.end_call(false);
         } else if let Step::Sleep | Step::Queue = step {
@@ -161,10 +217,16 @@ impl TargetPolicies<'_> {
         let mut locked = shared.lock();
         shared.close_fast_path(&mut locked);
         let answer = act(&mut locked, self.waiter);
-        if locked.needs_follow_up() && !self.owed.contains(&id) {
-            self.owed.push(id);
+        if locked.needs_follow_up() {
+            self.owe(id);
         }
         answer
+    }
+
+    fn owe(&mut self, id: TargetId) {
+        if !self.owed.contains(&id) {
+            self.owed.push(id);
+        }
     }
 }
 

@@ -61,6 +61,11 @@ impl Locked {
     /// Notes the end of a call that went through the lock.
     pub fn end_call(&mut self, was_routine: bool) {
         self.active_calls -= 1;
+        self.note_call(was_routine);
+    }
+
+    /// The same for a fail-over's call, which the fail-over counts as active and its target does not.
+    pub fn note_call(&mut self, was_routine: bool) {
         self.routine_calls = if was_routine { self.routine_calls.saturating_add(1) } else { 0 };
     }
 

@@ -7,7 +7,7 @@
 use std::mem::take;
 use std::sync::OnceLock;
 
-use tripline::host::{BatchedCounts, Body, CallOptions, FastAttempt, FastPath};
+use tripline::host::{BatchedCounts, Body, CallOptions, FastAttempt, FastPath, FastPathLimits};
 use tripline::{Failure, Histogram, Nanos};
 
 use super::seqlock::{FastPathSnapshot, SeqLock};
@@ -59,6 +59,18 @@ impl Field {
     }
 }
 
+/// Takes a call's slot and permits out of a word.
+#[inline(always)]
+fn admit(
+    word: u64,
+    limits: &FastPathLimits,
+    options: &CallOptions,
+    now: Nanos,
+) -> Option<(u64, FastAttempt)> {
+    let word = PERMITS.take(SLOTS.take(word, 1)?, limits.permits_for(options))?;
+    Some((word, limits.begin(options, now)?))
+}
+
 #[derive(Default)]
 #[repr(C, align(128))]
 struct Shard {
@@ -102,12 +114,20 @@ impl Shards {
     pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<Result<FastAttempt, Failure>> {
         self.update(self.own()?, |word, snapshot| match snapshot {
             FastPathSnapshot::Admit(limits) => {
-                let permits = limits.permits_for(options);
-                Some((PERMITS.take(SLOTS.take(word, 1)?, permits)?, Ok(limits.begin(options, now)?)))
+                admit(word, &limits, options, now).map(|(word, attempt)| (word, Ok(attempt)))
             }
             FastPathSnapshot::Refuse(refusal) => {
                 Some((PERMITS.take(word, 1)?, Err(refusal.refuses(options, now)?)))
             }
+        })
+    }
+
+    /// As [`begin`](Self::begin), but leaves any refusal to the core. A fail-over needs it from there.
+    #[inline]
+    pub fn admit(&self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
+        self.update(self.own()?, |word, snapshot| match snapshot {
+            FastPathSnapshot::Admit(limits) => admit(word, &limits, options, now),
+            FastPathSnapshot::Refuse(_) => None,
         })
     }
 

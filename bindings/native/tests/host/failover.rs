@@ -10,7 +10,7 @@ use http::{HeaderName, HeaderValue};
 use serde_json::{Value as Json, json};
 use tripline_native::config::{Config, Environment, Format};
 use tripline_native::reqwest::{ClientWithMiddleware, Endpoint};
-use tripline_native::{Error, ErrorCode, Failover, ManualClock, Options, Registry, State, Topic};
+use tripline_native::{Counter, Error, ErrorCode, Failover, ManualClock, Options, Registry, State, Topic};
 
 use crate::upstream::{Upstream, refusing, serve};
 use crate::{DOWN, OK, Reply, held, ms, poll_once, settings};
@@ -201,6 +201,26 @@ async fn a_drain_ends_a_backoff_waits_for_running_calls_and_refuses_new_ones() {
         drop(running);
         assert!(drain().await);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_on_a_targets_fast_path_are_counted_once_and_can_still_fail_over() {
+    let limit = json!({ "limitForPeriod": 60, "limitRefreshPeriod": "1h", "timeoutDuration": 0 });
+    let api = pair(json!({ "rateLimiter": limit, "bulkhead": {}, "retry": {} }));
+    let healthy = async || api.execute(async |target, _| Reply::Ok(*target)).await.unwrap();
+    for _ in 0..40 {
+        assert_eq!(healthy().await, "eu");
+    }
+    assert_eq!(api.execute(async |target, _| only_us(target)).await, Ok("us"));
+    assert!(poll_once(Box::pin(api.execute(|_, _| pending::<Reply>())).as_mut()).is_pending());
+    for call in 42..70 {
+        assert_eq!(healthy().await, if call < 60 { "eu" } else { "us" });
+    }
+
+    let counters = api.policy("eu").unwrap().counters();
+    assert_eq!([Counter::SuccessfulAttempts, Counter::RefusedByRateLimiter].map(|it| counters[it]), [58, 10]);
+    assert_eq!(held(&api.policy("eu").unwrap()), (0, 0));
+    assert!(api.registry().drain(ms(1)).await);
 }
 
 #[test]
