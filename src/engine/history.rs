@@ -77,6 +77,7 @@ impl History {
             waited: self.waited,
             is_repeat: self.attempts > 0,
             is_queued: false,
+            has_driver: false,
         }
     }
 

@@ -44,6 +44,7 @@ impl<W> PermitQueue<W> {
 
     #[inline]
     pub fn before_input(&self, call: &mut Call) {
+        call.has_driver = true;
         let Some(place) = call.permit_place else { return };
         let is_behind = self.entries.first_key_value().is_some_and(|(first, _)| *first != place);
         let is_woken = self.entries.get(&place).is_some_and(|entry| entry.wake.is_none());

@@ -112,6 +112,8 @@ pub(crate) struct AdmissionRequest {
     pub is_repeat: bool,
     /// Whether the call waits for a bulkhead slot, and so cannot be sent yet whatever another part says.
     pub is_queued: bool,
+    /// Whether a [`Driver`](crate::host::Driver) keeps the call's place, and wakes it if its permits come early.
+    pub has_driver: bool,
 }
 
 /// Which waits an attempt accepts in place of a refusal.

@@ -29,7 +29,11 @@ impl Call {
         if self.history.is_past_deadline(now) {
             return self.miss_deadline(policy);
         }
-        let request = AdmissionRequest { is_queued, ..self.history.request(Patience::Any) };
+        let request = AdmissionRequest {
+            is_queued,
+            has_driver: self.has_driver,
+            ..self.history.request(Patience::Any)
+        };
         match policy.with_parts(|parts, cx| parts.admit(&mut self.admission, &request, cx)) {
             Ok(()) => self.launch(policy),
             Err(Objection::Refuse(refusal)) => self.refuse(policy, refusal),

@@ -114,6 +114,8 @@ pub struct Call {
     has_aborted: bool,
     pub(super) place: Option<Place>,
     pub(super) permit_place: Option<PermitPlace>,
+    /// Whether its inputs come through [`Driver::drive`](crate::host::Driver::drive).
+    pub(super) has_driver: bool,
     /// Whether the call runs untouched. It is fixed as the call begins, so that a reload splits no call in two.
     is_shadow: bool,
     /// Whether it makes one attempt for a fail-over.
@@ -149,6 +151,7 @@ impl Call {
             has_aborted: false,
             place: None,
             permit_place: None,
+            has_driver: false,
             is_shadow,
             is_single: false,
             judgement: Judgement::SUCCESS,

@@ -7,8 +7,11 @@ use super::{Amounts, Limiters, can_spread};
 use crate::base::failure::{ErrorCode, Refusal};
 use crate::base::priority::Priority;
 use crate::base::time::Nanos;
-use crate::parts::part::{AdmissionRequest, Context, Objection, Part, Patience};
+use crate::parts::part::{AdmissionRequest, Context, Objection, Patience};
 use crate::settings::{LimitKind, RateLimiter};
+
+/// How often a waiter that no driver wakes looks for a permit that another caller has left unused.
+const LOOK_INTERVAL: Nanos = Nanos::from_millis(250);
 
 /// Where an attempt stands with the limiters.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,6 +42,11 @@ struct Prospect {
 
 fn refusal(retry_after: Option<Nanos>) -> Refusal {
     Refusal { code: ErrorCode::RateLimited, retry_after }
+}
+
+/// When a waiter next looks at the limiters by itself, before its turn has come.
+fn next_look(waiter: &Waiter, request: &AdmissionRequest, now: Nanos) -> Nanos {
+    if request.has_driver { waiter.due_at } else { waiter.due_at.min(now + LOOK_INTERVAL) }
 }
 
 /// Whether no wait is long enough.
@@ -139,11 +147,12 @@ impl Limiters {
             rank,
             is_behind: false,
             gives_up_at: gives_up_at.min(self.last_start(request, cx)),
+            due_at: turn,
             not_before: if spans_periods { turn } else { Nanos::ZERO },
         };
         self.waiting.get_or_insert_default().join(&waiter);
         *claim = Claim::Waiting(waiter);
-        Err(Objection::WaitUntil(turn))
+        Err(Objection::WaitUntil(next_look(&waiter, request, cx.now)))
     }
 
     pub(super) fn look_again(
@@ -151,7 +160,7 @@ impl Limiters {
         claim: &mut Claim,
         waiter: Waiter,
         request: &AdmissionRequest,
-        cx: &mut Context<'_>,
+        cx: &Context<'_>,
     ) -> Result<(), Objection> {
         let now = cx.now;
         if now > self.last_start(request, cx) {
@@ -161,8 +170,18 @@ impl Limiters {
             return Err(Objection::WaitUntil(waiter.gives_up_at));
         }
         let turn = self.turn_of(&waiter, cx.settings, now);
+        // Without a driver the waiters have no order, so one goes early only in the place of a caller who left.
+        if !request.has_driver && now < waiter.due_at {
+            let moves_up =
+                turn == now && self.waiting.as_mut().is_some_and(|waiting| waiting.fill_gap(&waiter));
+            if !moves_up {
+                return Err(Objection::WaitUntil(next_look(&waiter, request, now)));
+            }
+        }
         if turn == now {
-            self.release(claim, cx);
+            if let Some(waiting) = &mut self.waiting {
+                waiting.leave(&waiter);
+            }
             let mut amounts = waiter.amounts;
             for (kind, settings) in cx.settings.limiters() {
                 amounts[kind as usize] = amounts[kind as usize].min(settings.limit_for_period);
@@ -226,6 +245,7 @@ impl AdmissionRequest {
             deadline: cx.now + cx.settings.total_duration(),
             is_repeat: false,
             is_queued: false,
+            has_driver: false,
         }
     }
 }

@@ -140,7 +140,7 @@ impl Part for Limiters {
     #[inline]
     fn release(&mut self, claim: &mut Claim, _cx: &mut Context<'_>) {
         match (std::mem::take(claim), &mut self.waiting) {
-            (Claim::Waiting(waiter), Some(waiting)) => waiting.leave(&waiter),
+            (Claim::Waiting(waiter), Some(waiting)) => waiting.abandon(&waiter),
             (Claim::Queued { amounts, counted_until }, Some(waiting)) => {
                 waiting.leave_queued(amounts, counted_until)
             }

@@ -27,6 +27,8 @@ pub(crate) struct Waiter {
     pub rank: u8,
     /// Whether the driver has another waiter to serve first.
     pub is_behind: bool,
+    /// The turn that it was expected to get as it arrived.
+    pub(super) due_at: Nanos,
     pub(super) gives_up_at: Nanos,
     /// A call for more than a period's permits waits out the periods that it uses up.
     pub(super) not_before: Nanos,
@@ -42,7 +44,9 @@ impl Waiter {
 pub(super) struct Waiting {
     /// What the waiters want, by rank and limiter.
     wanted: [[u64; 2]; RANKS],
-    /// When the last of them gives up.
+    /// What waiters wanted that left without it, and that no other has taken in their place.
+    gaps: [u64; 2],
+    /// When the last waiter gives up.
     last_gives_up_at: Nanos,
     /// What the calls want that have passed the limiters and queue for a slot. Counting them for a period lets
     /// calls into that queue at the limiters' pace.
@@ -71,6 +75,21 @@ impl Waiting {
 
     pub fn leave(&mut self, waiter: &Waiter) {
         subtract(&mut self.wanted[usize::from(waiter.rank)], waiter.amounts);
+    }
+
+    /// Takes out a waiter that has not used its turn.
+    pub fn abandon(&mut self, waiter: &Waiter) {
+        self.leave(waiter);
+        add(&mut self.gaps, waiter.amounts);
+    }
+
+    /// Lets `waiter` take the place of callers who have left, if they wanted as much as it does.
+    pub fn fill_gap(&mut self, waiter: &Waiter) -> bool {
+        let fits = self.gaps.iter().zip(waiter.amounts).all(|(gap, amount)| u64::from(amount) <= *gap);
+        if fits {
+            subtract(&mut self.gaps, waiter.amounts);
+        }
+        fits
     }
 
     /// Counts a call that queues for a slot, until `until` or the end of the count that is running, which it gives.

@@ -101,7 +101,7 @@ fn time_in_a_queue_is_not_slowness_and_leaves_the_timeout_whole() {
         "circuitBreaker": { "slowCallDurationThreshold": 500 },
     }));
     let (holder, (mut call, _)) = (host.permit(), host.begin());
-    assert_eq!(host.wake(&mut call), Step::Queue);
+    assert_eq!(host.at(1_000).poll(&mut call), Step::Queue);
     host.at(3_000).record(holder, Outcome::response(429));
     assert_eq!(host.serve(&mut call), Some(Step::Start(Attempt { number: 1, expires_at: ms(3_500) })));
     assert_eq!(host.at(3_400).finish(&mut call, OK), Step::End(Ending::Served));
@@ -126,7 +126,8 @@ fn six_callers_of_a_limit_of_one_run_in_order_a_default_period_apart() {
     let _first = host.running();
     let waiting = [(); 5].map(|()| host.begin().0);
     for (turn, mut call) in (1..).zip(waiting) {
-        assert!(matches!(host.wake(&mut call), Step::Start(_)));
+        while host.wake(&mut call) == Step::Sleep {}
+        assert_eq!(call.attempts(), 1);
         assert_eq!(host.now, ms(turn * 1_000));
     }
 }
@@ -211,5 +212,5 @@ fn a_call_whose_turn_comes_during_a_servers_pause_sleeps_until_the_pause_ends() 
     );
     let (first, (mut call, _)) = (host.permit(), host.begin());
     host.record(first, told_to_wait(429, 3_000));
-    assert_eq!((host.wake(&mut call), host.now, call.wake_at()), (Step::Sleep, ms(1_000), ms(3_000)));
+    assert_eq!((host.at(1_000).poll(&mut call), call.wake_at()), (Step::Sleep, ms(3_000)));
 }

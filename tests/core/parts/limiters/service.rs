@@ -30,6 +30,8 @@ pub struct Service {
     pub latency: Nanos,
     /// How late every timer fires.
     pub timer_lag: Nanos,
+    /// Without one, as in a proxy, calls wait by their own timers alone.
+    pub has_driver: bool,
     /// The options of each call, by its id.
     pub options: Vec<CallOptions>,
     /// The id and the time of each attempt.
@@ -49,6 +51,7 @@ impl Service {
             now: Nanos::ZERO,
             latency: Nanos::ZERO,
             timer_lag: Nanos::ZERO,
+            has_driver: true,
             options: Vec::new(),
             starts: Vec::new(),
             served: Vec::new(),
@@ -145,12 +148,16 @@ impl Service {
             return self.driver.drive(&mut active.call, || id, |call| call.cancel(policy, now));
         }
         let is_answered = now >= active.answer_at;
-        let input = |call: &mut Call| match is_answered {
+        let mut input = |call: &mut Call| match is_answered {
             true => call.finish(policy, call.attempts(), &Outcome::success(), now),
             false => call.poll(policy, now),
         };
         let mut wake_at = Nanos::NEVER;
-        match self.driver.drive(&mut active.call, || id, input) {
+        let step = match self.has_driver {
+            true => self.driver.drive(&mut active.call, || id, input),
+            false => input(&mut active.call),
+        };
+        match step {
             Step::End(Ending::Failed(failure)) => {
                 self.failed.insert(id, failure);
                 return;

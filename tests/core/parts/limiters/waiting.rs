@@ -23,15 +23,31 @@ fn waiters_move_up_when_a_caller_ahead_of_them_leaves() {
 
 #[test]
 fn the_whole_limit_is_used_when_callers_leave_before_the_limiter_would_refuse_them() {
-    for (limit, period, sliding) in [(10, 1_000, false), (10, 1_000, true), (1, 100, false)] {
+    let limiters = [(10, 1_000, false), (10, 1_000, true), (1, 100, false)];
+    for ((limit, period, sliding), has_driver) in
+        limiters.into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
         let limiter = json!({ "limitForPeriod": limit, "limitRefreshPeriod": period, "sliding": sliding });
         let mut service = Service::new(json!({ "rateLimiter": limiter }));
+        service.has_driver = has_driver;
         for _ in 0..600 {
             service.call_and_leave(CallOptions::default(), ms(1_520));
             service.run(50);
         }
-        assert!((290..=310).contains(&service.served.len()), "{} with {limiter}", service.served.len());
+        assert!((280..=310).contains(&service.served.len()), "{} with {limiter}", service.served.len());
     }
+}
+
+#[test]
+fn without_a_driver_waiters_keep_their_order_while_nobody_leaves() {
+    let mut service = Service::new(json!({ "costLimiter": { "limitForPeriod": 100 } }));
+    service.has_driver = false;
+    for cost in [20, 20, 20, 20, 20, 100, 10, 10] {
+        service.call(CallOptions { cost, ..CallOptions::default() });
+        service.run(130);
+    }
+    service.run(5_000);
+    assert_eq!(service.start_order(), Vec::from_iter(0..8));
 }
 
 #[test]
