@@ -1,17 +1,25 @@
-# NOT RUN: this follows Istio's documentation, and has not been tried on a cluster.
+# tripline for the requests that a workload or a gateway sends. Name a policy like a VirtualService's route, or list
+# routes and clusters in its proxy.match, such as "outbound|80||flights.*".
 #
-# Adds the filter to the outbound side of a workload's sidecar. Mount tripline.wasm in the sidecar first, as with
-# the annotations sidecar.istio.io/userVolume and sidecar.istio.io/userVolumeMount.
-#
-# A request's policy is the one named like its VirtualService route. There is no internal hop here, so leave
-# `retry` out of the policies. Istio's own retries would hide attempts from the filter, so they are turned off.
+# This was tested in Envoy, in the shape that Istio gives it. No Istio control plane was run.
+apiVersion: extensions.istio.io/v1alpha1
+kind: WasmPlugin
+metadata: { name: tripline, namespace: "default" }
+spec:
+  selector: { matchLabels: {"app":"flight-search"} }
+  url: "oci://registry.example/tripline:latest"
+  match: [{ mode: CLIENT }]
+  failStrategy: FAIL_RELOAD
+  pluginConfig:
+    {"policies":{
+     "flights":{"preset":"standard","proxy":{"match":["outbound|80||flights.*"]}}}}
+---
+# This lists the same filter under the router, where it times each retry.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
-metadata:
-  name: tripline
+metadata: { name: tripline, namespace: "default" }
 spec:
-  workloadSelector:
-    labels: { app: flight-search }
+  workloadSelector: { labels: {"app":"flight-search"} }
   configPatches:
   - applyTo: HTTP_FILTER
     match:
@@ -22,31 +30,28 @@ spec:
             name: envoy.filters.network.http_connection_manager
             subFilter: { name: envoy.filters.http.router }
     patch:
-      operation: INSERT_BEFORE
+      operation: MERGE
       value:
-        name: tripline
+        name: envoy.filters.http.router
         typed_config:
-          "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
-          config:
-            failure_policy: FAIL_RELOAD
-            vm_config:
-              vm_id: tripline
-              runtime: envoy.wasm.runtime.v8
-              code: { local: { filename: /var/local/lib/wasm-filters/tripline.wasm } }
-            configuration:
-              "@type": type.googleapis.com/google.protobuf.StringValue
-              value: |
-                policies:
-                  amadeus: { preset: standard, retry: false }
----
-apiVersion: networking.istio.io/v1
-kind: VirtualService
-metadata:
-  name: amadeus
-spec:
-  hosts: [amadeus]
-  http:
-  - name: amadeus
-    retries: { attempts: 0 }
-    route:
-    - destination: { host: amadeus }
+          "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+          upstream_http_filters:
+          # Istio's name for the WasmPlugin, which `istioctl proxy-config ecds POD` shows.
+          - name: "extensions.istio.io/trafficextension/default.tripline~istio-translated-wasmplugin"
+            config_discovery:
+              config_source: { ads: {}, resource_api_version: V3, initial_fetch_timeout: 15s }
+              type_urls:
+              - type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+              - type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+              # A filter that does nothing stands in if the plugin does not arrive. tripline then logs a warning.
+              default_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation }
+          - name: envoy.filters.http.upstream_codec
+            typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec }
+  # This lets a retry wait out a long Retry-After.
+  - applyTo: HTTP_ROUTE
+    match:
+      context: SIDECAR_OUTBOUND
+      routeConfiguration: { vhost: { route: { action: ROUTE } } }
+    patch:
+      operation: MERGE
+      value: { route: { retry_policy: { rate_limited_retry_back_off: {"max_interval":"86400s","reset_headers":[{"name":"x-tripline-wait"}]} } } }

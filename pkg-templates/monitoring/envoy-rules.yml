@@ -48,6 +48,13 @@ groups:
           label_replace(label_replace({__name__=~"tripline_refusals_total_code_.+"},
             "name", "$1", "__name__", ".+?__name_(.*)_"),
             "code", "$1", "__name__", ".+?_code_(.+?)__name_.*")
+      - record: tripline_chaos_faults_total
+        expr: |
+          label_replace(label_replace({__name__=~"tripline_chaos_faults_total_kind_.+"},
+            "name", "$1", "__name__", ".+?__name_(.*)_"),
+            "kind", "$1", "__name__", ".+?_kind_(.+?)__name_.*")
+      - record: tripline_key_overflows_total
+        expr: label_replace({__name__=~"tripline_key_overflows_total_name_.+"}, "name", "$1", "__name__", ".+?_name_(.*)_")
       - record: tripline_call_duration_seconds_bucket
         expr: |
           label_replace(label_replace(label_replace(label_replace({__name__=~"tripline_call_duration_seconds_bucket_le_.+"},

@@ -14,8 +14,32 @@ use crate::settings::Settings;
 pub const WAIT_HEADER: &str = "x-tripline-wait";
 /// The `root_id` of a gate that needs no config, and that no cluster replaces by filters of its own.
 pub const GATE_ROOT_ID: &str = "gate-on-every-cluster";
+/// The `root_id` of a filter that leaves the router's headers in filter state, for the next filter to set. Envoy
+/// matches a request's route again whenever a wasm filter sets one of its headers.
+pub const KEEP_ROUTE_ROOT_ID: &str = "keep-route";
 /// The largest request body that is sent again: Envoy's default buffer.
 pub const MAX_BODY_BYTES: u64 = 1 << 20;
+
+/// The request headers that the router reads.
+pub mod headers {
+    /// Which kinds of failure it retries.
+    pub const RETRY_ON: &str = "x-envoy-retry-on";
+    /// How often at most.
+    pub const MAX_RETRIES: &str = "x-envoy-max-retries";
+    /// The response header that asks for a retry.
+    pub const RETRIABLE_HEADER: &str = "x-envoy-retriable-header-names";
+    /// The HTTP statuses that it retries.
+    pub const RETRIABLE_STATUSES: &str = "x-envoy-retriable-status-codes";
+    /// The gRPC statuses that it retries.
+    pub const RETRY_GRPC_ON: &str = "x-envoy-retry-grpc-on";
+    /// When it gives up on a try.
+    pub const PER_TRY_TIMEOUT: &str = "x-envoy-upstream-rq-per-try-timeout-ms";
+    /// Whether it then starts another beside it.
+    pub const HEDGE: &str = "x-envoy-hedge-on-per-try-timeout";
+    /// All of them.
+    pub const ALL: [&str; 7] =
+        [RETRY_ON, MAX_RETRIES, RETRIABLE_HEADER, RETRIABLE_STATUSES, RETRY_GRPC_ON, PER_TRY_TIMEOUT, HEDGE];
+}
 
 /// These say that nothing was sent, or that the gate asks for a retry.
 const RETRY_ON_UNSENT: &str = "connect-failure,refused-stream,reset-before-request,retriable-headers";
@@ -67,9 +91,9 @@ impl RetryPlan {
             Nanos::NEVER
         } else if hedges {
             policy.traffic().lost_after(total, settings, policy.now())
-        } else if replaces_lost_attempts(settings) {
+        } else if replaces_lost_attempts(settings) && policy.traffic().is_known() {
             // Every try gets the same time, so a shorter one would abort all the tries of a slow but healthy call.
-            policy.traffic().overdue_after(total, settings) + slack
+            policy.traffic().overdue_after(total, settings) + TIMER_MARGIN
         } else {
             settings.attempt_timeout() + slack
         };

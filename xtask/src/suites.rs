@@ -66,7 +66,21 @@ pub fn test(only: Option<&str>, effort: Effort) -> Result<()> {
     let folders: Vec<_> = folders.iter().filter(|folder| wanted(name(folder))).collect();
     if !folders.is_empty() {
         let files: Vec<_> = folders.iter().flat_map(|folder| files(folder, ".test.mjs")).collect();
-        node_test(&files)?.envs(environment(&["envoy"], effort)?).run()?;
+        let environment = environment(&["envoy"], effort)?;
+        let mut oldest = None;
+        if wanted("envoy") {
+            let mut node = node_test(&self::files(Path::new("tests/hosts/envoy"), ".test.mjs"))?;
+            node.envs(environment.clone()).env("ENVOY", tools::find("oldest-envoy")?);
+            // These tests mostly wait, so the two versions run side by side.
+            oldest = Some(std::thread::spawn(move || node.output()));
+        }
+        let newest = node_test(&files)?.envs(environment).run();
+        if let Some(Ok(output)) = oldest.map(std::thread::JoinHandle::join) {
+            let output = output?;
+            println!("On the oldest Envoy:\n{}", String::from_utf8_lossy(&output.stdout));
+            ensure!(output.status.success(), "the filter's tests failed on the oldest Envoy");
+        }
+        newest?;
     }
     if wanted("loom") {
         cargo("test --package tripline-native --no-default-features --features tokio --test loom")

@@ -9,7 +9,7 @@ const CELL = "c".repeat(96);
 const IMPORTS = {
   proxy_get_property: 4,
   proxy_get_header_map_value: 5,
-  proxy_remove_header_map_value: 3,
+  proxy_set_property: 4,
   proxy_get_shared_data: 5,
   proxy_set_shared_data: 5,
 };
@@ -20,10 +20,12 @@ const [REQUEST, RESPONSE] = [0, 2];
 
 export const CALLS = {
   policy: property("xds", "route_metadata", "filter_metadata", "tripline", "policy"),
-  link: header(REQUEST, "x-tripline-call"),
-  method: header(REQUEST, ":method"),
+  role: property("upstream", "request_attempt_count"),
+  connection: property("connection_id"),
+  requestType: header(REQUEST, "content-type"),
+  responseType: header(RESPONSE, "content-type"),
   status: header(RESPONSE, ":status"),
-  unmark: ["proxy_remove_header_map_value", RESPONSE, "x-tripline-retry"],
+  log: ["proxy_set_property", "tripline", "policy=breaker-0 attempts=1 state=CLOSED action=passed"],
   read: ["proxy_get_shared_data", "cell", OUT, OUT, OUT],
   write: ["proxy_set_shared_data", "cell", CELL, 0],
   clock: ["clock_time_get", 1, 0n, OUT],
@@ -60,14 +62,15 @@ export function filterOf(callbacks) {
     .emitBinary();
 }
 
-/** The floor of a healthy call, with or without the hop, and with or without limits that must be written. */
-export function floorOf({ hop, limits }) {
-  const { policy, link, method, status, unmark, read, write, clock } = CALLS;
+/** The floor of a healthy call without retries, with or without limits that must be written. */
+export function floorOf({ limits }) {
+  const { policy, role, connection, requestType, responseType, status, log, read, write, clock } = CALLS;
   const only = (isNeeded, ...calls) => (isNeeded ? calls : []);
   return filterOf({
     context_create: [2],
-    request_headers: [3, policy, read, clock, ...only(hop, link, method), ...only(limits, write)],
-    response_headers: [3, status, clock, ...only(hop, unmark)],
-    delete: [1, ...only(limits, read, clock, write)],
+    request_headers: [3, role, policy, connection, requestType, read, clock, ...only(limits, write)],
+    response_headers: [3, status, responseType, clock],
+    response_body: [3, clock, ...only(limits, write)],
+    log: [1, log],
   });
 }

@@ -33,6 +33,11 @@ const BACKOFF_MS = 50;
 const standard = { preset: "standard" };
 const breaker = { ...standard, retry: false };
 const limits = { bulkhead: { maxConcurrentCalls: 1_000 }, rateLimiter: { limitForPeriod: 1e9 } };
+const keyed = {
+  ...breaker,
+  rateLimiter: { limitForPeriod: 1e6, limitRefreshPeriod: "1h" },
+  proxy: { key: { header: "x-tenant" } },
+};
 /** A window that 10% of failures do not trip. */
 const wide = (slidingWindowSize, slidingWindowType = "COUNT_BASED") => ({
   circuitBreaker: { slidingWindowSize, slidingWindowType, minimumNumberOfCalls: 100 },
@@ -57,13 +62,14 @@ const CASES = [
   },
   { name: "down", title: "Breaker, 100% failures, so open", policy: breaker },
   { name: "many", title: "Breaker, 1,000 policies in turn", policy: breaker, count: 1_000 },
-  { name: "retry", title: "Retry, breaker and timeouts", policy: standard, hasFloor: true },
-  { name: "five", title: "All five parts", policy: { ...standard, ...limits }, hasFloor: true },
+  { name: "keys", title: "Breaker and rate limiter, 100,000 keys in turn", policy: keyed, keys: 100_000 },
+  { name: "retry", title: "The standard preset, with retries", policy: standard },
   {
     name: "flaky-retry",
-    title: "Retry, 10% failures",
-    policy: { ...standard, ...wide(100), retry: { waitDuration: 1 } },
+    title: "The same, 10% failures",
+    policy: { ...standard, retry: { waitDuration: 1 } },
   },
+  { name: "five", title: "The same with bulkhead and rate limiter", policy: { ...standard, ...limits } },
 ].filter(({ name }) => WANTED.test(name));
 
 function writeScratch(name, content) {
@@ -91,30 +97,34 @@ async function startNginx() {
 }
 
 const nginx = await startNginx();
-const hops = ({ policy }) => policy.retry !== false;
 
-/** What each variant changes in the listener that has the filter, and in the one in front. */
+/** The same work without tripline: Envoy refuses or retries by itself. */
+function removeFilter({ name }, listener) {
+  const filters = managerOf(listener).http_filters;
+  filters.shift();
+  delete filters[0].typed_config.upstream_http_filters;
+  const [route] = routesOf(listener);
+  if (name === "flaky-retry") Object.assign(route.route.retry_policy, { retry_on: "5xx", num_retries: 4 });
+  if (name === "down") Object.assign(route, { route: undefined, direct_response: { status: 503 } });
+}
+
+/** What each variant changes in the listener. */
 const EDITS = {
   filter() {},
-  /** The same work without a filter: Envoy refuses or retries by itself. */
-  bare({ name }, listener, front) {
-    managerOf(listener).http_filters.shift();
-    const [route] = routesOf(front);
-    if (route.route.retry_policy) route.route.retry_policy.retry_on = "5xx";
-    if (name === "down") Object.assign(route, { route: undefined, direct_response: { status: 503 } });
-  },
-  authz({ name }, listener) {
+  bare: removeFilter,
+  authz(subject, listener) {
+    removeFilter(subject, listener);
     const server_uri = { uri: `http://${nginx}`, cluster: "backend_0", timeout: "10s" };
-    managerOf(listener).http_filters[0] = {
+    managerOf(listener).http_filters.unshift({
       name: "ext_authz",
       typed_config: {
         "@type": "type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz",
-        http_service: { server_uri, path_prefix: name === "down" ? "" : "/allow" },
+        http_service: { server_uri, path_prefix: subject.name === "down" ? "" : "/allow" },
       },
-    };
+    });
   },
   floor(subject, listener) {
-    const floor = floorOf({ hop: hops(subject), limits: "bulkhead" in subject.policy });
+    const floor = floorOf({ limits: "bulkhead" in subject.policy });
     pluginOf(listener).vm_config.code.local.filename = writeScratch(`${subject.name}.wasm`, floor);
   },
 };
@@ -129,8 +139,8 @@ function start(subject, variant) {
   // One pool of connections serves all the routes.
   const { listeners, clusters } = bootstrap.static_resources;
   clusters.splice(0, clusters.length, ...clusters.filter(({ name }) => !/^backend_[1-9]/.test(name)));
-  for (const { route } of routesOf(listeners.at(-1))) route.cluster = "backend_0";
-  EDITS[variant](subject, listeners.at(-1), listeners[0]);
+  for (const { route } of routesOf(listeners[0])) route.cluster = "backend_0";
+  EDITS[variant](subject, listeners[0]);
   return launch(bootstrap);
 }
 
@@ -139,9 +149,11 @@ function cpuMicros({ pid }) {
   return readdirSync(`/proc/${pid}/task`).reduce((sum, task) => sum + nanos(task), 0) / 1_000;
 }
 
-async function microsPerRequest({ name, count }, envoy) {
-  const inTurn = `n = 0 function request() n = (n + 1) % ${count} return wrk.format(nil, "/${name}-" .. n .. "/") end`;
-  const script = count ? ["-s", writeScratch("turns.lua", inTurn)] : [];
+async function microsPerRequest({ name, count = 1, keys }, envoy) {
+  const headers = keys ? `{ ["x-tenant"] = tostring(n % ${keys}) }` : "nil";
+  const first = Math.floor(Math.random() * (keys ?? 1));
+  const inTurn = `n = ${first} function request() n = n + 1 return wrk.format(nil, "/${name}-" .. n % ${count} .. "/", ${headers}) end`;
+  const script = count > 1 || keys ? ["-s", writeScratch("turns.lua", inTurn)] : [];
   const before = cpuMicros(envoy);
   const wrk = promisify(execFile)(process.env.WRK, ["-t1", "-c32", ...script, `${envoy.url}/${name}-0/`]);
   // Its own shortest run is a second.
@@ -157,7 +169,7 @@ async function microsPerRequest({ name, count }, envoy) {
 const quantile = (values, share) => values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))];
 
 async function measure(subject) {
-  const variants = ["filter", "bare"].concat(subject.hasFloor ? "floor" : [], hops(subject) ? [] : "authz");
+  const variants = ["filter", "bare", "authz"].concat(subject.hasFloor ? "floor" : []);
   const envoys = await Promise.all(variants.map((variant) => start(subject, variant)));
   for (let half = 0; half < 2 * (subject.fillSeconds ?? 0); half++) {
     await Promise.all([send(`${envoys[0].url}/${subject.name}-0/`), sleep(500)]);
@@ -172,16 +184,14 @@ async function measure(subject) {
 
   const median = (read) => quantile(rounds.slice(1).map(read), 0.5);
   const added = (variant) => median((round) => round[variant] - round.bare);
-  const against = hops(subject)
-    ? "over the bare hop (at most 12)"
-    : `${(added("authz") / added("filter")).toFixed(1)}x less than ext_authz's ${added("authz").toFixed(1)} (2x)`;
+  const ratio = (added("authz") / added("filter")).toFixed(1);
   const cells = [
     median((round) => round.bare),
     added("filter"),
     subject.hasFloor ? added("floor") : undefined,
   ];
   console.log(
-    `| ${subject.title} | ${cells.map((cell) => cell?.toFixed(1) ?? "").join(" | ")} | ${against} |`,
+    `| ${subject.title} | ${cells.map((cell) => cell?.toFixed(1) ?? "").join(" | ")} | ${added("authz").toFixed(1)} | ${ratio}x |`,
   );
 }
 
@@ -201,7 +211,7 @@ async function measureLateness() {
 }
 
 console.log(`
-| Envoy, 2 workers, median of ${ROUNDS} rounds | CPU µs a request, no filter | Added µs | Floor | Against (target) |
-|---|--:|--:|--:|---|`);
+| Envoy, 2 workers, median of ${ROUNDS} rounds | CPU µs a request, no filter | Added µs | Floor | An ext_authz hop adds | Ratio |
+|---|--:|--:|--:|--:|--:|`);
 for (const subject of CASES) await measure(subject);
 if (WANTED.test("late")) await measureLateness();

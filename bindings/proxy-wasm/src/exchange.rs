@@ -9,7 +9,7 @@ use tripline::http::Reply;
 use tripline::proxy::{Next, ProxiedRequest, Replica, Response, TryVerdict};
 use tripline::{ErrorCode, Kind, Nanos, OneLine, Outcome};
 
-use crate::gate::{Link, Mark};
+use crate::gate::{self, Link, Mark};
 use crate::host::{self, SharedData};
 use crate::policies::Policies;
 use crate::reading::{self, Origin, Reading};
@@ -316,7 +316,8 @@ impl Exchange {
         if let Some(plan) = plan {
             let statuses =
                 self.is_gate_uncertain.get().then(|| self.policy.retried_statuses(plan.is_repeatable));
-            self.link.replace(Some(Link::new(self.context, self, &plan, statuses)));
+            gate::instruct_router(&plan, statuses, self.config.keeps_route);
+            self.link.replace(Some(Link::new(self.context, self)));
         }
     }
 

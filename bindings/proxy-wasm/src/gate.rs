@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 
 use proxy_wasm::types::Action;
 use proxy_wasm::types::MapType::{HttpRequestHeaders, HttpResponseHeaders};
-use tripline::proxy::router::{RetriedStatuses, RetryPlan, WAIT_HEADER};
+use tripline::proxy::router::{RetriedStatuses, RetryPlan, WAIT_HEADER, headers};
 use tripline::{Nanos, OneLine};
 
 use crate::exchange::Exchange;
@@ -97,36 +97,41 @@ fn cluster_name() -> Vec<u8> {
 pub struct Link(u32);
 
 impl Link {
-    /// Links the current request, and tells the router how to retry it. `statuses` are for a request that may
-    /// meet no gate.
-    pub fn new(
-        context: u32,
-        exchange: &Rc<Exchange>,
-        plan: &RetryPlan,
-        statuses: Option<&RetriedStatuses>,
-    ) -> Self {
+    /// Links the current request.
+    pub fn new(context: u32, exchange: &Rc<Exchange>) -> Self {
         LINKED.with_borrow_mut(|linked| linked.insert(context, Rc::downgrade(exchange)));
         host::set_filter_state(LINK, [VM_ID.with(|id| *id), context.to_le_bytes()].as_flattened());
-
-        let set = |name, value: &str| host::set_header(HttpRequestHeaders, name, Some(value));
-        set("x-envoy-max-retries", &plan.max_retries.to_string());
-        RETRY_HEADER.with(|name| set("x-envoy-retriable-header-names", name));
-        match statuses {
-            None => set("x-envoy-retry-on", plan.retry_on),
-            Some(statuses) => {
-                set("x-envoy-retry-on", &format!("{},retriable-status-codes", plan.retry_on));
-                set("x-envoy-retriable-status-codes", &statuses.http);
-                set("x-envoy-retry-grpc-on", &statuses.grpc);
-            }
-        }
-        // A client that Envoy trusts may have set this itself, and its impatience is not the upstream's fault.
-        let timeout =
-            (plan.per_try_timeout != Nanos::NEVER).then(|| plan.per_try_timeout.ceil_millis().to_string());
-        host::set_header(HttpRequestHeaders, "x-envoy-upstream-rq-per-try-timeout-ms", timeout.as_deref());
-        if plan.hedges {
-            set("x-envoy-hedge-on-per-try-timeout", "true");
-        }
         Self(context)
+    }
+}
+
+/// Tells the router how to retry the current request. `statuses` are for a request that may meet no gate.
+pub fn instruct_router(plan: &RetryPlan, statuses: Option<&RetriedStatuses>, keeps_route: bool) {
+    let set = |name, value: &str| {
+        if keeps_route {
+            host::set_filter_state(name, value.as_bytes());
+        } else {
+            host::set_header(HttpRequestHeaders, name, Some(value));
+        }
+    };
+    set(headers::MAX_RETRIES, &plan.max_retries.to_string());
+    RETRY_HEADER.with(|name| set(headers::RETRIABLE_HEADER, name));
+    match statuses {
+        None => set(headers::RETRY_ON, plan.retry_on),
+        Some(statuses) => {
+            set(headers::RETRY_ON, &format!("{},retriable-status-codes", plan.retry_on));
+            set(headers::RETRIABLE_STATUSES, &statuses.http);
+            set(headers::RETRY_GRPC_ON, &statuses.grpc);
+        }
+    }
+    if plan.per_try_timeout != Nanos::NEVER {
+        set(headers::PER_TRY_TIMEOUT, &plan.per_try_timeout.ceil_millis().to_string());
+    } else if !keeps_route {
+        // A client that Envoy trusts may have set this itself, and its impatience is not the upstream's fault.
+        host::set_header(HttpRequestHeaders, headers::PER_TRY_TIMEOUT, None);
+    }
+    if plan.hedges {
+        set(headers::HEDGE, "true");
     }
 }
 

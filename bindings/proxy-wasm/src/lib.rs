@@ -28,7 +28,7 @@ use std::rc::Rc;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{Action, ContextType, LogLevel};
 use tripline::Level;
-use tripline::proxy::router::GATE_ROOT_ID;
+use tripline::proxy::router::{GATE_ROOT_ID, KEEP_ROUTE_ROOT_ID};
 
 use exchange::Exchange;
 use gate::{GateOnEveryCluster, Try};
@@ -60,9 +60,10 @@ impl Plugin {
         match host::text_property(&["plugin_root_id"]).as_str() {
             HOP_ROOT_ID => return Err(HOP_UPGRADE.to_owned()),
             GATE_ROOT_ID => self.gate = Some(GateOnEveryCluster::declare()),
-            _ => {
+            root_id => {
+                let keeps_route = root_id == KEEP_ROUTE_ROOT_ID;
                 let text = self.get_plugin_configuration().unwrap_or_default();
-                self.policies = Some(Policies::read(&text).map_err(|error| error.to_string())?);
+                self.policies = Some(Policies::read(&text, keeps_route).map_err(|error| error.to_string())?);
             }
         }
         Ok(())

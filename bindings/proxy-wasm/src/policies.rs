@@ -25,6 +25,8 @@ const UNSELECTED_AFTER: Nanos = Nanos::from_secs(2);
 
 pub struct Policies {
     pub gates: KnownGates,
+    /// Whether the next filter sets the router's headers, from filter state.
+    pub keeps_route: bool,
     config: FilterConfig,
     /// Tells this config from others, in the names of shared entries.
     id: u64,
@@ -43,12 +45,13 @@ struct Entry {
 }
 
 impl Policies {
-    pub fn read(text: &[u8]) -> Result<Rc<Self>, SettingsError> {
+    pub fn read(text: &[u8], keeps_route: bool) -> Result<Rc<Self>, SettingsError> {
         let config = FilterConfig::read(&parse_tree(text, Format::Yaml)?)?;
         let mut hasher = DefaultHasher::new();
         text.hash(&mut hasher);
         let policies = Rc::new(Self {
             gates: KnownGates::default(),
+            keeps_route,
             config,
             id: hasher.finish(),
             loaded_at: host::now(),

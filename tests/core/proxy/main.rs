@@ -1,19 +1,25 @@
-//! Workers that share a policy through a cell.
+//! Workers that share a policy through a store.
 #![cfg(feature = "proxy")]
 
+mod config;
+mod keys;
 mod leases;
-mod relay;
+mod requests;
+
+use std::collections::HashMap;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use tripline::proxy::{self, HEARTBEAT, Input, MAX_BYTES, MAX_TRIES, Replica, Store, Trial};
-use tripline::{
-    Ask, Call, CallOptions, Counter, Nanos, Outcome, Policy, Snapshot, State, Step, Topic, ValidSettings,
+use tripline::host::{Call, CallOptions, Step};
+use tripline::proxy::{
+    Evidence, FilterConfig, HEARTBEAT, Input, MAX_BYTES, MAX_TRIES, Replica, Store, Transaction,
 };
+use tripline::{Ask, Counter, Nanos, Outcome, Policy, SettingsError, Snapshot, State, Topic, ValidSettings};
+
+const ENTRY: &str = "policy";
 
 #[derive(Default)]
 struct Memory {
-    bytes: Vec<u8>,
+    entries: HashMap<String, (Vec<u8>, u32)>,
     reads: u32,
     writes: u32,
     now: Nanos,
@@ -22,27 +28,34 @@ struct Memory {
 }
 
 impl Store for Memory {
-    type Version = u32;
-
-    fn load(&mut self) -> (Vec<u8>, u32) {
+    fn load(&mut self, name: &str) -> (Vec<u8>, u32) {
         self.reads += 1;
-        (self.bytes.clone(), self.writes)
+        self.entries.get(name).cloned().unwrap_or_default()
     }
 
-    fn swap(&mut self, bytes: &[u8], version: u32) -> bool {
-        assert!(bytes.len() <= MAX_BYTES, "{} bytes", bytes.len());
-        assert_eq!(version, self.writes);
+    fn swap(&mut self, name: &str, bytes: &[u8], version: u32) -> bool {
+        assert!(name != ENTRY || bytes.len() <= MAX_BYTES, "{} bytes", bytes.len());
+        assert_eq!(version, self.entries.get(name).map_or(0, |(_, version)| *version));
         if self.losses > 0 {
             self.losses -= 1;
             return false;
         }
-        (self.bytes, self.writes) = (bytes.to_vec(), version + 1);
+        self.entries.insert(name.to_owned(), (bytes.to_vec(), version + 1));
+        self.writes += 1;
         true
     }
 
     fn now(&mut self) -> Nanos {
         self.now
     }
+
+    fn latest_stall(&self) -> (Nanos, Nanos) {
+        (Nanos::ZERO, Nanos::ZERO)
+    }
+}
+
+fn read_config(json: &str) -> Result<FilterConfig, SettingsError> {
+    FilterConfig::read(&serde_json::from_str(json).unwrap())
 }
 
 fn settings(json: &str) -> ValidSettings {
@@ -50,7 +63,7 @@ fn settings(json: &str) -> ValidSettings {
 }
 
 fn worker(json: &str, seed: u64) -> Replica {
-    Replica::new(settings(json), Topic::LOGGED, seed, Nanos::ZERO).unwrap()
+    Replica::new(ENTRY.to_owned(), settings(json), seed, Nanos::ZERO).unwrap()
 }
 
 fn whole_call(policy: &mut Policy, status: u16, now: Nanos) -> bool {
@@ -59,35 +72,42 @@ fn whole_call(policy: &mut Policy, status: u16, now: Nanos) -> bool {
 }
 
 fn call(worker: &mut Replica, memory: &mut Memory, status: u16) -> bool {
-    let act = |trial: &mut Trial<'_>| {
-        trial.claim();
-        whole_call(trial.policy, status, trial.now)
-    };
-    worker.update(memory, Input::Other, act)
+    worker.update(memory, Input::Other, |it| whole_call(it.policy, status, it.now))
+}
+
+/// Offers a waiter a slot, and says whether it took one.
+fn is_served(worker: &mut Replica, memory: &mut Memory, waiter: &mut Call) -> bool {
+    let (call, step) = worker.update(memory, Input::Other, |it| {
+        let mut call = waiter.clone();
+        let step = it.try_leave_queue(&mut call, true);
+        (call, step)
+    });
+    *waiter = call;
+    matches!(step, Some(Step::Start(_)))
 }
 
 fn begin(worker: &mut Replica, memory: &mut Memory) -> (Call, Step) {
-    let act = |trial: &mut Trial<'_>| {
-        let mut call = trial.begin(CallOptions::default());
-        let step = call.poll(trial.policy, trial.now);
+    let act = |it: &mut Transaction<'_>| {
+        let mut call = it.begin(&CallOptions::default());
+        let step = call.poll(it.policy, it.now);
         (call, step)
     };
     worker.update(memory, Input::Admission, act)
 }
 
 fn cancel(worker: &mut Replica, memory: &mut Memory, call: &Call) {
-    worker.update(memory, Input::Other, |trial| call.clone().cancel(trial.policy, trial.now));
+    worker.update(memory, Input::Other, |it| call.clone().cancel(it.policy, it.now));
 }
 
 fn snapshot(worker: &mut Replica, memory: &mut Memory) -> Snapshot {
-    worker.update(memory, Input::Other, |trial| trial.policy.snapshot(trial.now))
+    worker.update(memory, Input::Other, |it| it.policy.snapshot(it.now))
 }
 
 const BREAKER: &str = r#"{"circuitBreaker": {"slidingWindowSize": 4}}"#;
 const TWO_SLOTS: &str = r#"{"bulkhead": {"maxConcurrentCalls": 2, "queueCapacity": 10}}"#;
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 64, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn workers_decide_as_one_policy(
@@ -104,22 +124,26 @@ proptest! {
             (memory.now, memory.losses) = (memory.now + Nanos::from_millis(millis), losses);
             let status = if fails { 503 } else { 200 };
             prop_assert_eq!(call(&mut workers[index], &mut memory, status), whole_call(&mut alone, status, memory.now));
-            alone.take_counters();
-            workers[0].take_readings(&mut memory);
-            prop_assert_eq!(snapshot(&mut workers[0], &mut memory), alone.snapshot(memory.now));
+            // Each worker counts its own refusals.
+            let shared = |mut snapshot: Snapshot| {
+                snapshot.not_permitted_calls = 0;
+                snapshot
+            };
+            prop_assert_eq!(shared(snapshot(&mut workers[0], &mut memory)), shared(alone.snapshot(memory.now)));
         }
     }
 
     #[test]
-    fn a_damaged_cell_is_replaced_by_the_last_known_state(
+    fn a_damaged_state_is_replaced_by_the_last_known_state(
         place in any::<prop::sample::Index>(),
         flips in 1..=255u8,
         junk in prop::option::of(prop::collection::vec(any::<u8>(), 0..100)),
     ) {
         let (mut memory, mut first) = (Memory::default(), worker(BREAKER, 1));
         while call(&mut first, &mut memory, 500) {}
-        *place.get_mut(&mut memory.bytes) ^= flips;
-        memory.bytes = junk.unwrap_or(memory.bytes);
+        let (bytes, _) = memory.entries.get_mut(ENTRY).unwrap();
+        *place.get_mut(bytes) ^= flips;
+        *bytes = junk.unwrap_or(bytes.clone());
         prop_assert!(!call(&mut first, &mut memory, 200));
         prop_assert_eq!(snapshot(&mut worker(BREAKER, 2), &mut memory).state, State::Open);
     }
@@ -139,7 +163,7 @@ fn a_healthy_call_costs_one_read_and_still_counts_towards_the_budget() {
     let mut run = |memory: &mut Memory, input, status| {
         let (call, _) = begin(&mut worker, memory);
         let outcome = Outcome::response(status);
-        worker.update(memory, input, |trial| call.clone().finish(trial.policy, 1, &outcome, trial.now))
+        worker.update(memory, input, |it| call.clone().finish(it.policy, 1, &outcome, it.now))
     };
     (0..20).for_each(|_| assert!(matches!(run(&mut memory, Input::Success, 200), Step::End(_))));
     assert_eq!((memory.reads, memory.writes), (20, 1));
@@ -156,7 +180,7 @@ fn a_later_success_counts_after_another_workers_failure() {
     memory.now += Nanos::from_millis(1);
     for call in running {
         let succeed =
-            |trial: &mut Trial<'_>| call.clone().finish(trial.policy, 1, &Outcome::response(200), trial.now);
+            |it: &mut Transaction<'_>| call.clone().finish(it.policy, 1, &Outcome::response(200), it.now);
         let _ = first.update(&mut memory, Input::Success, succeed);
     }
     assert_eq!(snapshot(&mut second, &mut memory).failed_calls, 0);
@@ -166,10 +190,10 @@ fn a_later_success_counts_after_another_workers_failure() {
 fn a_try_that_lost_leaves_no_count_and_no_event() {
     let mut worker = worker(r#"{"circuitBreaker": {"consecutiveFailures": 1}}"#, 1);
     let mut memory = Memory { losses: 3, ..Memory::default() };
-    worker.update(&mut memory, Input::Other, |trial| whole_call(trial.policy, 500, trial.now));
+    worker.update(&mut memory, Input::Other, |it| whole_call(it.policy, 500, it.now));
     let events = std::iter::from_fn(|| worker.poll_event());
     assert_eq!(events.filter(|event| event.topic() == Topic::StateChange).count(), 1);
-    let failed = |trial: &mut Trial<'_>| trial.policy.counters()[Counter::FailedAttempts];
+    let failed = |it: &mut Transaction<'_>| it.policy.counters()[Counter::FailedAttempts];
     assert_eq!(worker.update(&mut memory, Input::Other, failed), 1);
 }
 
@@ -208,23 +232,37 @@ fn a_worker_that_frees_slots_cannot_starve_the_others() {
     let (mut memory, mut busy, mut other) = (Memory::default(), worker(TWO_SLOTS, 1), worker(TWO_SLOTS, 2));
     let (running, _) = begin(&mut busy, &mut memory);
     let _ = begin(&mut busy, &mut memory);
-    let _ = begin(&mut other, &mut memory);
+    let (mut earlier, _) = begin(&mut other, &mut memory);
     memory.now += Nanos::from_millis(10);
-    let _ = begin(&mut busy, &mut memory);
+    let (mut later, _) = begin(&mut busy, &mut memory);
     cancel(&mut busy, &mut memory, &running);
-    assert!(busy.update(&mut memory, Input::Other, |trial| trial.offer_slot()).is_none());
-    assert!(other.update(&mut memory, Input::Other, |trial| trial.offer_slot()).is_some());
+    assert!(!is_served(&mut busy, &mut memory, &mut later));
+    assert!(is_served(&mut other, &mut memory, &mut earlier));
+}
+
+const FORCED: &str = r#"{"circuitBreaker": {"initialState": "FORCED_OPEN"}}"#;
+
+#[test]
+fn an_older_config_never_refits_the_state() {
+    let (mut memory, mut old, mut new) = (Memory::default(), worker(BREAKER, 1), worker(FORCED, 2));
+    let loaded = |seconds| Evidence::Loaded(Nanos::from_secs(seconds));
+    assert!(call(&mut old, &mut memory, 200));
+    assert_eq!(new.claim(&mut memory, &[loaded(2), Evidence::NewConnection(10)]), new.fingerprint());
+    assert_eq!(old.claim(&mut memory, &[loaded(1), Evidence::NewConnection(9)]), new.fingerprint());
+    assert!(!call(&mut old, &mut memory, 200));
+    assert_eq!([old.is_in_force(), new.is_in_force()], [false, true]);
+
+    old.claim(&mut memory, &[Evidence::NewConnection(11)]);
+    assert!(call(&mut new, &mut memory, 200), "a newer connection shows that the old config is back");
 }
 
 #[test]
-fn only_a_claim_refits_the_state() {
-    let forced = r#"{"circuitBreaker": {"initialState": "FORCED_OPEN"}}"#;
-    let (mut memory, mut old, mut new) = (Memory::default(), worker(BREAKER, 1), worker(forced, 2));
-    let (lingering, _) = begin(&mut old, &mut memory);
-    assert!(!call(&mut new, &mut memory, 200));
-    cancel(&mut old, &mut memory, &lingering);
-    assert_eq!(snapshot(&mut new, &mut memory).state, State::ForcedOpen);
-    assert!(call(&mut old, &mut memory, 200), "going back to the old config takes effect too");
+fn a_config_that_is_gone_leaves_the_state_to_any_other() {
+    let (mut memory, mut gone, mut other) = (Memory::default(), worker(FORCED, 1), worker(BREAKER, 2));
+    assert!(!call(&mut gone, &mut memory, 200));
+    assert!(!other.release(&mut memory) && gone.release(&mut memory));
+    assert_eq!(other.claim(&mut memory, &[]), other.fingerprint());
+    assert!(call(&mut other, &mut memory, 200));
 }
 
 #[test]
@@ -236,16 +274,15 @@ fn the_largest_windows_fit_beside_any_number_of_workers() {
                     "initialState": "METRICS_ONLY"}}, "bulkhead": {{"maxConcurrentCalls": 1000}}}}"#
             )
         };
-        let error = proxy::check_fit(&settings(&json(size + 1))).unwrap_err();
+        let error = Replica::new(String::new(), settings(&json(size + 1)), 0, Nanos::ZERO).unwrap_err();
         assert_eq!(error.path(), "circuitBreaker.slidingWindowSize");
 
         let mut memory = Memory { now: Nanos::from_secs(1 << 30), ..Memory::default() };
         let mut workers: Vec<_> = (0..300).map(|seed| worker(&json(size), !seed)).collect();
         for _ in 0..130 {
             memory.now += HEARTBEAT;
-            workers[0].update(&mut memory, Input::Other, |trial| {
-                (0..200).all(|_| whole_call(trial.policy, 500, trial.now))
-            });
+            workers[0]
+                .update(&mut memory, Input::Other, |it| (0..200).all(|_| whole_call(it.policy, 500, it.now)));
         }
         let calls: Vec<_> = workers.iter_mut().map(|worker| begin(worker, &mut memory).0).collect();
         assert_eq!(snapshot(&mut workers[299], &mut memory).concurrent_calls, 300);

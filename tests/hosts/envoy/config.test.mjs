@@ -142,9 +142,8 @@ test("a config that still has the hop fails at boot, with the upgrade step", asy
 test("on a host that lacks what it needs, the filter says so and does not start", () => {
   const [OK, NOT_FOUND] = [0, 1];
   const module = new WebAssembly.Module(readFileSync(process.env.TRIPLINE_FILTER));
-  const imports = {};
-  for (const { module: from, name } of WebAssembly.Module.imports(module))
-    (imports[from] ??= {})[name] = () => OK;
+  const imports = { env: {}, wasi_snapshot_preview1: {} };
+  for (const { module: from, name } of WebAssembly.Module.imports(module)) imports[from][name] = () => OK;
   const log = [];
   imports.env.proxy_get_property = () => NOT_FOUND;
   imports.env.proxy_log = (_, at, length) => {

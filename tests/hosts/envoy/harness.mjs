@@ -1,6 +1,7 @@
 // Real Envoy in front of a scripted upstream. A policy called NAME guards the paths under /NAME/.
 
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, request } from "node:http";
@@ -8,7 +9,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { generate, launch } from "../../../examples/envoy/envoy.mjs";
+import { generate, launch, locate } from "../../../examples/envoy/envoy.mjs";
 
 export const scratch = mkdtempSync(join(tmpdir(), "tripline-envoy-test-"));
 process.once("exit", () => rmSync(scratch, { recursive: true }));
@@ -185,3 +186,55 @@ export function assertWaits(response, least) {
     `waited ${waits}, but at least ${least} was due`,
   );
 }
+
+/** What `tripline envoy` prints for these policies. */
+export const written = (policies, ...args) =>
+  execFileSync(locate("TRIPLINE_CLI"), ["envoy", writeConfig(policies), ...args], {
+    encoding: "utf8",
+    stdio: "pipe",
+  });
+
+export const typed = (type, fields) => ({ "@type": `type.googleapis.com/${type}`, ...fields });
+
+export function socketAddress(address) {
+  const [host, port] = address.split(":");
+  return { socket_address: { address: host, port_value: Number(port) } };
+}
+
+export const clusterOf = (name, addresses, fields) => ({
+  name,
+  load_assignment: {
+    cluster_name: name,
+    endpoints: [
+      { lb_endpoints: addresses.map((address) => ({ endpoint: { address: socketAddress(address) } })) },
+    ],
+  },
+  ...fields,
+});
+
+export const filterChain = (manager) => ({
+  filters: [
+    {
+      name: "envoy.filters.network.http_connection_manager",
+      typed_config: typed(
+        "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+        {
+          stat_prefix: "ingress",
+          use_remote_address: true,
+          ...manager,
+        },
+      ),
+    },
+  ],
+});
+
+/** A bootstrap with one listener, whose fields are given. */
+export const bootstrapOf = (listener, clusters, fields) => ({
+  node: { id: "test", cluster: "test" },
+  admin: { address: socketAddress("127.0.0.1:0") },
+  static_resources: {
+    listeners: [{ name: "ingress", address: socketAddress("127.0.0.1:0"), ...listener }],
+    clusters,
+  },
+  ...fields,
+});

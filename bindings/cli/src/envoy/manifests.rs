@@ -2,6 +2,7 @@
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Map, Value, json};
+use tripline::proxy::router::{KEEP_ROUTE_ROOT_ID, headers};
 
 use super::Args;
 use super::pieces::{fleet_cluster, long_waits, retry_policy, stats_tags};
@@ -11,13 +12,26 @@ const ISTIO_WITH_TRAFFIC_EXTENSIONS: (u32, u32) = (1, 30);
 
 pub fn blocks(args: &Args, config: &str) -> String {
     let tags: Vec<_> = stats_tags().iter().map(|tag| format!("- {tag}")).collect();
+    let root_id = format!("root_id: {KEEP_ROUTE_ROOT_ID}");
     let values = [
+        ("ROOT_ID", if args.keep_route { root_id } else { String::new() }),
+        ("HEADER_FILTER", if args.keep_route { header_filter() } else { String::new() }),
         ("WASM", json!(args.wasm).to_string()),
         ("CONFIG", config.to_owned()),
         ("RETRY_POLICY", retry_policy().to_string()),
         ("STATS_TAGS", tags.join("\n")),
     ];
     render(args, include_str!("templates/blocks.yaml"), include_str!("templates/blocks-fleet.yaml"), &values)
+}
+
+/// The filter that sets the router's headers from filter state, which does not make Envoy match the route again.
+fn header_filter() -> String {
+    let mutation = |name| {
+        let header = format!("{{ key: {name}, value: \"%FILTER_STATE(wasm.{name}:PLAIN)%\" }}");
+        format!("\n      - append: {{ header: {header}, append_action: OVERWRITE_IF_EXISTS_OR_ADD }}")
+    };
+    let filter = include_str!("templates/header-filter.yaml").trim_end().to_owned();
+    filter + &headers::ALL.map(mutation).concat()
 }
 
 pub fn istio(args: &Args, config: &str) -> anyhow::Result<String> {
@@ -96,7 +110,8 @@ fn istio_version(text: &str) -> anyhow::Result<(u32, u32)> {
     }
 }
 
-/// Fills in a template, and the part for a fleet if there is one. A line has at most one `$NAME`.
+/// Fills in a template, and the part for a fleet if there is one. A line has at most one `$NAME`, and is left
+/// out if that leaves it blank.
 fn render(args: &Args, template: &str, fleet_template: &str, values: &[(&str, String)]) -> String {
     let mut lines: Vec<_> = template.lines().collect();
     let mut values = values.to_vec();
@@ -110,7 +125,11 @@ fn render(args: &Args, template: &str, fleet_template: &str, values: &[(&str, St
             let (before, after) = line.split_once(&format!("${name}"))?;
             Some(format!("{before}{}{after}", value.replace('\n', &format!("\n{indent}"))))
         });
-        filled.unwrap_or_else(|| line.to_owned()) + "\n"
+        match filled {
+            Some(line) if line.trim().is_empty() => String::new(),
+            Some(line) => line + "\n",
+            None => format!("{line}\n"),
+        }
     };
     lines.into_iter().map(fill).collect()
 }

@@ -32,6 +32,10 @@ pub struct Args {
     /// The filter's file, as Envoy will find it. For Istio and Envoy Gateway, its URL.
     #[arg(long, value_name = "PATH", default_value = "tripline.wasm")]
     wasm: String,
+    /// With --output blocks: adds a filter that keeps Envoy from matching a request's route again. Use it if a
+    /// route matches on a header that an earlier filter changes.
+    #[arg(long)]
+    keep_route: bool,
     /// The Redis or Valkey through which the filter joins a fleet.
     #[arg(long, value_name = "HOST:PORT")]
     fleet: Option<Address>,
@@ -83,6 +87,7 @@ type Policies<'a> = BTreeMap<&'a str, &'a ValidSettings>;
 
 /// Runs the subcommand.
 pub fn run(args: Args) -> anyhow::Result<()> {
+    ensure!(!args.keep_route || args.output == Output::Blocks, "--keep-route needs --output blocks");
     let config = args.source.load()?;
     config.notices().iter().for_each(|notice| system::note(format_args!("note: {notice}")));
     let text = match args.output {

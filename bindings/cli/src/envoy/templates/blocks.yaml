@@ -5,12 +5,14 @@ http_filters:
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
     config:
+      $ROOT_ID
       failure_policy: FAIL_RELOAD
       vm_config: { vm_id: tripline, runtime: envoy.wasm.runtime.v8, code: { local: { filename: $WASM } } }
       configuration:
         "@type": type.googleapis.com/google.protobuf.StringValue
         value: |
           $CONFIG
+$HEADER_FILTER
 - name: envoy.filters.http.router
   typed_config:
     "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

@@ -1,39 +1,42 @@
-//! Two workers call through a cell, whose bytes are overwritten in between and given a checksum that fits.
+//! Two workers share a state, whose bytes are overwritten in between and given a checksum that fits.
 #![no_main]
 
 use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::Result;
 use libfuzzer_sys::fuzz_target;
-use tripline::proxy::{self, Replica, Store};
-use tripline::{CallOptions, Nanos, Topic, ValidSettings};
+use tripline::host::CallOptions;
+use tripline::proxy::{self, Evidence, Replica, Store};
+use tripline::{Nanos, ValidSettings};
 use tripline_fuzz::{Input, exercise, number, samples};
 
 static SETTINGS: LazyLock<[ValidSettings; 2]> = LazyLock::new(|| samples("instance"));
 
 #[derive(Default)]
-struct Cell {
+struct Entry {
     bytes: Vec<u8>,
     now: Nanos,
 }
 
-impl Store for Cell {
-    type Version = ();
-
-    fn load(&mut self) -> (Vec<u8>, ()) {
-        (self.bytes.clone(), ())
+impl Store for Entry {
+    fn load(&mut self, _name: &str) -> (Vec<u8>, u32) {
+        (self.bytes.clone(), 0)
     }
 
-    fn swap(&mut self, bytes: &[u8], (): ()) -> bool {
+    fn swap(&mut self, _name: &str, bytes: &[u8], _version: u32) -> bool {
         // This shows that `damage` gets past the checksum.
         let (body, sum) = bytes.split_last_chunk().unwrap();
-        assert_eq!(checksum(body), *sum, "the cell's checksum has changed, and this target's must follow");
+        assert_eq!(checksum(body), *sum, "the state's checksum has changed, and this target's must follow");
         self.bytes = bytes.to_vec();
         true
     }
 
     fn now(&mut self) -> Nanos {
         self.now
+    }
+
+    fn latest_stall(&self) -> (Nanos, Nanos) {
+        (Nanos::ZERO, Nanos::ZERO)
     }
 }
 
@@ -63,26 +66,28 @@ fn damage(bytes: &mut Vec<u8>, input: &mut Input<'_>) -> Result<()> {
 }
 
 fn run(input: &mut Input<'_>) -> Result<()> {
-    let mut cell = Cell::default();
+    let mut entry = Entry::default();
     let mut worker =
-        |seed| Ok(Replica::new(input.choose(&*SETTINGS)?.clone(), Topic::ALL, seed, Nanos::ZERO).unwrap());
+        |seed| Ok(Replica::new(String::new(), input.choose(&*SETTINGS)?.clone(), seed, Nanos::ZERO).unwrap());
     let mut workers = [worker(1)?, worker(2)?];
     while !input.is_empty() {
         match input.int_in_range(0..=7)? {
-            0 | 1 => damage(&mut cell.bytes, input)?,
-            2 => cell.now += Nanos(number(input)?),
+            0 | 1 => damage(&mut entry.bytes, input)?,
+            2 => entry.now += Nanos(number(input)?),
             choice => {
+                let worker = &mut workers[choice % 2];
+                if choice > 3 {
+                    worker.claim(&mut entry, &[Evidence::NewConnection(number(input)?)]);
+                }
                 let kind =
-                    *input.choose(&[cell::Input::Other, cell::Input::Admission, cell::Input::Success])?;
-                cell.now = workers[choice % 2].update(&mut cell, kind, |trial| {
-                    if choice > 3 {
-                        // Only the refitting and the count of calls matter here.
-                        trial.begin(CallOptions::default());
-                    }
+                    *input.choose(&[proxy::Input::Other, proxy::Input::Admission, proxy::Input::Success])?;
+                entry.now = worker.update(&mut entry, kind, |transaction| {
+                    let mut call = transaction.begin(&CallOptions::default());
                     if choice == 7 {
-                        let _ = trial.offer_slot();
+                        let _ = call.poll(transaction.policy, transaction.now);
+                        let _ = transaction.try_leave_queue(&mut call, true);
                     }
-                    exercise(trial.policy, input, &mut trial.now).map(|()| trial.now)
+                    exercise(transaction.policy, input, &mut transaction.now).map(|()| transaction.now)
                 })?;
             }
         }
