@@ -11,7 +11,7 @@ use crate::base::text::{OneLine, same_word};
 use crate::base::time::Nanos;
 use crate::base::value::Value;
 use crate::settings::scalar::Scalar;
-use crate::settings::{Allowed, CircuitBreaker, Retry, Settings, SettingsError, Status};
+use crate::settings::{Allowed, Retry, Settings, SettingsError, Status};
 
 const ROOT: &str = "spring.cloud.gateway";
 /// Where the routes stand under [`ROOT`] in the newer versions.
@@ -237,7 +237,7 @@ fn add_breaker(
     let statuses = filter.list("statusCodes", &Allowed::Statuses, status, cx)?;
     let default = drafts.undeclared.as_ref().and_then(|settings| settings.circuit_breaker.clone());
     let policy = drafts.get_or_declare(Some(&name)).map_err(|error| error.under(&filter.path))?;
-    let breaker = policy.circuit_breaker.get_or_insert(default.unwrap_or_else(CircuitBreaker::new));
+    let breaker = policy.circuit_breaker.get_or_insert(default.unwrap_or_default());
     if breaker.failure_statuses.is_none() {
         breaker.failure_statuses = statuses;
     } else if statuses.is_some() && statuses != breaker.failure_statuses {

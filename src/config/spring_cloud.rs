@@ -67,7 +67,7 @@ impl Dialect {
             return Ok(());
         }
         let default_limit = drafts.undeclared.as_ref().and_then(|settings| settings.time_limiter.clone());
-        let default_limit = default_limit.unwrap_or_else(TimeLimiter::new);
+        let default_limit = default_limit.unwrap_or_default();
         for (name, path) in gateway_breakers {
             self.wrap(&[Some(name.as_str())], path, &default_limit, drafts, cx)?;
         }
