@@ -13,6 +13,7 @@ pub struct Plan {
     pub targets: Vec<ValidSettings>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each of millions of calls an allocation")]
 pub enum ActiveCall {
     Single(Call),
     Failover(Box<FailoverCall>),

@@ -92,7 +92,8 @@ fn the_same_calls_read_the_same_in_every_format() {
         ("00.500000", "01.750000", 1.25, 503),
         ("02.000000", "02.040000", 0.04, 200),
     ];
-    let formats: [fn(String, String, f64, u16) -> String; 5] = [
+    type Format = fn(String, String, f64, u16) -> String;
+    let formats: [Format; 5] = [
         |start, end, seconds, status| {
             // The load balancer logs -1 for a target that never answered.
             let seconds = if status == 200 { seconds } else { -1.0 };
