@@ -14,7 +14,7 @@ use tripline_native::{Counter, ManualClock, Options, Outcome, Policy, Settings, 
 const OK: Result<(), &str> = Ok(());
 const DOWN: Result<(), &str> = Err("down");
 
-/// So many calls teach a policy its upstream's latency, after which its fast path opens.
+/// So many calls teach a breaker its upstream's latency, after which its fast path opens.
 const WARM_UP: u64 = 20;
 
 /// Runs `race` on a policy whose fast path is open, with one call in its window.
@@ -25,7 +25,7 @@ fn check(settings: Settings, race: fn(Policy)) {
     model.check(move || {
         let options = Options::new().clock(ManualClock::new()).seed(7);
         let policy = Policy::with_options("loom", settings.clone(), options).unwrap();
-        for _ in 0..WARM_UP {
+        for _ in 0..if settings.circuit_breaker.is_some() { WARM_UP } else { 1 } {
             succeed(&policy);
         }
         if policy.state() == State::Closed {
@@ -129,7 +129,7 @@ fn a_success_from_before_a_reset_stays_out_of_the_new_window() {
 
 #[test]
 fn the_last_permit_goes_to_exactly_one_thread() {
-    let limiter = RateLimiter::new().limit_for_period(WARM_UP as u32 + 2).timeout_duration(Duration::ZERO);
+    let limiter = RateLimiter::new().limit_for_period(3).timeout_duration(Duration::ZERO);
     check(Settings::new().rate_limiter(limiter), |policy| {
         let (theirs, ours) = beside(&policy, succeed, || succeed(&policy));
         assert_ne!(theirs, ours);

@@ -16,45 +16,51 @@ pub(super) enum FastPathSnapshot {
 /// A [`FastPathSnapshot`] under a sequence lock, whose sequence is the tag in the reader's shard. A read may mix
 /// two snapshots, so it counts only if the shard's word is unchanged afterwards.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct SeqLock {
-    /// 0 for limits, or else one more than the index of a refusal's code.
+    /// 0 for the limits, or else one more than the index of the refusal's code.
     kind: AtomicU64,
-    words: [AtomicU64; FastPathLimits::WORDS],
+    limits: [AtomicU64; FastPathLimits::WORDS],
+    refuses_until: AtomicU64,
+    opens_at: AtomicU64,
 }
 
 impl SeqLock {
     pub fn write(&self, snapshot: &FastPathSnapshot) {
-        let mut words = [0; FastPathLimits::WORDS];
-        let mut kind = 0;
-        match snapshot {
-            FastPathSnapshot::Admit(limits) => words = limits.to_words(),
-            FastPathSnapshot::Refuse(refusal) => {
-                kind = refusal.code as u64 + 1;
-                words[0] = refusal.until.0;
-                words[1] = refusal.opens_at.0;
-            }
-        }
-        // A reader that sees any new word must also see that its shard was closed.
-        fence(Release);
-        for (cell, word) in self.words.iter().zip(words).chain([(&self.kind, kind)]) {
+        let set = |cell: &AtomicU64, word: u64| {
             if cell.load(Relaxed) != word {
                 cell.store(word, Relaxed);
+            }
+        };
+        // A reader that sees any new word must also see that its shard was closed.
+        fence(Release);
+        match snapshot {
+            FastPathSnapshot::Admit(limits) => {
+                set(&self.kind, 0);
+                self.limits.iter().zip(limits.to_words()).for_each(|(cell, word)| set(cell, word));
+            }
+            FastPathSnapshot::Refuse(refusal) => {
+                set(&self.kind, refusal.code as u64 + 1);
+                set(&self.refuses_until, refusal.until.0);
+                set(&self.opens_at, refusal.opens_at.0);
             }
         }
     }
 
     #[inline(always)]
     pub fn read(&self) -> FastPathSnapshot {
-        let kind = self.kind.load(Relaxed) as usize;
-        let words = std::array::from_fn(|index| self.words[index].load(Relaxed));
-        fence(Acquire);
-        match kind.checked_sub(1) {
-            None => FastPathSnapshot::Admit(FastPathLimits::from_words(words)),
+        let snapshot = match self.kind.load(Relaxed).checked_sub(1) {
+            None => {
+                let words = std::array::from_fn(|index| self.limits[index].load(Relaxed));
+                FastPathSnapshot::Admit(FastPathLimits::from_words(words))
+            }
             Some(code) => FastPathSnapshot::Refuse(FastRefusal {
-                code: ErrorCode::ALL[code],
-                until: Nanos(words[0]),
-                opens_at: Nanos(words[1]),
+                code: ErrorCode::ALL[code as usize],
+                until: Nanos(self.refuses_until.load(Relaxed)),
+                opens_at: Nanos(self.opens_at.load(Relaxed)),
             }),
-        }
+        };
+        fence(Acquire);
+        snapshot
     }
 }
