@@ -30,6 +30,7 @@
 //! bulkhead, attempt timeout.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod base;
 pub mod clients;

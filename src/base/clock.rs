@@ -12,6 +12,14 @@ pub trait Clock {
 }
 
 /// A clock for tests: it starts at zero and moves only when told to. Clones share one time.
+///
+/// ```
+/// use tripline::{Clock, ManualClock, Nanos};
+///
+/// let clock = ManualClock::new();
+/// clock.clone().advance(std::time::Duration::from_secs(60));
+/// assert_eq!(clock.now(), Nanos::from_secs(60));
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct ManualClock(Arc<AtomicU64>);
 

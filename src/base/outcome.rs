@@ -64,6 +64,16 @@ impl Hints {
 }
 
 /// The facts of an attempt. The policy's settings decide what they mean.
+///
+/// Start from a constructor, so that your code still builds when a fact is added:
+///
+/// ```
+/// use tripline::{Hints, Nanos, Outcome};
+///
+/// let hints = Hints { retry_after: Some(Nanos::from_secs(2)), ..Hints::NONE };
+/// let throttled = Outcome { hints, ..Outcome::response(429) };
+/// assert_eq!(throttled.status, Some(429));
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Outcome<'a> {
     /// How it ended.
