@@ -148,7 +148,7 @@ impl Limiters {
             is_behind: false,
             gives_up_at: gives_up_at.min(self.last_start(request, cx)),
             due_at: turn,
-            not_before: if spans_periods { turn } else { Nanos::ZERO },
+            spans_periods,
         };
         self.waiting.get_or_insert_default().join(&waiter);
         *claim = Claim::Waiting(waiter);

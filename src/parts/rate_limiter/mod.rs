@@ -103,7 +103,8 @@ impl Limiters {
             }
             self.turn(limiter, amount.min(settings.limit_for_period), ahead, waiter.priority, now)
         });
-        turns.fold(now.max(waiter.not_before), Nanos::max)
+        let earliest = if waiter.spans_periods { waiter.due_at.max(now) } else { now };
+        turns.fold(earliest, Nanos::max)
     }
 
     /// What the calls that wait want of one limiter.

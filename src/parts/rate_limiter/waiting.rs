@@ -30,8 +30,8 @@ pub(crate) struct Waiter {
     /// The turn that it was expected to get as it arrived.
     pub(super) due_at: Nanos,
     pub(super) gives_up_at: Nanos,
-    /// A call for more than a period's permits waits out the periods that it uses up.
-    pub(super) not_before: Nanos,
+    /// Whether it wants more than a period's permits. Then it waits out the periods that it uses up, until `due_at`.
+    pub(super) spans_periods: bool,
 }
 
 impl Waiter {
