@@ -53,7 +53,7 @@ impl Retention {
 
 /// Each part that has something to remember: its place in the list, and then its state. A fixed window's fits
 /// without an allocation.
-pub(crate) type PackedBytes = SmallVec<[u8; 16]>;
+pub(crate) type PackedBytes = SmallVec<[u8; 32]>;
 
 /// Appends a part's state, if it has any worth keeping.
 #[inline]

@@ -2,6 +2,10 @@
 //!
 //! Both choices use the CLOCK algorithm: a hand goes round the entries, and passes over one that was used since
 //! its last visit. A lookup moves a hand by a bounded number of steps, so it costs the same at any size.
+//!
+//! A packed key that is looked up is most often packed again as soon as its call is over. That is the bimodal
+//! insertion of Qureshi and others (2007): a million keys that take turns push no busy key out, and each reuses
+//! memory that is still in the processor's cache.
 
 use super::table::{Live, Slot};
 use super::{Member, Registry};
@@ -13,6 +17,8 @@ use crate::engine::packed::Packed;
 const SWEEP_STEPS: usize = 3;
 /// How many live keys are examined for each that becomes live.
 const TRIM_STEPS: usize = 16;
+/// One in this many packed keys that are looked up stays live, so a key that has become busy soon does.
+const STAYS_ONE_IN: u32 = 32;
 /// How far a full registry looks for a key that it may evict.
 const SEARCH_STEPS: usize = 1_024;
 /// How much further it looks for an idle one, once it has found any.
@@ -100,7 +106,7 @@ impl<H: Member> Registry<H> {
             if self.table.evictable_live_count() < self.capacity.live_per_shard {
                 return;
             }
-            let Some(index) = self.table.step_live() else { return };
+            let Some(index) = self.table.take_visitor().or_else(|| self.table.step_live()) else { return };
             let Some(packed) = self.pack_if_unused(index, now) else { continue };
             let member = if packed.is_expired(now) { self.evict(index) } else { self.store(index, packed) };
             if let Some(member) = member {
@@ -156,6 +162,10 @@ impl<H: Member> Registry<H> {
             }
         }
         entry.slot = Slot::Live(Live::new(member));
+        self.unpacked = self.unpacked.wrapping_add(1);
+        if !self.unpacked.is_multiple_of(STAYS_ONE_IN) {
+            self.table.set_visitor(index);
+        }
     }
 
     /// Forgets a key, but for its totals. Gives its handle if it was live.

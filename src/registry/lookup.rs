@@ -11,12 +11,10 @@ use siphasher::sip128::SipHasher13;
 use super::OVERFLOW_KEY;
 use crate::base::rng::Rng;
 
-const ID_BYTES: usize = 16;
-
 /// A short key's own bytes, or a long key's 128-bit digest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct KeyId {
-    bytes: [u8; ID_BYTES],
+    words: [u64; 2],
     /// The length of a short key, or one of the two marks below.
     length: u8,
 }
@@ -25,13 +23,19 @@ const NO_KEY: u8 = u8::MAX;
 const DIGEST: u8 = u8::MAX - 1;
 
 impl KeyId {
-    const NONE: Self = Self { bytes: [0; ID_BYTES], length: NO_KEY };
+    const NONE: Self = Self { words: [0; 2], length: NO_KEY };
 
+    /// Two reads that overlap cover every byte, and are quicker than a copy of varying length.
     #[inline]
     fn of_short(key: &str) -> Option<Self> {
-        let mut bytes = [0; ID_BYTES];
-        bytes.get_mut(..key.len())?.copy_from_slice(key.as_bytes());
-        Some(Self { bytes, length: key.len() as u8 })
+        let bytes = key.as_bytes();
+        let words = match bytes.len() {
+            17.. => return None,
+            8.. => [bytes.first_chunk()?, bytes.last_chunk()?].map(|chunk| u64::from_le_bytes(*chunk)),
+            4.. => [bytes.first_chunk()?, bytes.last_chunk()?].map(|chunk| u32::from_le_bytes(*chunk).into()),
+            _ => [bytes.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), 0],
+        };
+        Some(Self { words, length: bytes.len() as u8 })
     }
 
     pub fn is_none(&self) -> bool {
@@ -65,22 +69,20 @@ impl KeyHasher {
     /// The lookup of a name's own policy, or of one of its keys.
     #[inline]
     pub fn lookup<'a>(&self, name: &'a str, key: Option<&str>) -> Lookup<'a> {
-        let mut hasher = FoldHasher::with_seed(self.seed, &self.shared_seed);
-        hasher.write(name.as_bytes());
         let key_id = match key {
             None => KeyId::NONE,
-            Some(key) => {
-                hasher.write(key.as_bytes());
-                KeyId::of_short(key).unwrap_or_else(|| self.digest(key))
-            }
+            Some(key) => KeyId::of_short(key).unwrap_or_else(|| self.digest(key)),
         };
-        // The fast hasher mixes its last input weakly unless a number follows it.
+        let mut hasher = FoldHasher::with_seed(self.seed, &self.shared_seed);
+        hasher.write(name.as_bytes());
+        hasher.write_u64(key_id.words[0]);
+        hasher.write_u64(key_id.words[1]);
         hasher.write_u8(key_id.length);
         Lookup { name, key_id, hash: hasher.finish() }
     }
 
     fn digest(&self, key: &str) -> KeyId {
-        KeyId { bytes: self.digester.hash(key.as_bytes()).as_bytes(), length: DIGEST }
+        KeyId { words: self.digester.hash(key.as_bytes()).as_u64().into(), length: DIGEST }
     }
 }
 

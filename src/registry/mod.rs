@@ -4,7 +4,7 @@
 //!
 //! - **Live**: it has a whole policy. The 10,000 or so keys that were used last are live, and so is every key
 //!   with a call in flight.
-//! - **Packed**: only what must not be forgotten is kept, such as a used limit or an open breaker, in about 90
+//! - **Packed**: only what must not be forgotten is kept, such as a used limit or an open breaker, in about 100
 //!   bytes. The next lookup makes it live again.
 //! - **Evicted**: it had nothing to remember, so the next lookup starts afresh.
 //!
@@ -82,6 +82,8 @@ pub struct Registry<H> {
     capacity: Arc<Capacity>,
     names: Names,
     table: Table<H>,
+    /// How many packed keys were made live again.
+    unpacked: u32,
 }
 
 impl<H: Member> Registry<H> {
@@ -102,7 +104,7 @@ impl<H: Member> Registry<H> {
     }
 
     fn shard(config: Arc<Config>, capacity: Arc<Capacity>) -> Self {
-        Self { config, capacity, names: Names::default(), table: Table::default() }
+        Self { config, capacity, names: Names::default(), table: Table::default(), unpacked: 0 }
     }
 
     /// The config in force.

@@ -82,6 +82,8 @@ pub(super) struct Table<H> {
     hand: usize,
     sweep_hand: usize,
     live_hand: usize,
+    /// The entry that is packed first, unless it is in use by then.
+    visitor: Option<usize>,
 }
 
 impl<H> Default for Table<H> {
@@ -95,6 +97,7 @@ impl<H> Default for Table<H> {
             hand: 0,
             sweep_hand: 0,
             live_hand: 0,
+            visitor: None,
         }
     }
 }
@@ -197,6 +200,16 @@ impl<H> Table<H> {
     pub fn step_sweep(&mut self) -> Option<usize> {
         let index = advance(&mut self.sweep_hand, self.end);
         self.entries.contains(index).then_some(index)
+    }
+
+    pub fn set_visitor(&mut self, index: usize) {
+        self.visitor = Some(index);
+    }
+
+    /// The visitor, if there is one and it is still live and not permanent.
+    pub fn take_visitor(&mut self) -> Option<usize> {
+        let index = self.visitor.take()?;
+        (!self.entries.get(index)?.live()?.is_permanent).then_some(index)
     }
 
     pub fn evictable_live_count(&self) -> usize {

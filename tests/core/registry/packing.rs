@@ -22,11 +22,27 @@ fn every_tenants_limit_holds_with_thirty_thousand_tenants() {
 fn keys_are_told_apart_whatever_their_length() {
     let mut rig = Rig::new(limit(1, "1h"));
     let long = "x".repeat(10_000);
+    let alike = ["abcd", "abcdabcd", "abcdabcdabcd", "abcdefgh", "abcdefghabcdefgh", "abcdefgh-bcdefgh"];
+    assert!(alike.iter().all(|key| rig.call(key)));
     let keys =
         ["", "\0", "\0\0", &long[..16], &long[..17], &long, &format!("{long}y"), "é"].map(str::to_owned);
     assert!(keys.iter().all(|key| rig.call(key)));
     rig.flood(FLOOD);
     assert!(keys.iter().all(|key| !rig.is_live(key) && !rig.call(key)));
+}
+
+#[test]
+fn keys_that_take_turns_push_few_others_out_and_one_that_becomes_busy_stays_live() {
+    let mut rig = Rig::new(limit(1_000, "1h"));
+    assert!((0..FLOOD).all(|n| rig.call(&n.to_string())));
+    let bystander = Rc::downgrade(&rig.get("bystander").policy);
+    for n in 1..10_000 {
+        rig.call(&n.to_string());
+        if n % 50 == 0 {
+            rig.call("0");
+        }
+    }
+    assert!(bystander.upgrade().is_some() && rig.is_live("0"));
 }
 
 #[test]
@@ -139,6 +155,6 @@ fn a_key_with_a_used_limit_takes_little_memory() {
         };
         call_each(0..16_000);
         let growth = allocation_counter::measure(|| call_each(16_000..32_000)).bytes_current / 16_000;
-        assert!(growth <= 100, "{growth} bytes a key with {settings}");
+        assert!(growth <= 110, "{growth} bytes a key with {settings}");
     }
 }
