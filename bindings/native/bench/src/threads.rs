@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use backon::{BlockingRetryable, ConstantBuilder};
-use failsafe::{CircuitBreaker as _, FailurePolicy, Priority, backoff, failure_policy};
+use failsafe::{CircuitBreaker as _, FailurePolicy, backoff, failure_policy};
 use tripline_native::settings::{CircuitBreaker, RateLimiter, Retry, WindowType};
 use tripline_native::{Outcome, Policy, Priority, Settings, State};
 
