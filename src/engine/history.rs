@@ -28,7 +28,7 @@ pub(crate) struct History {
     pub started: Nanos,
     pub deadline: Nanos,
     /// The end of the longest wait that a server has asked of this call.
-    not_before: Nanos,
+    pub not_before: Nanos,
     last_delay: Option<Nanos>,
     /// How long the call has spent in backoffs and holds. A wait that a server asked for does not count.
     pub waited: Nanos,

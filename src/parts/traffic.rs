@@ -1,8 +1,9 @@
 //! What a self-tuning policy measures: how many attempts are out, when the last was answered, and how long
-//! answers usually take. This part decides nothing. It defines three words for the parts that do:
+//! answers usually take. This part decides nothing. It defines the words for the parts that do:
 //!
 //! - An attempt is **slow** past a fifth of its time limit, and twice the usual latency. Others are **quick**.
 //! - It is **overdue** once it is slow and has waited two thirds of its call's deadline.
+//! - It is **suspect** once it is overdue, or sooner at a quick upstream if its call has only the preset's deadline.
 //! - It is **overtaken** once an attempt that started no earlier has had a quick answer. It is then lost or on a
 //!   slow endpoint, but not in a queue.
 
@@ -22,6 +23,10 @@ const OVERDUE_SHARE: f64 = 2.0 / 3.0;
 const EARLY_FLOOR: Nanos = Nanos::from_secs(8);
 const EARLY_TIMES_USUAL: u64 = 100;
 const EARLY_TIMES_SLOWEST: u64 = 3;
+
+/// While attempts get lost at such an upstream, one is hedged past this floor and this multiple of the usual latency.
+const HEDGE_FLOOR: Nanos = Nanos::from_secs(1);
+const HEDGE_TIMES_USUAL: u64 = 30;
 
 /// With fewer answers than this, little is known of the upstream.
 const FEW_SAMPLES: u32 = 10;
@@ -149,13 +154,9 @@ impl Traffic {
     }
 
     /// As [`overdue_after`](Self::overdue_after), but sooner at a quick upstream if the deadline is the preset's.
-    /// A caller's own deadline says how slow a healthy answer may be, and the preset's says nothing.
     pub fn suspect_after(&self, total: Nanos, settings: &Settings) -> Nanos {
         let overdue_after = self.overdue_after(total, settings);
-        if !settings.tunes(|tuning| tuning.early_overdue)
-            || total < settings.total_duration()
-            || !self.is_known()
-        {
+        if !self.goes_by_latency(total, settings) {
             return overdue_after;
         }
         let TypicalLatency { usual, slowest, .. } = self.latency;
@@ -171,6 +172,20 @@ impl Traffic {
             return suspect_after;
         }
         suspect_after.min(self.slow_after(total, settings).max(self.latency.slowest.scaled(1.25)))
+    }
+
+    /// A sooner time at which to hedge, if there is one. A hedge keeps the first attempt, so it may guess wrong.
+    pub fn hedge_after(&self, total: Nanos, settings: &Settings, now: Nanos) -> Nanos {
+        if now >= self.expects_losses_until || !self.goes_by_latency(total, settings) {
+            return Nanos::NEVER;
+        }
+        let TypicalLatency { usual, slowest, .. } = self.latency;
+        HEDGE_FLOOR.max(usual.times(HEDGE_TIMES_USUAL)).max(slowest.times(EARLY_TIMES_SLOWEST))
+    }
+
+    /// A caller's own deadline says how slow a healthy answer may be, and the preset's says nothing.
+    fn goes_by_latency(&self, total: Nanos, settings: &Settings) -> bool {
+        settings.tunes(|tuning| tuning.early_overdue) && total >= settings.total_duration() && self.is_known()
     }
 
     fn see(&mut self, grant: &mut TrafficGrant, is_sample: bool, deadline: Nanos, now: Nanos) {
@@ -222,6 +237,8 @@ impl Part for Traffic {
         if cx.settings.self_tuning.is_some() {
             limits.counts_calls = true;
             limits.is_watched = true;
+            let hedge_after = self.hedge_after(cx.settings.total_duration(), cx.settings, cx.now);
+            limits.hedge_delay = limits.hedge_delay.min(hedge_after);
             limits.slow_after =
                 limits.slow_after.min(self.slow_after(cx.settings.total_duration(), cx.settings));
         }

@@ -93,6 +93,7 @@ impl Call {
             return Step::Start(Attempt { number, expires_at: Nanos::NEVER });
         }
         let started = self.run(attempt, timeout, plan.hedge_delay, policy.settings());
+        self.look_in_time_to_hedge(policy);
         if plan.injected_delay == Nanos::ZERO && plan.injected_status.is_none() {
             return Step::Start(started);
         }
@@ -171,6 +172,7 @@ impl Call {
         self.history.hedges += 1;
         let (attempt, _) = policy.start_attempt(admission, self.history.total());
         let hedge = self.run(attempt, policy.settings().attempt_timeout(), Nanos::NEVER, policy.settings());
+        self.look_in_time_to_hedge(policy);
         policy.counters.add(Counter::Hedges, 1);
         policy.events.push(Event::Hedge { attempt: hedge.number });
         // The first attempt may expire before its hedge.

@@ -28,7 +28,7 @@ impl Call {
         let waited = policy.upstream_time(&newest.attempt);
         let traffic = policy.traffic();
         let settings = policy.settings();
-        let lost_after = traffic.lost_after(total, settings, now);
+        let lost_after = traffic.lost_after(total, settings, now).min(self.hedge_after(policy));
         let thresholds =
             [lost_after, traffic.suspect_after(total, settings), traffic.overdue_after(total, settings)];
         if let Some(next) = thresholds.into_iter().find(|threshold| *threshold > waited) {
@@ -42,11 +42,34 @@ impl Call {
         if is_lost && self.may_replace(policy) { self.replace(policy, &newest) } else { None }
     }
 
+    /// Has the policy look at an attempt that has just started as soon as it would hedge it.
+    #[inline]
+    pub(super) fn look_in_time_to_hedge(&mut self, policy: &Policy) {
+        self.look_no_later_than(policy.now() + self.hedge_after(policy));
+    }
+
+    #[inline]
+    pub(crate) fn look_no_later_than(&mut self, time: Nanos) {
+        if self.look_at != Nanos::NEVER {
+            self.look_at = self.look_at.min(time);
+            self.wake_at = self.wake_at.min(time);
+        }
+    }
+
+    #[inline]
+    fn hedge_after(&self, policy: &Policy) -> Nanos {
+        if self.history.resend != Resend::AndHedge {
+            return Nanos::NEVER;
+        }
+        policy.traffic().hedge_after(self.history.total(), policy.settings(), policy.now())
+    }
+
     fn may_replace(&self, policy: &Policy) -> bool {
         let settings = policy.settings();
         let most_attempts = settings.retry.as_ref().map_or(0, |retry| retry.max_attempts);
         settings.tunes(|tuning| tuning.replace_lost_attempts)
             && !self.is_shadow
+            && policy.now() >= self.history.not_before
             && self.history.attempts < most_attempts.min(self.history.max_attempts)
             && self.history.resend.allows(true).is_ok()
             && policy.now() + policy.traffic().recent_latency() < self.history.deadline

@@ -55,6 +55,7 @@ impl FastAttempt {
         let history = self.history(settings, options);
         let mut call =
             Call::of_fast_path(history, self.started(settings), timeout, self.hedge_delay, settings);
+        call.look_no_later_than(self.wake_at);
         if let Some(body) = self.body {
             let answered_at = self.started + self.answered_after;
             let answer = Assessment::success(self.answered_after);

@@ -206,3 +206,21 @@ fn an_idle_follower_closes_on_a_recovery_that_comes_after_the_quorum_ended() {
         assert!(world.all_are(Closed));
     }
 }
+
+#[test]
+fn a_self_tuning_breaker_votes_once_its_outage_has_lasted_a_second() {
+    for mut world in fleets(r#"{ "preset": "standard" }"#, 5) {
+        let call_from_three = |world: &mut World, times: usize, status: u16| {
+            (0..3).for_each(|index| (0..times).for_each(|_| _ = world.call(index, status)));
+        };
+        call_from_three(&mut world, 6, 503);
+        world.run(1_500);
+        assert_eq!(world.states(), [Open, Open, Open, Closed, Closed]);
+        call_from_three(&mut world, 1, 503);
+        world.run(1_000);
+        assert_eq!(world.states(), [Open; 5]);
+        call_from_three(&mut world, 1, 200);
+        world.run(1_000);
+        assert_eq!(world.states(), [Closed; 5]);
+    }
+}

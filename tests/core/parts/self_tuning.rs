@@ -1,7 +1,7 @@
 //! What the presets `standard`, `patient` and `llm` promise.
 
 use serde_json::{Value as Json, json};
-use tripline::host::{CallOptions, Ending, Step};
+use tripline::host::{CallOptions, Ending, FastPath, Step};
 use tripline::http::Resend;
 use tripline::{ErrorCode, Event, Intervention, Nanos, Outcome, Priority, State};
 
@@ -200,6 +200,29 @@ fn a_lost_attempt_is_hedged_if_that_is_allowed_and_else_aborted_and_sent_again()
             assert_eq!(call.is_served() && call.duration() < ms(10_000), attempts == 2, "{call:?}");
         }
     }
+}
+
+#[test]
+fn while_attempts_get_lost_they_are_hedged_sooner() {
+    let mut world = warm("standard", sent(Resend::AndHedge));
+    let hangs = Conditions { hangs: 0.2, ..HEALTHY };
+    world.play(10.0, hangs);
+    let calls = world.play(30.0, hangs);
+    world.play(30.0, HEALTHY);
+    assert!(world.share(&calls, |call| call.is_served() && call.duration() < ms(2_000)) > 0.9);
+}
+
+#[test]
+fn a_healthy_call_stays_on_the_fast_path_even_after_an_error() {
+    let mut host = Host::new(json!({ "preset": "standard" }));
+    host.at(1_000).report(&[OK; 30]);
+    host.report(&[FAILURE]);
+    let FastPath::Admit { limits, .. } = host.policy.fast_path(host.now) else {
+        panic!("every call must ask")
+    };
+    let attempt = limits.begin(&CallOptions::default(), host.now).unwrap();
+    assert_eq!(attempt.wake_at(), ms(7_000));
+    assert!(limits.absorbs(&attempt, Nanos::ZERO, host.now).is_some());
 }
 
 #[test]

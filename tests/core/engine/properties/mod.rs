@@ -15,6 +15,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::Config;
+use serde_json::json;
 use tripline::http::parse_retry_after;
 use tripline::settings::parse_duration;
 use tripline::{Nanos, Policy, ValidSettings};
@@ -27,6 +28,13 @@ use world::World;
 
 const YEAR: Nanos = Nanos::from_secs(365 * 86_400);
 
+/// The fast path trusts the host's clock, and cannot tell the end of its range from "never".
+fn keep_the_clock_steady(inputs: &mut Vec<Input>) {
+    inputs.retain(|input| {
+        !matches!(input, Input::Rewind(_)) && !matches!(input, Input::Advance(by) if *by > YEAR)
+    });
+}
+
 #[test]
 fn interleaved_calls_keep_every_limit_and_leak_nothing() {
     check((tree(), origin(), inputs()), |(tree, origin, inputs)| {
@@ -35,14 +43,29 @@ fn interleaved_calls_keep_every_limit_and_leak_nothing() {
 }
 
 #[test]
+fn a_self_tuning_policy_leaks_nothing_either() {
+    let tuning = select(vec![
+        json!({ "circuitBreaker": true, "backoff": true, "replaceLostAttempts": true, "earlyOverdue": true }),
+        json!({ "circuitBreaker": true, "backoff": true, "patient": true }),
+    ]);
+    check(
+        (tree(), tuning, origin(), inputs(), any::<bool>()),
+        |(mut tree, tuning, origin, mut inputs, is_fast)| {
+            if is_fast {
+                keep_the_clock_steady(&mut inputs);
+            }
+            tree["selfTuning"] = tuning;
+            World::run(read(tree).unwrap(), origin.min(YEAR), &inputs, is_fast).wind_up();
+        },
+    );
+}
+
+#[test]
 fn a_run_on_the_fast_path_decides_as_one_without() {
     let absorbed = Cell::new(0);
     check((tree(), origin(), inputs()), |(tree, origin, mut inputs)| {
-        // The fast path trusts the host's clock, and cannot tell the end of its range from "never".
         let origin = origin.min(YEAR);
-        inputs.retain(|input| {
-            !matches!(input, Input::Rewind(_)) && !matches!(input, Input::Advance(by) if *by > YEAR)
-        });
+        keep_the_clock_steady(&mut inputs);
         let run = |uses_fast_path| World::run(read(tree.clone()).unwrap(), origin, &inputs, uses_fast_path);
         let (with, without) = (run(true), run(false));
         assert_eq!(with.seen.iter().zip(&without.seen).find(|(with, without)| with != without), None);
