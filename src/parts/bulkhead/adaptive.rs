@@ -15,7 +15,7 @@ const TOLERANCE: f32 = 1.7;
 /// Past this many times the unloaded latency, something has changed. Past the next, there is a long queue.
 const CHANGED: f32 = 1.4;
 const OVERLOADED: f32 = 2.5;
-/// A latency or a pace that is between these multiples of the last one has changed only by noise.
+/// A latency that is between these multiples of the last one has changed only by noise.
 const FALL: f32 = 0.75;
 const RISE: f32 = 1.15;
 /// Differences below this are the clock's and the scheduler's.
@@ -145,9 +145,9 @@ impl AdaptiveLimit {
     /// Updates the unloaded latency, and the stage.
     fn learn(&mut self, is_full: bool, latency: f32, pace: f32) {
         let has_risen = latency > CHANGED * self.unloaded;
-        // A queue leaves the pace of answers as it is. If that fell too, the upstream itself has become slower.
+        // A queue leaves the pace of answers as it is. If that has halved, the upstream itself has become slower.
         let has_slowed =
-            self.stage == Stage::Roomy && has_risen && (pace < FALL * self.pace || self.unloaded == 0.0);
+            self.stage == Stage::Roomy && has_risen && (pace < self.pace / 2.0 || self.unloaded == 0.0);
         self.stage = match self.stage {
             _ if has_slowed => Stage::CatchingUp(1),
             Stage::CatchingUp(rounds @ 1..) => Stage::CatchingUp(rounds - 1),
