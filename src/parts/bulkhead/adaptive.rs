@@ -15,9 +15,8 @@ const TOLERANCE: f32 = 1.7;
 /// Past this many times the unloaded latency, something has changed. Past the next, there is a long queue.
 const CHANGED: f32 = 1.4;
 const OVERLOADED: f32 = 2.5;
-/// A latency that is between these multiples of the last one has changed only by noise.
+/// A latency that is below this share of the last one has fallen. A smaller fall is taken for noise.
 const FALL: f32 = 0.75;
-const RISE: f32 = 1.15;
 /// Differences below this are the clock's and the scheduler's.
 const SHORTEST: Nanos = Nanos(100_000);
 /// Between these sizes, a round that may cut the limit grows until the standard error of its latency is this share.
@@ -53,7 +52,7 @@ enum Stage {
     /// The bulkhead is full.
     Full,
     /// The limit was halved, to see whether latency falls.
-    Measuring,
+    Measuring { is_first_round: bool },
 }
 
 /// The attempts that have ended under one limit.
@@ -86,7 +85,7 @@ impl Round {
     /// Quick answers come first, so a round waits for as many as were in flight at once.
     fn is_complete(&self, limit: u32, stage: Stage) -> bool {
         let is_precise = self.squared_deviations.sqrt() <= PRECISION * self.samples as f32;
-        let may_cut = matches!(stage, Stage::Full | Stage::Measuring);
+        let may_cut = matches!(stage, Stage::Full | Stage::Measuring { .. });
         self.samples >= MIN_SAMPLES.max(self.most_in_use.min(limit))
             && (!may_cut || is_precise || self.samples >= MAX_SAMPLES)
     }
@@ -125,12 +124,18 @@ impl AdaptiveLimit {
         let latency = mean_log.exp();
         let pace = ended as f32 / (now - began_at).0.max(1) as f32;
         let in_use = most_in_use.min(limit);
-        // Latency rises under a lower limit only if the upstream changed in the round before.
-        let has_moved = !(FALL..=RISE).contains(&(latency / self.last_latency));
         self.limit = Some(match self.stage {
             _ if !attempt.is_answered => self.halve(in_use),
-            Stage::Measuring if has_moved && limit > range.min_limit => limit / 2,
-            Stage::Measuring => self.end_measuring(limit, latency),
+            Stage::Measuring { is_first_round } => {
+                // The upstream may have changed in the round before the first, which is then no basis for comparing.
+                let is_unsure = is_first_round && latency > CHANGED * self.unloaded;
+                if (is_unsure || latency < FALL * self.last_latency) && limit > range.min_limit {
+                    self.stage = Stage::Measuring { is_first_round: false };
+                    limit / 2
+                } else {
+                    self.end_measuring(limit, latency)
+                }
+            }
             _ => {
                 self.learn(in_use == limit, latency, pace);
                 self.follow(range, limit, in_use, latency)
@@ -178,7 +183,7 @@ impl AdaptiveLimit {
     }
 
     fn halve(&mut self, limit: u32) -> u32 {
-        self.stage = Stage::Measuring;
+        self.stage = Stage::Measuring { is_first_round: true };
         limit / 2
     }
 

@@ -15,7 +15,9 @@ impl World {
     /// Checks that there was room for the attempt that has just been admitted.
     pub(super) fn admit(&self, since: Nanos, priority: Priority, was_served: bool) -> Holding {
         let readings = self.copy().snapshot(self.latest);
-        assert!(!matches!(readings.state, State::Open | State::ForcedOpen), "an open breaker admits a call");
+        // A self-tuning breaker stays open while it probes, and gives its reason.
+        let is_shut = matches!(readings.state, State::Open | State::ForcedOpen) && readings.reason.is_none();
+        assert!(!is_shut, "an open breaker admits a call");
         let probe_of = (readings.state == State::HalfOpen).then_some(self.stay);
         let is_live_probe =
             |other: &&Holding| other.probe_of == probe_of && self.latest - other.since < PATIENCE;
