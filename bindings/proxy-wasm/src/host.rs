@@ -132,6 +132,15 @@ pub fn is_first_time(what: &str) -> bool {
     })
 }
 
+/// Whether no worker has come across `what` in the last few seconds.
+pub fn is_first_time_lately(what: &str) -> bool {
+    const LATELY: Nanos = Nanos::from_secs(10);
+    let now = now();
+    change_entry(&mut SharedData, &format!("tripline/lately/{what}"), |until: &mut Nanos| {
+        std::mem::replace(until, now + LATELY) <= now
+    })
+}
+
 /// Whether any worker has asked [`is_first_time`] of `what`.
 pub fn has_been(what: &str) -> bool {
     !SharedData.load(&format!("tripline/once/{what}")).0.is_empty()

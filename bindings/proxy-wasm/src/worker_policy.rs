@@ -150,8 +150,7 @@ impl WorkerPolicy {
             };
             let Some(line) = event.log_line(&name, cause) else { continue };
             // Every worker gives the same warnings about the settings.
-            let is_repeat = matches!(event, Event::Warning(_))
-                && !host::is_first_time(&format!("{} {}", line.text, self.fingerprint));
+            let is_repeat = matches!(event, Event::Warning(_)) && !host::is_first_time_lately(&line.text);
             if !is_repeat {
                 host::log(line.level, &line.text);
             }

@@ -11,6 +11,10 @@ impl Call {
         self.history.deadline
     }
 
+    pub(crate) fn take_place_of(&mut self, other: &mut Self) {
+        self.place = other.place.take();
+    }
+
     /// Makes the running attempt the last. It stands for `attempts`, which the router made by itself.
     pub(crate) fn make_last(&mut self, attempts: u32) {
         self.history.attempts += attempts.saturating_sub(1);

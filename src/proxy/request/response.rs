@@ -4,7 +4,7 @@ use super::{Action, Next, ProxiedRequest, Stage, action_of};
 use crate::base::failure::{Failure, Reason};
 use crate::base::outcome::{Kind, Outcome};
 use crate::base::time::Nanos;
-use crate::engine::call::{Body, BodyWait, Ending, Step};
+use crate::engine::call::{Body, BodyWait, Call, Ending, Step};
 use crate::proxy::replica::{Input, Replica};
 use crate::proxy::store::Store;
 use crate::proxy::transfer::ResponseBody;
@@ -177,12 +177,20 @@ impl ProxiedRequest {
     }
 
     /// Lets the client have the response with which the call has ended.
-    pub(super) fn pass(&mut self, step: Step, response: &Response, replica: &Replica) -> Next {
-        self.stage = match step {
-            Step::Answered(_) => {
-                let is_spared = response.body == Some(Body::OpenEnded)
-                    && !replica.policy.settings().has_written_idle_timeout();
-                Stage::Streaming(ResponseBody::new(is_spared, replica.now()))
+    pub(super) fn pass(&mut self, step: Step, response: &Response, replica: &mut Replica) -> Next {
+        let now = replica.now();
+        let settings = replica.policy.settings();
+        let is_spared = response.body == Some(Body::OpenEnded) && !settings.has_written_idle_timeout();
+        self.stage = match (step, response.body) {
+            (Step::Answered(_), _) => Stage::Streaming(ResponseBody::new(is_spared, now)),
+            // The call has ended early, as on a late success. Its client must still not wait on a stalled body.
+            (_, Some(body)) if !settings.is_shadow() => {
+                self.latest.number = self.attempts();
+                let mut watch = Call::resume_body(&mut replica.policy, self.latest.number, body, now);
+                // The queue must still learn that the ended call has left it.
+                self.call.iter_mut().for_each(|ended| watch.take_place_of(ended));
+                self.call = Some(watch);
+                Stage::Streaming(ResponseBody::new(is_spared, now))
             }
             _ => Stage::Over,
         };

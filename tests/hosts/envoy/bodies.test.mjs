@@ -17,6 +17,7 @@ const proxy = await startProxy({
   stalled: watched,
   stalledRetried: { ...watched, retry },
   stalledEvents: watched,
+  late: { ...guarded, retry: { waitDuration: "2s" }, timeLimiter: { timeoutDuration: "200ms", idleTimeout: "700ms" } },
   broken: { ...watched, retry },
   trickling: watched,
   slowReader: watched,
@@ -61,6 +62,14 @@ describe("bodies", { concurrency: true }, () => {
     test(`${name}: the body is one failure, and is not asked for again`, () =>
       assertOneFailure(name, proxy.call(name, [reply, 200])));
   }
+
+  test("an answer that comes after its timeout is served, and its body is still watched", async () => {
+    const call = proxy.call("late", [(response) => setTimeout(stalling, 600, response), 200]);
+    await once(call.outgoing, "response");
+    await assert.rejects(call);
+    assert.equal(call.seen.length, 1);
+    await proxy.untilFree("late", 1);
+  });
 
   test("a body that keeps coming may take longer than the idle time", async () => {
     const trickle = async (response) => {
