@@ -1,5 +1,6 @@
 //! How many keys a registry may keep. Its shards share one count, so the bound is exact.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -7,18 +8,19 @@ use crate::base::event::{Level, LogLine};
 use crate::base::text::OneLine;
 use crate::config::MAX_POLICIES;
 
-/// A live policy takes about twenty times the memory of a packed one, and a scrape reads each.
-const LIVE_KEYS: usize = 10_000;
+/// Past this many live keys, those that nobody is using are packed or evicted. A live policy takes about twenty
+/// times the memory of a packed one, and a scrape reads each.
+pub(super) const LIVE_KEYS: usize = 10_000;
 const MIN_NAMES_PER_SHARD: usize = 1_024;
 
 #[derive(Debug)]
 pub(super) struct Capacity {
     max_keys: usize,
-    /// Past this many live keys, a shard packs or evicts those that nobody is using.
-    pub live_per_shard: usize,
     /// Past this many names, a shard drops the totals of an undeclared name with its last key.
     pub names_per_shard: usize,
     used: AtomicUsize,
+    /// How many of those are live. Each shard's table keeps it up to date.
+    pub live: Arc<AtomicUsize>,
     has_warned: AtomicBool,
 }
 
@@ -27,9 +29,9 @@ impl Capacity {
         let max_keys = max_keys.max(1);
         Self {
             max_keys,
-            live_per_shard: LIVE_KEYS.div_ceil(shards),
             names_per_shard: ((MAX_POLICIES + max_keys.min(LIVE_KEYS)) / shards).max(MIN_NAMES_PER_SHARD),
             used: AtomicUsize::new(0),
+            live: Arc::default(),
             has_warned: AtomicBool::new(false),
         }
     }

@@ -7,6 +7,7 @@
 //! insertion of Qureshi and others (2007): a million keys that take turns push no busy key out, and each reuses
 //! memory that is still in the processor's cache.
 
+use super::capacity::LIVE_KEYS;
 use super::table::{Live, Slot};
 use super::{Member, Registry};
 use crate::base::counters::{Counter, Counters};
@@ -103,7 +104,7 @@ impl<H: Member> Registry<H> {
     /// Packs or evicts live keys that nobody is using, until there is room for one more.
     pub(super) fn trim_live(&mut self, now: Nanos) {
         for _ in 0..TRIM_STEPS {
-            if self.table.evictable_live_count() < self.capacity.live_per_shard {
+            if self.table.evictable_live_count() < LIVE_KEYS {
                 return;
             }
             let Some(index) = self.table.take_visitor().or_else(|| self.table.step_live()) else { return };

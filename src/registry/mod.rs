@@ -22,7 +22,7 @@ mod table;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use capacity::Capacity;
+use capacity::{Capacity, LIVE_KEYS};
 pub use lookup::{KeyHasher, Lookup};
 use names::Names;
 pub use report::Report;
@@ -92,19 +92,22 @@ impl<H: Member> Registry<H> {
         Self::shard(Arc::new(config), Arc::new(Capacity::new(max_keys, 1)))
     }
 
-    /// The same, split so that threads seldom wait for each other. [`Lookup::shard`] says which to ask.
+    /// The same in shards, so that threads seldom wait for each other, and no table is so large that growing
+    /// it stalls calls. [`Lookup::shard`] says which to ask.
     pub fn sharded(config: Config, max_keys: usize) -> Vec<Self> {
-        // A full shard can only evict keys of its own, so each must have enough of them.
-        const MIN_KEYS_PER_SHARD: usize = 1_024;
-        const MAX_SHARDS: usize = 64;
-        let count = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, MAX_SHARDS);
+        // A shard can evict only its own keys. In a large registry most are packed, and every shard sweeps those
+        // away once they expire, so none is short of room while another holds idle ones.
+        const LARGE: usize = 10 * LIVE_KEYS;
+        const SHARDS: usize = 64;
+        let count = if max_keys >= LARGE { SHARDS } else { 1 };
         let config = Arc::new(config);
         let capacity = Arc::new(Capacity::new(max_keys, count));
         (0..count).map(|_| Self::shard(Arc::clone(&config), Arc::clone(&capacity))).collect()
     }
 
     fn shard(config: Arc<Config>, capacity: Arc<Capacity>) -> Self {
-        Self { config, capacity, names: Names::default(), table: Table::default(), unpacked: 0 }
+        let table = Table::new(Arc::clone(&capacity.live));
+        Self { config, capacity, names: Names::default(), table, unpacked: 0 }
     }
 
     /// The config in force.

@@ -4,7 +4,9 @@
 //! entries themselves would leave up to half of their room empty.
 
 use std::ops::{Index, IndexMut};
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use hashbrown::HashTable;
 use slab::Slab;
@@ -78,6 +80,8 @@ pub(super) struct Table<H> {
     /// The live entries that stay for good, and those that do not.
     permanent: Vec<u32>,
     evictable: Vec<u32>,
+    /// The length of that list in all the shards together.
+    all_evictable: Arc<AtomicUsize>,
     /// Where the search for a victim, the sweep for expired keys and the trimming of live keys go on.
     hand: usize,
     sweep_hand: usize,
@@ -86,14 +90,15 @@ pub(super) struct Table<H> {
     visitor: Option<usize>,
 }
 
-impl<H> Default for Table<H> {
-    fn default() -> Self {
+impl<H> Table<H> {
+    pub fn new(all_evictable: Arc<AtomicUsize>) -> Self {
         Self {
             positions: HashTable::new(),
             entries: Slab::new(),
             end: 0,
             permanent: Vec::new(),
             evictable: Vec::new(),
+            all_evictable,
             hand: 0,
             sweep_hand: 0,
             live_hand: 0,
@@ -151,6 +156,7 @@ impl<H> Table<H> {
         live.is_permanent = is_permanent;
         live.position = list.len() as u32;
         list.push(index as u32);
+        self.all_evictable.fetch_add((!is_permanent).into(), Relaxed);
     }
 
     /// Takes a live entry off its list.
@@ -158,6 +164,7 @@ impl<H> Table<H> {
         let Some(&Live { is_permanent, position, .. }) = self.entries[index].live() else { return };
         let list = if is_permanent { &mut self.permanent } else { &mut self.evictable };
         list.swap_remove(position as usize);
+        self.all_evictable.fetch_sub((!is_permanent).into(), Relaxed);
         if let Some(moved) = list.get(position as usize)
             && let Slot::Live(live) = &mut self.entries[*moved as usize].slot
         {
@@ -212,8 +219,9 @@ impl<H> Table<H> {
         (!self.entries.get(index)?.live()?.is_permanent).then_some(index)
     }
 
+    /// How many entries are live and not permanent, in all the shards.
     pub fn evictable_live_count(&self) -> usize {
-        self.evictable.len()
+        self.all_evictable.load(Relaxed)
     }
 
     /// Moves the hand that trims on, to the next live entry that is not permanent.

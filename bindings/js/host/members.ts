@@ -84,7 +84,8 @@ export class Members {
   /** The listeners of the whole registry. */
   readonly subscriptions = new Subscriptions();
   readonly hooks: Hooks;
-  readonly #byId = new Map<number, Member>();
+  /** Not a `Map`: ids are reused at once, and V8 slows down when one key is deleted and set over and over. */
+  readonly #byId: (Member | undefined)[] = [];
   /** Finds a live policy without copying its name and key into the engine. */
   readonly #byName = new Map<string, Map<string | undefined, Member>>();
   #made = 0;
@@ -98,7 +99,7 @@ export class Members {
 
   /** A copy, since listeners may add and evict policies while the caller goes through it. */
   list(): Member[] {
-    return [...this.#byId.values()];
+    return this.#byId.filter((member) => member !== undefined);
   }
 
   find(name: string, key: string | undefined): Member | undefined {
@@ -117,12 +118,12 @@ export class Members {
     this.#dropEvicted();
     if (id < 0) return this.#overflow();
     const isKnown = returning === undefined || this.core.knows(name);
-    return this.#byId.get(id) ?? this.#insert(new Member(this, id, name, key, returning), isKnown);
+    return this.#byId[id] ?? this.#insert(new Member(this, id, name, key, returning), isKnown);
   }
 
   /** Takes out a policy that is being disposed. The next lookup makes a new one. */
   remove(member: Member): void {
-    if (this.#byId.get(member.id) !== member) return;
+    if (this.#byId[member.id] !== member) return;
     this.core.remove(member.name, member.key);
     this.#release(member);
   }
@@ -130,14 +131,14 @@ export class Members {
   /** The policies of a name that the config no longer has work on for those who hold them, but are not found. */
   afterReload(): void {
     this.#byName.clear();
-    for (const member of this.#byId.values()) {
+    for (const member of this.list()) {
       if (this.core.knows(member.name)) this.#index(member);
     }
   }
 
   #dropEvicted(): void {
     for (let id = engine.nextEvicted(); id >= 0; id = engine.nextEvicted()) {
-      this.#release(this.#byId.get(id) as Member);
+      this.#release(this.#byId[id] as Member);
     }
   }
 
@@ -147,10 +148,10 @@ export class Members {
   }
 
   readonly #isBusy = (id: number): boolean =>
-    this.#byId.get(id)?.handles.some((handle) => handle.isNeeded) === true;
+    this.#byId[id]?.handles.some((handle) => handle.isNeeded) === true;
 
   #insert(member: Member, isKnown: boolean): Member {
-    this.#byId.set(member.id, member);
+    this.#byId[member.id] = member;
     if (isKnown) this.#index(member);
     this.hooks.prepare(member);
     return member;
@@ -175,7 +176,7 @@ export class Members {
     const byKey = this.#byName.get(member.name);
     byKey?.delete(member.key);
     if (byKey?.size === 0) this.#byName.delete(member.name);
-    this.#byId.delete(member.id);
+    this.#byId[member.id] = undefined;
     for (const handle of member.handles) handle.release(this.#revive);
   }
 

@@ -1,11 +1,11 @@
 //! The core's registry, over the ids of policies whose handles JavaScript keeps.
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
 
 use js_sys::Function;
-use tripline::config::Notice;
-use tripline::registry::{self, DEFAULT_MAX_KEYS, Found, KeyHasher, OVERFLOW_KEY, Overflow};
+use tripline::config::{Config, Notice};
+use tripline::registry::{self, DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, OVERFLOW_KEY, Overflow, Report};
 use tripline::{Policy, ValidSettings, Value};
 use wasm_bindgen::prelude::*;
 
@@ -56,7 +56,7 @@ pub fn take_overflow() -> JsValue {
 /// The policies of a registry. Its cell is never borrowed while a user's code runs.
 #[wasm_bindgen]
 pub struct Members {
-    pub(crate) registry: RefCell<registry::Registry<Member>>,
+    shards: RefCell<Vec<registry::Registry<Member>>>,
     hasher: KeyHasher,
 }
 
@@ -76,7 +76,7 @@ impl Members {
         let max_keys = if max_keys == 0 { DEFAULT_MAX_KEYS } else { max_keys };
         // Some runtimes forbid random numbers while a module loads. Clients cannot know the clock's exact reading.
         let hasher = KeyHasher::new(seed.to_bits().rotate_left(32) ^ now.to_bits());
-        Ok(Self { registry: RefCell::new(registry::Registry::new(config, max_keys)), hasher })
+        Ok(Self { shards: RefCell::new(registry::Registry::sharded(config, max_keys)), hasher })
     }
 
     /// Makes a policy live and gives its id, or -1 if the registry is full. Others may be packed or evicted for it.
@@ -93,7 +93,7 @@ impl Members {
         let lookup = self.hasher.lookup(name, key.as_deref());
         let now = nanos(now);
         let make = |settings| Member(insert(Policy::new(settings, seed.to_bits(), now)));
-        let mut registry = self.registry.borrow_mut();
+        let mut registry = self.shard(&lookup);
         IS_BUSY.set(Some(is_busy));
         let found = if is_returning {
             registry.get_again(&lookup, now, make)
@@ -112,15 +112,14 @@ impl Members {
 
     /// Whether the config has settings for the name.
     pub fn knows(&self, name: &str) -> bool {
-        self.registry.borrow().config().find(name).is_some()
+        self.config().find(name).is_some()
     }
 
     /// Whether this name, or else any, has a limit with `scope: fleet`.
     #[wasm_bindgen(js_name = hasFleetLimits)]
     pub fn has_fleet_limits(&self, name: Option<String>) -> bool {
         let is_shared = |settings: &ValidSettings| settings.shares_a_limit();
-        let registry = self.registry.borrow();
-        let config = registry.config();
+        let config = self.config();
         match name {
             Some(name) => config.find(&name).is_some_and(is_shared),
             None => config.policies().map(|(_, settings)| settings).chain(config.undeclared()).any(is_shared),
@@ -129,36 +128,61 @@ impl Members {
 
     /// Lets go of a policy that is being disposed.
     pub fn remove(&self, name: &str, key: Option<String>) {
-        self.registry.borrow_mut().remove(&self.hasher.lookup(name, key.as_deref()));
+        let lookup = self.hasher.lookup(name, key.as_deref());
+        self.shard(&lookup).remove(&lookup);
     }
 
     /// Takes a new config, or changes nothing.
     pub fn reload(&self, tree: JsValue, variables: JsValue, profiles: &str, now: f64) -> Result<(), JsValue> {
         let config = read_config(tree, variables, profiles).map_err(thrown)?;
-        self.registry.borrow_mut().reload(Arc::new(config), nanos(now));
+        let config = Arc::new(config);
+        for shard in self.shards.borrow_mut().iter_mut() {
+            shard.reload(Arc::clone(&config), nanos(now));
+        }
         Ok(())
     }
 
     /// The declared names.
     pub fn names(&self) -> JsValue {
-        to_js(&Value::List(self.registry.borrow().config().policies().map(|(name, _)| name.into()).collect()))
+        to_js(&Value::List(self.config().policies().map(|(name, _)| name.into()).collect()))
     }
 
     /// The config's notices.
     pub fn notices(&self) -> JsValue {
-        to_js(&Value::List(self.registry.borrow().config().notices().iter().map(Notice::to_value).collect()))
+        to_js(&Value::List(self.config().notices().iter().map(Notice::to_value).collect()))
     }
 
     /// The health document.
     pub fn health(&self, now: f64) -> JsValue {
-        to_js(&self.registry.borrow().report(nanos(now)).health())
+        to_js(&self.report(now).health())
+    }
+}
+
+impl Members {
+    fn shard(&self, lookup: &Lookup<'_>) -> RefMut<'_, registry::Registry<Member>> {
+        RefMut::map(self.shards.borrow_mut(), |shards| {
+            let index = lookup.shard(shards.len());
+            &mut shards[index]
+        })
+    }
+
+    fn config(&self) -> Arc<Config> {
+        Arc::clone(self.shards.borrow()[0].config())
+    }
+
+    pub(crate) fn report(&self, now: f64) -> Report {
+        let mut report = Report::new(&self.config());
+        for shard in self.shards.borrow().iter() {
+            shard.add_to(&mut report, nanos(now));
+        }
+        report
     }
 }
 
 /// JavaScript has collected the registry, and with it every handle.
 impl Drop for Members {
     fn drop(&mut self) {
-        for member in self.registry.get_mut().members() {
+        for member in self.shards.get_mut().iter().flat_map(registry::Registry::members) {
             crate::policy::destroy(member.0);
         }
     }

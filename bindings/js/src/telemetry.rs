@@ -41,7 +41,7 @@ fn push_row(readings: &Readings, settings: &[ValidSettings], rows: &mut Vec<f64>
 #[wasm_bindgen(js_name = scrapeRegistry)]
 pub fn scrape_registry(members: &Members, now: f64, names: &js_sys::Array) -> Vec<f64> {
     let mut rows = Vec::new();
-    for (name, readings) in members.registry.borrow().report(nanos(now)).into_readings() {
+    for (name, readings) in members.report(now).into_readings() {
         names.push(&name.into());
         push_row(&readings, std::slice::from_ref(readings.settings()), &mut rows);
     }

@@ -138,19 +138,19 @@ fn the_totals_of_undeclared_names_are_bounded() {
 }
 
 #[test]
-fn shards_share_one_exact_bound() {
-    let mut shards = Registry::sharded(config(json!({ "api": {} })), 5_000);
+fn shards_share_one_exact_bound_which_expired_keys_give_up() {
+    const MAX_KEYS: usize = 100_000;
+    let mut shards = Registry::sharded(config(json!({ "api": limit(1, "1h") })), MAX_KEYS);
     assert!(shards.len() > 1);
-    let (hasher, count) = (KeyHasher::new(3), shards.len());
-    let mut held = Vec::new();
-    for n in 0..6_000 {
-        let lookup = hasher.lookup("api", Some(&n.to_string()));
+    let hasher = KeyHasher::new(3);
+    let mut has_room = |key: &usize, now| {
+        let lookup = hasher.lookup("api", Some(&key.to_string()));
         let make =
-            |settings| Handle { key: None, policy: Rc::new(RefCell::new(Policy::new(settings, 1, HOUR))) };
-        if let Found::Made(handle) = shards[lookup.shard(count)].get(&lookup, HOUR, make).unwrap() {
-            held.push(handle.clone());
-        }
-    }
-    assert_eq!(held.len(), 5_000);
-    assert!(shards.iter().all(|shard| shard.members().count() > 4_000 / count));
+            |settings| Handle { key: None, policy: Rc::new(RefCell::new(Policy::new(settings, 1, now))) };
+        let index = lookup.shard(shards.len());
+        let Found::Made(handle) = shards[index].get(&lookup, now, make).unwrap() else { return false };
+        handle.with_policy(|policy| policy.acquire(Ask::default(), now).is_ok())
+    };
+    assert_eq!((0..MAX_KEYS + 100).filter(|key| has_room(key, HOUR)).count(), MAX_KEYS);
+    assert!((2 * MAX_KEYS..3 * MAX_KEYS).all(|key| has_room(&key, HOUR.times(2))));
 }

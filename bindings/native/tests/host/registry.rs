@@ -126,7 +126,7 @@ fn is_admitted(registry: &Registry, tenant: u32) -> bool {
 #[test]
 fn every_tenants_limit_holds_while_threads_pack_and_scrape_its_key() {
     const TENANTS: u32 = 15_000;
-    let registry = Registry::with_options(config(ONE_AN_HOUR), Options::new().max_keys(TENANTS as usize));
+    let registry = Registry::new(config(ONE_AN_HOUR));
     let call_each = || {
         let scrape = |tenant: &u32| {
             if tenant.is_multiple_of(5_000) {
