@@ -22,7 +22,7 @@ groups:
         expr: |
           label_replace(label_replace({__name__=~"resilience4j_circuitbreaker_state_state_.+"},
             "name", "$1", "__name__", ".+?__name_(.*)_"),
-            "state", "$1", "__name__", ".+?_state_(.+?)__name_.*")
+            "state", "$1", "__name__", ".+?_state_state_(.+?)__name_.*")
       - record: resilience4j_circuitbreaker_calls_seconds_count
         expr: |
           label_replace(label_replace({__name__=~"resilience4j_circuitbreaker_calls_seconds_count_kind_.+"},

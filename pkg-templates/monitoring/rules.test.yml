@@ -106,3 +106,30 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: shop, name: users }
             exp_annotations: { summary: "shop: chaos has been injecting faults into users for an hour" }
+
+  - name: without stats_tags, Envoy's series get their labels back and set off the alerts
+    interval: 30s
+    input_series:
+      - series: resilience4j_circuitbreaker_state_state_open__name_flight_search_{job="mesh"}
+        values: 1+0x10
+      - series: resilience4j_circuitbreaker_state_state_half_open__name_flight_search_{job="mesh"}
+        values: 0+0x10
+      - series: tripline_call_duration_seconds_bucket_le_0_025__name_a_{job="mesh"}
+        values: 3+0x10
+      - series: tripline_call_duration_seconds_bucket_le__Inf__name_a_{job="mesh"}
+        values: 5+0x10
+      - series: tripline_key_overflows_total_name_a_{job="mesh"}
+        values: 2+0x10
+    promql_expr_test:
+      - expr: tripline_call_duration_seconds_bucket or tripline_key_overflows_total
+        eval_time: 1m
+        exp_samples:
+          - { labels: 'tripline_call_duration_seconds_bucket{job="mesh", name="a", le="0.025"}', value: 3 }
+          - { labels: 'tripline_call_duration_seconds_bucket{job="mesh", name="a", le="+Inf"}', value: 5 }
+          - { labels: 'tripline_key_overflows_total{job="mesh", name="a"}', value: 2 }
+    alert_rule_test:
+      - alertname: CircuitBreakerOpen
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: mesh, name: flight_search }
+            exp_annotations: { summary: "mesh: the circuit breaker of flight_search is open" }

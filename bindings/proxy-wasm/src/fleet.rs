@@ -55,6 +55,7 @@ struct Pipeline {
     commands: usize,
     /// The token of the HTTP call. `None` while it waits to be sent again.
     token: Option<u32>,
+    response: Vec<u8>,
 }
 
 /// Adds a config's policies to the fleet.
@@ -83,22 +84,20 @@ fn members() -> Vec<Rc<Member>> {
     })
 }
 
-/// An HTTP call that the root context made has ended.
-pub fn on_reply(root: u32, token: u32, body_size: usize) {
-    let is_waiting = |member: &Rc<Member>| {
-        let speaking = member.speaking.borrow();
-        speaking
-            .as_ref()
-            .and_then(|it| it.pipeline.as_ref())
-            .is_some_and(|pipeline| pipeline.token == Some(token))
-    };
-    if let Some(member) = members().into_iter().find(is_waiting) {
-        let body = if body_size > 0 {
-            hostcalls::get_buffer(BufferType::HttpCallResponseBody, 0, body_size)
-        } else {
-            Ok(None)
-        };
-        member.run(root, Some(body.ok().flatten().unwrap_or_default()));
+/// An HTTP call has ended. It is taken up at the next tick: a call made from here would get the same connection,
+/// which the store is closing.
+pub fn on_reply(token: u32, body_size: usize) {
+    for member in members() {
+        let mut speaking = member.speaking.borrow_mut();
+        if let Some(pipeline) = speaking.as_mut().and_then(|speaking| speaking.pipeline.as_mut())
+            && pipeline.token == Some(token)
+        {
+            if body_size > 0 {
+                let body = hostcalls::get_buffer(BufferType::HttpCallResponseBody, 0, body_size);
+                pipeline.response = body.ok().flatten().unwrap_or_default();
+            }
+            member.wake_in(Nanos::ZERO);
+        }
     }
 }
 
@@ -138,8 +137,8 @@ impl Member {
         })
     }
 
-    /// Goes on until there is something to wait for. `body` is the response to the last pipeline, if one came.
-    fn run(self: &Rc<Self>, root: u32, body: Option<Vec<u8>>) {
+    /// Goes on until there is something to wait for.
+    fn run(self: &Rc<Self>, root: u32) {
         let mut speaking = self.speaking.borrow_mut();
         if !self.may_speak() {
             *speaking = None;
@@ -156,7 +155,7 @@ impl Member {
             if pipeline.token.take().is_none() {
                 return self.send(root, speaking, pipeline);
             }
-            replies = self.read_replies(&body.unwrap_or_default(), pipeline.commands);
+            replies = self.read_replies(&std::mem::take(&mut pipeline.response), pipeline.commands);
             speaking.has_reached_store |= replies.is_ok();
             if !speaking.has_reached_store && host::now() < self.created_at + STARTUP {
                 speaking.pipeline = Some(pipeline);
@@ -201,7 +200,7 @@ impl Member {
             // The room was made for this very frame.
             let _ = encode(&mut bytes[start..], &frame, false);
         }
-        Pipeline { bytes, commands: commands.len(), token: None }
+        Pipeline { bytes, commands: commands.len(), token: None, response: Vec::new() }
     }
 
     /// The timer ends the wait if no response does, as when the cluster is unknown or the root context is removed.
@@ -258,7 +257,7 @@ impl Alarm for Member {
     fn ring(self: Rc<Self>) {
         // The SDK gives an HTTP call's response to the context whose callback made the call.
         match timers::ticking_root() {
-            Some(root) => self.run(root, None),
+            Some(root) => self.run(root),
             None => self.wake_in(Nanos::from_millis(1)),
         }
     }

@@ -72,7 +72,7 @@ impl Plugin {
 
 impl Context for Plugin {
     fn on_http_call_response(&mut self, token: u32, _headers: usize, body_size: usize, _trailers: usize) {
-        fleet::on_reply(self.id, token, body_size);
+        fleet::on_reply(token, body_size);
         timers::arm();
     }
 

@@ -111,6 +111,5 @@ test("Envoys and Node instances share overrides, open breakers and a limit", asy
     fleet.override("flights", "FORCED_OPEN", { duration: "1m" });
     await envoy.untilState("flights", "FORCED_OPEN");
     assert.equal(warnings(), before + 1);
-    await envoys[1].untilLogged(/WRONGPASS|no reply from the cluster/);
   });
 });

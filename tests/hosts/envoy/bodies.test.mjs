@@ -17,7 +17,11 @@ const proxy = await startProxy({
   stalled: watched,
   stalledRetried: { ...watched, retry },
   stalledEvents: watched,
-  late: { ...guarded, retry: { waitDuration: "2s" }, timeLimiter: { timeoutDuration: "200ms", idleTimeout: "700ms" } },
+  late: {
+    ...guarded,
+    retry: { waitDuration: "2s" },
+    timeLimiter: { timeoutDuration: "200ms", idleTimeout: "700ms" },
+  },
   broken: { ...watched, retry },
   trickling: watched,
   slowReader: watched,

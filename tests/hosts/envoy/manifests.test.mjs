@@ -124,6 +124,11 @@ test("Istio: the plugin arrives by ECDS, retries beside Istio's own policy, and 
   );
   t.after(proxy.finish);
   await assertRetries(proxy);
+  // envoy-rules.yml counts on this form of a name.
+  assert.match(
+    await proxy.page("/stats/prometheus"),
+    /^tripline_call_duration_seconds_bucket_le_0_025__name_flights_\{/m,
+  );
 
   const agent = new Agent({ keepAlive: true });
   t.after(() => agent.destroy());
