@@ -82,7 +82,7 @@ impl FastRefusal {
 
 impl Outcome<'_> {
     /// Whether this is a success that tells the policy nothing more. A plain value needs no `settings`.
-    #[inline]
+    #[inline(always)]
     pub fn is_routine<S: Deref<Target = Settings>>(&self, settings: impl FnOnce() -> S) -> bool {
         self.kind == Kind::Returned
             && self.hints == Hints::NONE

@@ -30,7 +30,9 @@ fn registry() -> Registry {
 
 fn tripline() -> impl Fn(&String) -> bool + Sync {
     let registry = registry();
-    move |key| registry.get_keyed("api", key).unwrap().execute_blocking(|_| Ok::<_, std::io::Error>(())).is_ok()
+    move |key| {
+        registry.get_keyed("api", key).unwrap().execute_blocking(|_| Ok::<_, std::io::Error>(())).is_ok()
+    }
 }
 
 fn governor() -> impl Fn(&String) -> bool + Sync {

@@ -263,7 +263,8 @@ fn standard(table: &Table) {
         });
         // It may cost at most 1.5 times as much as a policy.
         table.row(&format!("fail-over, three targets, 64 tasks on {on}"), Some(0.67), || {
-            let failover = Failover::new("bench", [("a", ()), ("b", ()), ("c", ())], Preset::Standard).unwrap();
+            let failover =
+                Failover::new("bench", [("a", ()), ("b", ()), ("c", ())], Preset::Standard).unwrap();
             let policy = Policy::new("bench", Preset::Standard).unwrap();
             vec![crowd.on("tripline", failover), crowd.on("a Policy", policy)]
         });

@@ -82,7 +82,7 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     fn begin_fast(&mut self, answer: Result<FastAttempt, Failure>) -> Step {
         match answer {
             Ok(attempt) => {
-                self.progress = Progress::Fast(attempt);
+                self.progress.set_plain(Progress::Fast(attempt));
                 Step::Start(attempt.attempt())
             }
             Err(failure) => {
@@ -128,7 +128,7 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         else {
             return false;
         };
-        self.progress = Progress::Idle;
+        self.progress.set_plain(Progress::Idle);
         self.shared().listeners.tell(FastAttempt::event(duration));
         true
     }
@@ -285,6 +285,13 @@ pub(crate) fn absorb_under_lock(
 }
 
 impl Progress {
+    /// Replaces a state that owns no memory. An assignment would call the destructor on every healthy call.
+    #[inline(always)]
+    fn set_plain(&mut self, next: Self) {
+        debug_assert!(matches!(self, Self::Idle | Self::Fast(_)));
+        std::mem::forget(replace(self, next));
+    }
+
     /// Gives the call an input in the core. An idle call begins there, and one on the fast path moves there.
     #[inline]
     fn give_input(
@@ -299,34 +306,31 @@ impl Progress {
         if let Self::Routed(call) = self {
             return call.give_input(shared, guard, now, cause, input);
         }
-        let mut new = None;
         let (step, is_over) = shared.decide(guard, now, cause, |locked| {
-            let call = match self {
-                Self::Core(call) => call,
+            match self {
                 Self::Fast(attempt) => {
-                    new.insert(CoreCall::new(attempt.into_call(locked.core.settings(), options)))
+                    *self = CoreCall::boxed(attempt.into_call(locked.core.settings(), options))
                 }
-                Self::Routed(_) => unreachable!("it was given its input above"),
                 Self::Idle => {
                     locked.active_calls += 1;
-                    new.insert(CoreCall::new(Call::new(&mut locked.core, *options, now)))
+                    *self = CoreCall::boxed(Call::new(&mut locked.core, *options, now));
                 }
-            };
+                Self::Core(_) | Self::Routed(_) => {}
+            }
+            let Self::Core(call) = self else { unreachable!("a routed call was given its input above") };
             (call.drive(locked, now, input), call.call.is_over())
         });
         if is_over {
             *self = Self::Idle;
-        } else if let Some(call) = new {
-            // It is boxed only now, so that no thread waits at the lock for the allocator.
-            *self = Self::Core(Box::new(call));
         }
         step
     }
 }
 
 impl CoreCall {
-    fn new(call: Call) -> Self {
-        Self { call, waiter: None, sleeper: None }
+    #[inline]
+    fn boxed(call: Call) -> Progress {
+        Progress::Core(Box::new(Self { call, waiter: None, sleeper: None }))
     }
 
     #[inline]

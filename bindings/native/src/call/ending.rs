@@ -21,7 +21,7 @@ pub(crate) enum Ended<T, E> {
 }
 
 impl<T, E> Ended<T, E> {
-    #[inline]
+    #[inline(always)]
     pub fn into_result(self) -> Result<T, Error<E>> {
         match self {
             Self::Served(result) => result.map_err(Error::Inner),

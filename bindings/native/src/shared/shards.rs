@@ -112,14 +112,18 @@ impl Shards {
     /// Begins a call or refuses it, or gives `None` if the core must be asked.
     #[inline(always)]
     pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<Result<FastAttempt, Failure>> {
-        self.update(self.own()?, |word, snapshot| match snapshot {
-            FastPathSnapshot::Admit(limits) => {
-                admit(word, &limits, options, now).map(|(word, attempt)| (word, Ok(attempt)))
-            }
-            FastPathSnapshot::Refuse(refusal) => {
-                Some((PERMITS.take(word, 1)?, Err(refusal.refuses(options, now)?)))
-            }
-        })
+        self.update(
+            self.own()?,
+            #[inline(always)]
+            |word, snapshot| match snapshot {
+                FastPathSnapshot::Admit(limits) => {
+                    admit(word, &limits, options, now).map(|(word, attempt)| (word, Ok(attempt)))
+                }
+                FastPathSnapshot::Refuse(refusal) => {
+                    Some((PERMITS.take(word, 1)?, Err(refusal.refuses(options, now)?)))
+                }
+            },
+        )
     }
 
     /// As [`begin`](Self::begin), but leaves any refusal to the core. A fail-over needs it from there.
@@ -151,13 +155,17 @@ impl Shards {
     #[inline(always)]
     pub fn absorb(&self, attempt: &FastAttempt, upload_wait: Nanos, now: Nanos) -> Option<Nanos> {
         let shard = self.own()?;
-        let (duration, bucket) = self.update(shard, |word, snapshot| {
-            let FastPathSnapshot::Admit(limits) = snapshot else { return None };
-            let duration = limits.absorbs(attempt, upload_wait, now)?;
-            let bucket = Histogram::bucket(duration);
-            let successes = if bucket == 0 { QUICK } else { SLOWER };
-            Some((SLOTS.add_one(successes.add_one(word)?)?, (duration, bucket)))
-        })?;
+        let (duration, bucket) = self.update(
+            shard,
+            #[inline(always)]
+            |word, snapshot| {
+                let FastPathSnapshot::Admit(limits) = snapshot else { return None };
+                let duration = limits.absorbs(attempt, upload_wait, now)?;
+                let bucket = Histogram::bucket(duration);
+                let successes = if bucket == 0 { QUICK } else { SLOWER };
+                Some((SLOTS.add_one(successes.add_one(word)?)?, (duration, bucket)))
+            },
+        )?;
         if bucket > 0 {
             shard.buckets[bucket - 1].fetch_add(1, Relaxed);
         }

@@ -30,8 +30,11 @@ pub(super) struct Side<C, F, E, G> {
     pub is_proxied: bool,
     pub to_error: fn(F) -> E,
     pub judge_error: fn(&E, &Policy) -> Outcome<'static>,
-    pub end: fn(&Policy, Ended<Answer<C>, E>, Protocol) -> Result<Answer<C>, G>,
+    pub end: End<C, E, G>,
 }
+
+/// Makes the layer's result of the way in which its call ended.
+type End<C, E, G> = fn(&Policy, Ended<Answer<C>, E>, Protocol) -> Result<Answer<C>, G>;
 
 /// Sends `request` to `inner` under the policy.
 pub(super) fn exchange<R: Replay<B>, S, B, C, E, G, Form>(
