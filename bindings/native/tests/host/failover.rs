@@ -21,6 +21,7 @@ fn pair(json: Json) -> Failover<&'static str> {
     Failover::new("api", TARGETS, settings(json)).unwrap()
 }
 
+#[allow(clippy::redundant_allocation, reason = "a fail-over hands out its targets in an `Arc`")]
 fn only_us(target: Arc<&'static str>) -> Reply<&'static str> {
     if *target == "us" { Ok("us") } else { Err("down") }
 }

@@ -93,6 +93,7 @@ fn settling_corrects_an_estimated_cost_up_or_down() {
 async fn a_stream_can_settle_its_cost_at_its_end() {
     let policy = policy(hundred_tokens());
     let usage = policy.call().cost(100).stream(async |attempt| {
+        let attempt = attempt.into_owned();
         Reply::Ok(stream::iter([0, 30]).map(move |tokens| {
             if tokens > 0 {
                 attempt.settle(tokens);

@@ -14,6 +14,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value as Json, json};
 use tower::{BoxError, Layer, Service, ServiceBuilder, ServiceExt, service_fn};
+use tripline_native::http::{Cost, Permits};
 use tripline_native::tower::{AnyError, ClientLayer, ServerLayer};
 use tripline_native::{Counter, Error, Policy, State};
 
@@ -198,4 +199,27 @@ async fn a_handler_that_may_not_be_cancelled_runs_to_its_end_in_its_slot() {
     assert_eq!((ENDS.load(SeqCst), held(&policy)), (0, (1, 0)));
     tokio::time::sleep(ms(5_000)).await;
     assert_eq!((ENDS.load(SeqCst), held(&policy)), (1, (0, 0)));
+}
+
+#[tokio::test]
+async fn the_refusal_of_a_proxys_client_layer_is_no_failure_of_its_server_layer() {
+    let (outer, full) = (crate::guarded(), policy(json!({ "bulkhead": { "maxConcurrentCalls": 0 } })));
+    let proxy = ServiceBuilder::new()
+        .layer(ServerLayer::new(outer.clone()))
+        .layer(ClientLayer::streamed(full.clone(), Body::new))
+        .service(Router::new());
+    assert_eq!(proxy.oneshot(request("GET", "/", Body::empty())).await.unwrap().status(), 502);
+    assert_eq!((crate::window(&outer), full.counters()[Counter::RefusedByBulkhead]), ((0, 0), 1));
+}
+
+#[tokio::test]
+async fn a_requests_extensions_say_what_it_takes_from_the_limiters() {
+    let ten_an_hour = json!({ "limitForPeriod": 10, "limitRefreshPeriod": "1h" });
+    let policy = policy(json!({ "rateLimiter": ten_an_hour, "costLimiter": ten_an_hour }));
+    let request = Request::get("/").extension(Permits(3)).extension(Cost(8)).body(Body::empty()).unwrap();
+    server(&policy).oneshot(request).await.unwrap();
+    assert_eq!(
+        (policy.snapshot().available_permissions, policy.snapshot().available_cost),
+        (Some(7), Some(2))
+    );
 }
