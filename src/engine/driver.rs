@@ -1,6 +1,6 @@
 //! Keeps the calls that wait for permits or a bulkhead slot in order, and says which to wake.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
 use crate::base::priority::Priority;
 use crate::engine::call::{Call, Step};
@@ -8,12 +8,15 @@ use crate::engine::permit_queue::PermitQueue;
 use crate::engine::policy::Policy;
 use crate::parts::bulkhead::Slot;
 
-/// A call's place in the queue. Places sort in the order of service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A call's place in the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
-    rank: usize,
+    priority: Priority,
     arrival: u64,
 }
+
+/// The waiters of one priority, in the order of their arrival.
+type Line<W> = VecDeque<(Place, W)>;
 
 /// The waiters of one policy: by priority, then first come first served. `W` is whatever the host needs to wake a
 /// call, such as an id or a waker.
@@ -25,9 +28,10 @@ pub(crate) struct Place {
 #[derive(Debug)]
 pub struct Driver<W> {
     arrivals: u64,
-    waiting: BTreeMap<Place, (Priority, W)>,
+    /// A line for each priority, by its rank.
+    lines: [Line<W>; 3],
     /// What each call that was woken gets at its next input.
-    woken: BTreeMap<Place, Slot>,
+    woken: VecDeque<(Place, Slot)>,
     awaiting_permits: PermitQueue<W>,
 }
 
@@ -35,8 +39,8 @@ impl<W> Default for Driver<W> {
     fn default() -> Self {
         Self {
             arrivals: 0,
-            waiting: BTreeMap::new(),
-            woken: BTreeMap::new(),
+            lines: Default::default(),
+            woken: VecDeque::new(),
             awaiting_permits: PermitQueue::default(),
         }
     }
@@ -51,7 +55,7 @@ impl<W> Driver<W> {
         waiter: impl FnOnce() -> W,
         input: impl FnOnce(&mut Call) -> T,
     ) -> T {
-        if let Some(slot) = call.place.and_then(|place| self.woken.remove(&place)) {
+        if let Some(slot) = call.place.and_then(|place| self.take_woken(place)) {
             call.place = None;
             call.leave_queue(slot);
         }
@@ -73,20 +77,38 @@ impl<W> Driver<W> {
 
     #[inline]
     fn next_for_slot(&mut self, policy: &mut Policy) -> Option<W> {
-        let first = self.waiting.first_key_value()?.1.0;
-        let last = self.waiting.last_key_value()?.1.0;
-        let (slot, (place, (_, waiter))) = match policy.serve_waiter(first) {
-            Some(slot) => (slot, self.waiting.pop_first()?),
-            None => (policy.displace_waiter(last)?, self.waiting.pop_last()?),
+        let first = self.first_waiter()?.0.priority;
+        let (slot, (place, waiter)) = match policy.serve_waiter(first) {
+            Some(slot) => (slot, self.lines[first.rank()].pop_front()?),
+            None => {
+                let last = self.last_waiter()?.0.priority;
+                (policy.displace_waiter(last)?, self.lines[last.rank()].pop_back()?)
+            }
         };
-        self.woken.insert(place, slot);
+        self.woken.push_back((place, slot));
         Some(waiter)
+    }
+
+    /// Calls mostly wake in the order in which they were woken, so the search is short.
+    fn take_woken(&mut self, place: Place) -> Option<Slot> {
+        let index = self.woken.iter().position(|(woken, _)| *woken == place)?;
+        self.woken.remove(index).map(|(_, slot)| slot)
+    }
+
+    #[inline]
+    fn first_waiter(&self) -> Option<&(Place, W)> {
+        self.lines.iter().find_map(Line::front)
+    }
+
+    #[inline]
+    fn last_waiter(&self) -> Option<&(Place, W)> {
+        self.lines.iter().rev().find_map(Line::back)
     }
 
     /// Whether no call waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.awaiting_permits.is_empty()
+        self.lines.iter().all(Line::is_empty) && self.awaiting_permits.is_empty()
     }
 
     /// Gives `call` a place if it has joined the queue, and takes its place away if it has left.
@@ -104,12 +126,15 @@ impl<W> Driver<W> {
             (Some(priority), None) => {
                 let Some(waiter) = waiter() else { return };
                 self.arrivals += 1;
-                let place = Place { rank: priority.rank(), arrival: self.arrivals };
-                self.waiting.insert(place, (priority, waiter));
+                let place = Place { priority, arrival: self.arrivals };
+                self.lines[priority.rank()].push_back((place, waiter));
                 call.place = Some(place);
             }
             (None, Some(place)) => {
-                self.waiting.remove(&place);
+                let line = &mut self.lines[place.priority.rank()];
+                if let Ok(index) = line.binary_search_by_key(&place.arrival, |(other, _)| other.arrival) {
+                    line.remove(index);
+                }
                 call.place = None;
             }
             _ => {}
@@ -118,12 +143,12 @@ impl<W> Driver<W> {
 
     /// The waiter that gets the next free slot.
     pub fn first(&self) -> Option<&W> {
-        self.waiting.values().next().map(|(_, waiter)| waiter)
+        self.first_waiter().map(|(_, waiter)| waiter)
     }
 
     /// The waiter that a full queue gives up first.
     pub fn last(&self) -> Option<&W> {
-        self.waiting.values().next_back().map(|(_, waiter)| waiter)
+        self.last_waiter().map(|(_, waiter)| waiter)
     }
 }
 

@@ -6,7 +6,7 @@ use tripline::{ErrorCode, Failure, Nanos, Priority};
 pub(crate) use crate::tree::{from_js, thrown, to_js};
 
 /// A time or a span in milliseconds. Whole milliseconds stay exact however large they are.
-#[inline]
+#[inline(always)]
 pub(crate) fn nanos(millis: f64) -> Nanos {
     // Signed conversions are single instructions, and unsigned ones are not.
     if (0.0..4e9).contains(&millis) { Nanos((millis * 1e6 + 0.5) as i64 as u64) } else { large_nanos(millis) }
@@ -18,7 +18,7 @@ fn large_nanos(millis: f64) -> Nanos {
 }
 
 /// The reverse of [`nanos`].
-#[inline]
+#[inline(always)]
 pub(crate) fn millis(nanos: Nanos) -> f64 {
     if nanos.0 < 1 << 53 { nanos.0 as i64 as f64 / 1e6 } else { large_millis(nanos) }
 }
