@@ -21,6 +21,8 @@ export const CALL_OPTIONS = [
   "context",
 ] as const satisfies (keyof CallOptions)[];
 
+const NORMAL = PRIORITIES.indexOf("normal");
+
 /** The numbers are as the engine takes them. */
 export interface CheckedOptions {
   readonly signal: AbortSignal | undefined;
@@ -46,7 +48,8 @@ export function checkedCost(name: string, cost: unknown): number {
   return Math.min(Math.ceil(cost), MAX_COUNT);
 }
 
-export function checkedPriority(priority: Priority = "normal"): number {
+export function checkedPriority(priority: Priority | undefined): number {
+  if (priority === undefined) return NORMAL;
   const index = PRIORITIES.indexOf(priority);
   if (index < 0) throw invalid("priority", priority, "one of high, normal, low");
   return index;

@@ -90,6 +90,9 @@ impl Engine {
         let mut step = if let Some(attempt) = owner.begin_fast(&options, now) {
             entry.progress = Progress::Fast(attempt, options);
             self.details.set_start(attempt.attempt(), attempt.wake_at(), now)
+        } else if let Some(failure) = owner.refuse_fast(&options, now) {
+            self.idle_calls.push(id);
+            self.details.set(Step::End(Ending::Failed(failure)), Nanos::NEVER, now)
         } else if owner.is_failover {
             self.begin_failover(id, options, now)?
         } else {

@@ -1,7 +1,9 @@
 //! A policy in the engine's table, with its queue and its fast path.
 
-use tripline::host::{BatchedCounts, Body, CallOptions, Driver, FastAttempt, FastPath, FastPathLimits};
-use tripline::{Event, Histogram, Nanos, Policy, Settings, Topic};
+use tripline::host::{
+    BatchedCounts, Body, CallOptions, Driver, FastAttempt, FastPath, FastPathLimits, FastRefusal,
+};
+use tripline::{Event, Failure, Histogram, Nanos, Policy, Settings, Topic};
 
 pub(crate) struct PolicyEntry {
     policy: Policy,
@@ -10,6 +12,8 @@ pub(crate) struct PolicyEntry {
     /// It knows each waiting call by its id.
     driver: Driver<u32>,
     fast_path: Option<OpenFastPath>,
+    /// The refusal that calls get without asking the policy, and how many have got it.
+    fast_refusal: Option<(FastRefusal, u64)>,
     /// What the fast path's successes took. No decision reads it, so only a reader of the policy collects it.
     durations: Histogram,
     /// What the last of them took, until a listener has heard of it.
@@ -30,6 +34,7 @@ impl PolicyEntry {
             is_failover: false,
             driver: Driver::default(),
             fast_path: None,
+            fast_refusal: None,
             durations: Histogram::default(),
             unheard_success: None,
         }
@@ -40,6 +45,9 @@ impl PolicyEntry {
         if let Some(OpenFastPath { limits, used, .. }) = &self.fast_path {
             self.policy.absorb(limits.epoch, *used);
             self.fast_path = None;
+        }
+        if let Some((refusal, calls)) = self.fast_refusal.take() {
+            self.policy.absorb_refusals(refusal.code, calls);
         }
         (&mut self.policy, &mut self.driver)
     }
@@ -93,6 +101,14 @@ impl PolicyEntry {
         Some(attempt)
     }
 
+    /// Refuses a call that [`begin_fast`](Self::begin_fast) did not admit, if the policy need not be asked.
+    pub fn refuse_fast(&mut self, options: &CallOptions, now: Nanos) -> Option<Failure> {
+        let (refusal, calls) = self.fast_refusal.as_mut()?;
+        let failure = refusal.refuses(options, now)?;
+        *calls += 1;
+        Some(failure)
+    }
+
     /// Whether the fast path took this attempt's routine answer, which has a body to follow.
     pub fn answer_fast(&mut self, attempt: &mut FastAttempt, body: Body, now: Nanos) -> bool {
         self.open_fast_path(now).is_some_and(|open| open.limits.answer(attempt, body, Nanos::ZERO, now))
@@ -114,7 +130,11 @@ impl PolicyEntry {
 
     #[inline(always)]
     fn open_fast_path(&mut self, now: Nanos) -> Option<&mut OpenFastPath> {
-        if self.fast_path.is_none() && self.driver.is_empty() && !self.is_failover {
+        if self.fast_path.is_none()
+            && self.fast_refusal.is_none()
+            && self.driver.is_empty()
+            && !self.is_failover
+        {
             self.ask_for_fast_path(now);
         }
         self.fast_path.as_mut()
@@ -122,16 +142,24 @@ impl PolicyEntry {
 
     #[inline(never)]
     fn ask_for_fast_path(&mut self, now: Nanos) {
-        let FastPath::Admit { limits, slots, permits } = self.policy.fast_path(now) else { return };
+        let fast_path = self.policy.fast_path(now);
         // An event that catching up has caused must not wait behind calls on the fast path.
         if self.policy.has_events() {
             return;
         }
-        self.fast_path = Some(OpenFastPath {
-            limits,
-            slots: slots.map_or(i64::MAX, i64::from),
-            permits: permits.unwrap_or(u64::MAX),
-            used: BatchedCounts::default(),
-        });
+        match fast_path {
+            FastPath::Admit { limits, slots, permits } => {
+                self.fast_path = Some(OpenFastPath {
+                    limits,
+                    slots: slots.map_or(i64::MAX, i64::from),
+                    permits: permits.unwrap_or(u64::MAX),
+                    used: BatchedCounts::default(),
+                });
+            }
+            FastPath::Refuse(refusal) if !self.policy.is_subscribed(Topic::Rejected) => {
+                self.fast_refusal = Some((refusal, 0));
+            }
+            FastPath::Refuse(_) | FastPath::Ask => {}
+        }
     }
 }

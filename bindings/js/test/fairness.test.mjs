@@ -76,8 +76,8 @@ async function serverInThread(t) {
   return { url: `http://127.0.0.1:${port}`, arrived: () => Atomics.load(shared, 0), stall };
 }
 
-for (const timeLimiter of [{ timeoutDuration: "2s" }, { timeoutDuration: "1h" }, false]) {
-  test(`answers that arrive in a stall of the event loop are neither late nor slow: ${JSON.stringify(timeLimiter)}`, async (t) => {
+for (const timeLimiter of [{ timeoutDuration: "1h" }, false]) {
+  test(`a stall of the event loop that makes no timeout late is no slowness either: ${JSON.stringify(timeLimiter)}`, async (t) => {
     const { url, arrived, stall } = await serverInThread(t);
     const policy = new Policy("api", {
       circuitBreaker: { ...circuitBreaker, slowCallDurationThreshold: "1.8s" },

@@ -117,6 +117,33 @@ test("a stack overflow in the caller's code leaves the engine working", () => {
   assert.equal(run(script), "alive");
 });
 
+test("work that never settles gives its slot back once it is collected", () => {
+  const script = `
+    const policy = new Policy("api", { bulkhead: { maxConcurrentCalls: 1 } });
+    policy.execute(() => new Promise(() => {}));
+    while (policy.snapshot().concurrentCalls > 0) {
+      gc();
+      await new Promise((resolve) => setTimeout(resolve, 10));
+    }
+    console.log(await policy.execute(() => "alive"));`;
+  assert.equal(run(script), "alive");
+});
+
+test("a stream holds the process only while somebody waits for it or for its slot", () => {
+  const script = `
+    async function* stalls() {
+      yield 1;
+      await new Promise(() => {});
+    }
+    await new Policy("unread", { timeLimiter: { idleTimeout: "1h" } }).stream(stalls);
+    const policy = new Policy("api", { timeLimiter: { idleTimeout: 30 }, bulkhead: { maxConcurrentCalls: 1, queueCapacity: 1 } });
+    await policy.stream(stalls);
+    const items = await policy.stream(stalls);
+    await items.next();
+    console.log(await items.next().catch(errorCode));`;
+  assert.equal(run(script), "TIMEOUT");
+});
+
 test("work that never settles is forgotten once it is collected", () => {
   const script = `
     const policy = new Policy("api", { bulkhead: { maxConcurrentCalls: 1e6 } });
