@@ -69,10 +69,5 @@ export const LIMITERS = {
       const priority = inTurn([0, 1, 2]);
       return () => queue.add(work, { priority: priority() });
     },
-    async bottleneck(work) {
-      const limiter = new (await loadBottleneck())({ maxConcurrent: CONCURRENCY });
-      const priority = inTurn([9, 5, 0]);
-      return () => limiter.schedule({ priority: priority() }, work);
-    },
   },
 };

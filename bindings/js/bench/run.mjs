@@ -25,12 +25,7 @@ const ROWS = [
   ["fail-over, fastest", { parts: three, preset: "standard", order: "fastest" }, ["a plain policy"], 0.67],
   ["weighted limit", { limit: "weighted" }, ["rate-limiter-flexible", "bottleneck"], 2],
   ["cost limit, sliding", { limit: "tokens" }, ["rate-limiter-flexible"], 2],
-  [
-    "prioritised queue, 1,000 in flight",
-    { limit: "prioritised", inFlight: 1000 },
-    ["p-queue", "bottleneck"],
-    2,
-  ],
+  ["prioritised queue, 1,000 in flight", { limit: "prioritised", inFlight: 1000 }, ["p-queue"], 2],
   [
     "other: heap per policy, 10,000 policies",
     { parts: breaker, heap: true, policies: 10_000 },

@@ -28,8 +28,8 @@ for (const suite of [
 
 // undici 6 lacks the interceptors and the kind of handler that the second suite uses.
 for (const [major, suites] of [
-  [6, ["undici", "uploads"]],
-  [8, ["undici", "undici-compose", "uploads"]],
+  [6, ["undici", "uploads", "bodies"]],
+  [8, ["undici", "undici-compose", "uploads", "bodies"]],
 ]) {
   test(`the interceptor with undici ${major}`, async () => {
     const cwd = await emptyFolder();
