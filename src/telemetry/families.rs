@@ -2,7 +2,7 @@
 
 use super::readings::Gauge;
 use super::series::Source::{
-    self, Balance, Bucket, CallCount, CallSeconds, Count, InState, Level, Rate, Rest, Seconds, Total,
+    self, Balance, Bucket, CallCount, CallSeconds, Count, Difference, InState, Rate, Reading, Seconds, Total,
 };
 use super::{Family, MetricType, Series};
 use crate::base::counters::Counter;
@@ -21,6 +21,7 @@ const RETRY: Needs = |settings| settings.retry.is_some();
 const TIME_LIMITER: Needs = |settings| settings.time_limiter.is_some();
 const BULKHEAD: Needs = |settings| settings.bulkhead.is_some();
 const RATE_LIMITER: Needs = |settings| settings.rate_limiter.is_some();
+const COST_LIMITER: Needs = |settings| settings.cost_limiter.is_some();
 const HEDGE: Needs = |settings| settings.hedge.is_some();
 const CHAOS: Needs = |settings| settings.chaos.is_some();
 const SHADOW: Needs = Settings::is_shadow;
@@ -61,12 +62,12 @@ pub static FAMILIES: &[Family] = families! {
         "not_permitted" => Total(Counter::RefusedByBreaker),
     }
     Gauge "resilience4j_circuitbreaker_buffered_calls" if BREAKER, "Calls in the window", "kind" {
-        "successful" => Level(Gauge::SuccessfulCalls),
-        "failed" => Level(Gauge::FailedCalls),
+        "successful" => Reading(Gauge::SuccessfulCalls),
+        "failed" => Reading(Gauge::FailedCalls),
     }
     Gauge "resilience4j_circuitbreaker_slow_calls" if BREAKER, "Slow calls in the window", "kind" {
-        "successful" => Level(Gauge::SlowSuccessfulCalls),
-        "failed" => Level(Gauge::SlowFailedCalls),
+        "successful" => Reading(Gauge::SlowSuccessfulCalls),
+        "failed" => Reading(Gauge::SlowFailedCalls),
     }
     Gauge "resilience4j_circuitbreaker_failure_rate" if BREAKER, "Percent of the window that failed, or -1", "" {
         "" => Rate(Gauge::FailureRate),
@@ -82,26 +83,29 @@ pub static FAMILIES: &[Family] = families! {
     }
     Counter "resilience4j_timelimiter_calls_total" if TIME_LIMITER, "Attempts under a time limit", "kind" {
         "successful" => Total(Counter::SuccessfulAttempts),
-        "failed" => Rest(Counter::FailedAttempts, Counter::TimedOutAttempts),
+        "failed" => Difference(Counter::FailedAttempts, Counter::TimedOutAttempts),
         "timeout" => Total(Counter::TimedOutAttempts),
     }
     Gauge "resilience4j_bulkhead_available_concurrent_calls" if BULKHEAD, "Free slots", "" {
-        "" => Level(Gauge::FreeSlots),
+        "" => Reading(Gauge::FreeSlots),
     }
     Gauge "resilience4j_bulkhead_max_allowed_concurrent_calls" if BULKHEAD, "All slots", "" {
-        "" => Level(Gauge::Slots),
+        "" => Reading(Gauge::Slots),
     }
     Gauge "resilience4j_ratelimiter_available_permissions" if RATE_LIMITER, "Permits left in this period", "" {
         "" => Balance,
     }
     Gauge "resilience4j_ratelimiter_waiting_threads" if RATE_LIMITER, "Permits booked from later periods", "" {
-        "" => Level(Gauge::BookedPermits),
+        "" => Reading(Gauge::BookedPermits),
     }
     Gauge "tripline_open_circuitbreakers" if BREAKER, "Open breakers among the keys of this name", "" {
-        "" => Level(Gauge::OpenBreakers),
+        "" => Reading(Gauge::OpenBreakers),
     }
     Gauge "tripline_bulkhead_queued_calls" if BULKHEAD, "Calls that wait for a slot", "" {
-        "" => Level(Gauge::QueuedCalls),
+        "" => Reading(Gauge::QueuedCalls),
+    }
+    Gauge "tripline_costlimiter_available_cost" if COST_LIMITER, "Cost that is left in this period", "" {
+        "" => Reading(Gauge::Cost),
     }
     Counter "tripline_retries_total" if RETRY, "Retries that were scheduled", "" {
         "" => Total(Counter::Retries),

@@ -37,6 +37,7 @@ pub(super) enum Gauge {
     FreeSlots,
     Slots,
     QueuedCalls,
+    Cost,
     Permits,
     BookedPermits,
 }
@@ -55,6 +56,8 @@ impl Readings {
         let permits = settings.rate_limiter.as_ref().map_or(0, |limiter| limiter.limit_for_period);
         gauges[Gauge::FreeSlots as usize] = slots.into();
         gauges[Gauge::Slots as usize] = slots.into();
+        let cost = settings.cost_limiter.as_ref().map_or(0, |limiter| limiter.limit_for_period);
+        gauges[Gauge::Cost as usize] = cost.into();
         gauges[Gauge::Permits as usize] = permits.into();
         Self {
             settings,
@@ -73,13 +76,13 @@ impl Readings {
         readings
     }
 
-    /// Folds in another policy of the same name. It uses up nothing.
+    /// Folds in another policy of the same name. Reading a policy takes none of its permits or probes.
     pub fn add(&mut self, policy: &mut Policy, now: Nanos) {
         let snapshot = policy.snapshot(now);
         let permits = snapshot.available_permissions.unwrap_or(0) as f64;
         if !self.has_policy {
             self.has_policy = true;
-            for gauge in [Gauge::FreeSlots, Gauge::Slots, Gauge::Permits] {
+            for gauge in [Gauge::FreeSlots, Gauge::Slots, Gauge::Cost, Gauge::Permits] {
                 self.gauges[gauge as usize] = 0.0;
             }
         }
@@ -96,6 +99,7 @@ impl Readings {
         self.add_up(Gauge::FreeSlots, snapshot.available_concurrent_calls.unwrap_or(0));
         self.add_up(Gauge::Slots, snapshot.max_allowed_concurrent_calls.unwrap_or(0));
         self.add_up(Gauge::QueuedCalls, snapshot.queued_calls);
+        self.add_up(Gauge::Cost, snapshot.available_cost.unwrap_or(0).max(0) as f64);
         self.add_up(Gauge::Permits, permits.max(0.0));
         self.add_up(Gauge::BookedPermits, (-permits).max(0.0));
         self.add_state(snapshot.state);

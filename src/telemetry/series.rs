@@ -48,8 +48,8 @@ impl Family {
         (!series.label_value.is_empty()).then_some((self.label, series.label_value))
     }
 
-    /// The name that goes with [`Series::read_integer`]. It is the usual one unless the unit differs, and
-    /// then a recording rule makes the usual one from it.
+    /// The name that goes with [`Series::read_integer`]. Where the integer has another unit, it has another
+    /// name too, and a Prometheus recording rule converts it to the family's.
     pub fn integer_name(&self, series: &Series) -> String {
         let own = self.name.trim_start_matches("resilience4j_").trim_start_matches("tripline_");
         match series.source {
@@ -70,11 +70,12 @@ pub struct Series {
     pub(super) source: Source,
 }
 
+/// Where a series gets its value.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Source {
     Total(Counter),
     /// The first total without the second, which is a part of it.
-    Rest(Counter, Counter),
+    Difference(Counter, Counter),
     /// A summary's count.
     Count(Counter),
     /// A summary's sum, from a total in microseconds.
@@ -84,8 +85,10 @@ pub(super) enum Source {
     CallCount,
     CallSeconds,
     InState(State),
-    Level(Gauge),
+    Reading(Gauge),
+    /// A percentage, or -1 while there are too few calls.
     Rate(Gauge),
+    /// The rate limiter's permits that are left, less those that are booked from later periods.
     Balance,
 }
 
@@ -113,12 +116,12 @@ impl Series {
     /// The value for a host that has only unsigned integers, under [`Family::integer_name`].
     ///
     /// Times are microseconds. A rate is `(percent + 1) * 100`, so 0 stands for "too few calls". The rate
-    /// limiter's balance stops at 0, and what is below stands in `waiting_threads`.
+    /// limiter's balance stops at 0, and `waiting_threads` has the permits that are booked beyond that.
     pub fn read_integer(&self, readings: &Readings) -> u64 {
         let counters = &readings.counters;
         match self.source {
             Source::Total(counter) | Source::Count(counter) | Source::Seconds(counter) => counters[counter],
-            Source::Rest(whole, part) => counters[whole].wrapping_sub(counters[part]),
+            Source::Difference(whole, part) => counters[whole].wrapping_sub(counters[part]),
             Source::Bucket(last) => {
                 let counts = counters.durations.counts.iter().take(usize::from(last) + 1);
                 counts.fold(0, |sum, count| sum.wrapping_add(*count))
@@ -126,7 +129,7 @@ impl Series {
             Source::CallCount => counters.durations.count(),
             Source::CallSeconds => counters.durations.total_micros,
             Source::InState(state) => (readings.state() == state).into(),
-            Source::Level(gauge) => readings.gauge(gauge) as u64,
+            Source::Reading(gauge) => readings.gauge(gauge) as u64,
             Source::Rate(gauge) => ((readings.gauge(gauge) + 1.0) * 100.0 + 0.5) as u64,
             Source::Balance => readings.gauge(Gauge::Permits) as u64,
         }

@@ -158,3 +158,25 @@ fn a_rate_limiter_is_unwell_once_no_more_calls_may_wait() {
         );
     }
 }
+
+#[test]
+fn shadow_mode_chaos_and_the_cost_limiter_have_series_of_their_own() {
+    let limiter = json!({ "limitForPeriod": 10, "limitRefreshPeriod": "1h", "timeoutDuration": 0 });
+    let mut shadowed = policy(json!({ "mode": "shadow", "costLimiter": limiter }));
+    for _ in 0..2 {
+        let _permit = shadowed.acquire(Ask { cost: 7, ..Ask::default() }, Nanos::ZERO).unwrap();
+    }
+    let readings = Readings::of(&mut shadowed, LATER);
+    assert_eq!(value(&readings, "tripline_shadow_total", "reject"), Some(1.0));
+    assert_eq!(value(&readings, "tripline_costlimiter_available_cost", ""), Some(3.0));
+    assert_eq!(value(&readings, "tripline_chaos_faults_total", "error"), None);
+
+    let mut chaotic = policy(json!({ "chaos": { "errorRate": 100 } }));
+    let mut call = tripline::host::Call::new(&mut chaotic, Default::default(), Nanos::ZERO);
+    let _ = call.poll(&mut chaotic, Nanos::ZERO);
+    let readings = Readings::of(&mut chaotic, LATER);
+    assert_eq!(
+        ["error", "delay"].map(|kind| value(&readings, "tripline_chaos_faults_total", kind)),
+        [Some(1.0), Some(0.0)]
+    );
+}
