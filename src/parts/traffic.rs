@@ -38,6 +38,8 @@ const USUAL_MEMORY: Nanos = Nanos::from_secs(120);
 const SLOWEST_MEMORY: Nanos = Nanos::from_secs(600);
 /// The logarithm of 1.4: recent latency that is so many times the usual shows a queue.
 const ELEVATED: f32 = 0.336;
+/// A smaller rise can come from a busy machine at either end.
+const LEAST_ELEVATION: Nanos = Nanos::from_millis(15);
 /// Differences below this are the clock's and the scheduler's.
 const SHORTEST: Nanos = Nanos::from_millis(1);
 
@@ -76,8 +78,12 @@ struct TypicalLatency {
 }
 
 impl TypicalLatency {
+    fn recent(&self) -> Nanos {
+        Nanos(self.recent_log.exp() as u64)
+    }
+
     fn is_elevated(&self) -> bool {
-        self.recent_log > self.usual_log + ELEVATED
+        self.recent_log > self.usual_log + ELEVATED && self.recent() > self.usual + LEAST_ELEVATION
     }
 
     fn sample(&mut self, duration: Nanos, now: Nanos) {
@@ -128,7 +134,7 @@ impl Traffic {
 
     /// The time that a further attempt is likely to need.
     pub fn recent_latency(&self) -> Nanos {
-        Nanos(self.latency.recent_log.exp() as u64)
+        self.latency.recent()
     }
 
     pub fn is_latency_elevated(&self) -> bool {

@@ -99,6 +99,17 @@ fn random_errors_are_retried_and_raise_few_alarms() {
 }
 
 #[test]
+fn errors_are_retried_less_once_latency_shows_a_queue_but_not_for_a_few_milliseconds() {
+    for (usual, load) in [(2.0, 1.35..1.5), (50.0, 1.0..1.1)] {
+        let mut world = World::new(json!({ "preset": "standard" }), CallOptions::default());
+        world.play(10.0, Conditions { latency: usual, ..HEALTHY });
+        let calls = world.play(30.0, Conditions { latency: 4.0 * usual, errors: 0.3, ..HEALTHY });
+        world.settle();
+        assert!(load.contains(&world.load(&calls)), "{} at {usual}ms", world.load(&calls));
+    }
+}
+
+#[test]
 fn no_fault_sustains_twice_the_load_or_sends_an_unsafe_call_twice() {
     let shares = [0.3, 0.6, 0.85, 1.0];
     let errors = shares.map(|errors| Conditions { errors, ..HEALTHY });

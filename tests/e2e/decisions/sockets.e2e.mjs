@@ -6,7 +6,7 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
-import { describe, test } from "node:test";
+import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Policy } from "tripline";
 import { seededRandom } from "../../arena/clock.mjs";
@@ -56,13 +56,6 @@ const HOSTS = {
   },
 };
 
-// The hosts read one config file as they start, so they start one at a time.
-let lastStart = Promise.resolve();
-function start(host, t, address) {
-  lastStart = lastStart.then(() => HOSTS[host](t, address));
-  return lastStart;
-}
-
 /** The arena's upstream. Work is booked by the clock, so that a late timer costs no capacity. */
 function upstream(world, elapsed, onAttemptInFault) {
   const random = seededRandom(1);
@@ -81,53 +74,61 @@ function upstream(world, elapsed, onAttemptInFault) {
   });
 }
 
-async function measured(t, host, scenario) {
+/** Starts the host and its upstream, and gives a function that plays the scenario and scores it. */
+async function playerOf(t, host, scenario) {
   const world = prepare(scenario, 1);
   let began = Infinity;
   let attempts = 0;
   const elapsed = () => Math.max(0, performance.now() - began);
   const server = upstream(world, elapsed, () => attempts++);
   t.after(() => server.close().closeAllConnections());
-  const call = await start(host, t, await listen(server));
+  const call = await HOSTS[host](t, await listen(server));
 
   async function isServed() {
     const response = await call();
     await response.arrayBuffer();
     return response.ok;
   }
-  const results = [];
-  began = performance.now();
-  for (const { at } of world.calls) {
-    if (at > elapsed()) await sleep(at - elapsed());
-    const result = isServed().catch(() => false);
-    if (at >= world.scoredFrom) results.push(result);
-  }
-  const served = (await Promise.all(results)).filter(Boolean).length;
-  return {
-    lost: Math.max(0, 100 * (1 - served / world.achievable)),
-    load: attempts / world.calls.filter((arrival) => arrival.inFault).length,
+  await isServed();
+  return async () => {
+    const results = [];
+    began = performance.now();
+    for (const { at } of world.calls) {
+      if (at > elapsed()) await sleep(at - elapsed());
+      const result = isServed().catch(() => false);
+      if (at >= world.scoredFrom) results.push(result);
+    }
+    const served = (await Promise.all(results)).filter(Boolean).length;
+    return {
+      lost: Math.max(0, 100 * (1 - served / world.achievable)),
+      load: attempts / world.calls.filter((arrival) => arrival.inFault).length,
+    };
   };
 }
 
-describe("over real sockets, the standard preset agrees with the arena", { concurrency: true }, () => {
-  for (const scenario of SCENARIOS) {
-    for (const host of Object.keys(HOSTS)) {
-      test(`${scenario.kind}, in ${host}`, async (t) => {
-        const expected = simulated(scenario.kind, "standard");
-        const gapsOf = (actual) =>
-          Object.keys(TOLERANCE).filter(
-            (score) => !(Math.abs(actual[score] - expected[score]) <= TOLERANCE[score]),
-          );
-        assert.notDeepEqual(gapsOf(simulated(scenario.kind, "none")), [], "no protection must not pass");
-        let gaps;
-        // A machine that stalls for seconds plays another scenario, so a run that disagrees is repeated.
-        for (let run = 0; run < 3 && gaps?.length !== 0; run++) {
-          const actual = await measured(t, host, scenario);
-          t.diagnostic(JSON.stringify({ arena: expected, sockets: actual }));
-          gaps = gapsOf(actual);
-        }
-        assert.deepEqual(gaps, []);
-      });
-    }
+function gaps(kind, actual) {
+  const expected = simulated(kind, "standard");
+  return Object.keys(TOLERANCE).filter(
+    (score) => !(Math.abs(actual[score] - expected[score]) <= TOLERANCE[score]),
+  );
+}
+
+test("over real sockets, the standard preset agrees with the arena in every host", async (t) => {
+  for (const { kind } of SCENARIOS) {
+    assert.notDeepEqual(gaps(kind, simulated(kind, "none")), [], `no protection must not pass for ${kind}`);
+    t.diagnostic(`${kind} in the arena: ${JSON.stringify(simulated(kind, "standard"))}`);
   }
+  let pending = SCENARIOS.flatMap((scenario) => Object.keys(HOSTS).map((host) => ({ scenario, host })));
+  // A machine that stalls for seconds plays another scenario, so a run that disagrees is repeated.
+  for (let run = 0; run < 4 && pending.length > 0; run++) {
+    // Starting a host takes this process's time, so all start before any is measured.
+    const players = [];
+    for (const { host, scenario } of pending) players.push(await playerOf(t, host, scenario));
+    const scores = await Promise.all(players.map((play) => play()));
+    pending = pending.filter(({ host, scenario }, index) => {
+      t.diagnostic(`${scenario.kind} in ${host}: ${JSON.stringify(scores[index])}`);
+      return gaps(scenario.kind, scores[index]).length > 0;
+    });
+  }
+  assert.deepEqual(pending, []);
 });
