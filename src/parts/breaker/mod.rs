@@ -252,6 +252,10 @@ impl Breaker {
             return;
         }
         match (self.phase, self.is_over_threshold(cx.settings)) {
+            // To a self-tuning breaker a slow success is a success.
+            (Phase::HalfOpen { .. }, Some(_)) if cx.is_self_tuning && self.window.total.failed == 0 => {
+                self.recover(cx.now, cx);
+            }
             (Phase::Closed { .. } | Phase::HalfOpen { .. }, Some(true)) => self.trip(cx),
             (Phase::HalfOpen { .. }, Some(false)) => self.recover(cx.now, cx),
             _ => {}

@@ -347,7 +347,8 @@ fn an_operators_state_outranks_the_measurements() {
     host.move_to(State::Closed);
     host.at(1_000).move_to(State::Open);
     assert!(host.at(10_000).acquire().is_err());
-    host.at(11_001).report(&[OK; 3]);
+    let probes = [(); 3].map(|()| host.at(11_001).permit());
+    probes.into_iter().for_each(|probe| host.at(20_000).record(probe, OK));
     assert_eq!(host.state(), State::Closed);
 
     let running = host.permit();
