@@ -4,14 +4,14 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { createServer } from "node:http";
+import { Agent, createServer } from "node:http";
 import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Policy } from "tripline";
 import { seededRandom } from "../../arena/clock.mjs";
 import { prepare } from "../../arena/world.mjs";
-import { listen, startProxy, writeConfig } from "../../hosts/envoy/harness.mjs";
+import { listen, send, startProxy, writeConfig } from "../../hosts/envoy/harness.mjs";
 import { SCENARIOS } from "./scenarios.mjs";
 
 const SETTINGS = { preset: "standard", timeLimiter: { totalDuration: SCENARIOS[0].deadline } };
@@ -37,22 +37,25 @@ const gateway = output("cargo", build.split(" "))
   .map(JSON.parse)
   .findLast((message) => message.executable).executable;
 
-/** Each starts a host in front of the upstream at `address`, and gives a function that makes one call. */
+const agent = new Agent({ keepAlive: true });
+const isOk = async (url) => (await send(url, { agent })).status === 200;
+
+/** Each starts a host in front of the upstream at `address`, and gives a function that says if a call is served. */
 const HOSTS = {
   async javascript(_t, address) {
     const policy = new Policy("upstream", SETTINGS);
-    return () => policy.fetch(`http://${address}/`);
+    return async () => (await policy.fetch(`http://${address}/`)).ok;
   },
   async rust(t, address) {
     const child = spawn(gateway, ["127.0.0.1:0", `http://${address}`, writeConfig({ upstream: SETTINGS })]);
     t.after(() => child.kill());
     const [line] = await once(createInterface(child.stdout), "line");
-    return () => fetch(`http://${line.split(" ").at(-1)}/flights`);
+    return () => isOk(`http://${line.split(" ").at(-1)}/flights`);
   },
   async envoy(t, address) {
     const proxy = await startProxy({ upstream: SETTINGS }, { backends: { upstream: address }, workers: 1 });
     t.after(() => proxy.finish());
-    return () => fetch(`${proxy.url}/upstream/`);
+    return () => isOk(`${proxy.url}/upstream/`);
   },
 };
 
@@ -82,13 +85,8 @@ async function playerOf(t, host, scenario) {
   const elapsed = () => Math.max(0, performance.now() - began);
   const server = upstream(world, elapsed, () => attempts++);
   t.after(() => server.close().closeAllConnections());
-  const call = await HOSTS[host](t, await listen(server));
+  const isServed = await HOSTS[host](t, await listen(server));
 
-  async function isServed() {
-    const response = await call();
-    await response.arrayBuffer();
-    return response.ok;
-  }
   await isServed();
   return async () => {
     const results = [];
