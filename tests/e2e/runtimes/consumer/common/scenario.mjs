@@ -23,10 +23,12 @@ async function runStream({ Policy, errorCode }) {
 /** A body that comes slowly after a redirect, and one that stalls. */
 async function runBodies({ Policy, errorCode }, upstream) {
   const policy = new Policy("bodies", { bulkhead: {} });
-  const response = await policy.fetch(`${upstream}/moved`);
+  // Without a signal, Next.js would share one response between this request and the bare one.
+  const { signal } = new AbortController();
+  const response = await policy.fetch(`${upstream}/moved`, { signal });
   const slots = [policy.snapshot().concurrentCalls];
   const copies = [response, response.clone()];
-  const bare = await fetch(`${upstream}/moved`, { signal: new AbortController().signal });
+  const bare = await fetch(`${upstream}/moved`, { signal });
   await (await fetch(`${upstream}/close`, { method: "POST" })).text();
   await bare.text();
   const texts = await Promise.all(copies.map((copy) => copy.text()));
