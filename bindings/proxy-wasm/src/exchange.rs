@@ -7,7 +7,7 @@ use proxy_wasm::types::Action;
 use proxy_wasm::types::MapType::HttpResponseHeaders;
 use tripline::http::Reply;
 use tripline::proxy::{Next, ProxiedRequest, Replica, Response, TryVerdict};
-use tripline::{ErrorCode, Kind, Nanos, OneLine, Outcome};
+use tripline::{ErrorCode, Kind, Nanos, Outcome};
 
 use crate::gate::{self, Link, Mark};
 use crate::host::{self, SharedData};
@@ -217,12 +217,12 @@ impl Exchange {
     pub fn write_filter_state(&self) {
         let request = self.request.borrow();
         let state = self.policy.replica.borrow().state();
-        let policy = OneLine(&self.policy.name);
-        let text = format!(
-            "policy={policy} attempts={} state={state} action={}",
-            request.attempts(),
-            request.action()
-        );
+        let attempts = request.attempts().to_string();
+        // Every request pays for this, so it does without `format!`.
+        let fields =
+            ["policy=", &self.policy.one_line_name, " attempts=", &attempts, " state=", state.as_str()];
+        let mut text = String::with_capacity(128);
+        text.extend(fields.into_iter().chain([" action=", request.action().as_str()]));
         host::set_filter_state("tripline", text.as_bytes());
     }
 

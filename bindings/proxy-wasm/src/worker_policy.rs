@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tripline::host::Driver;
 use tripline::proxy::router::RetriedStatuses;
 use tripline::proxy::{HEARTBEAT, KeyLocation, LAYOUT, ProxiedRequest, Replica};
-use tripline::{Event, Nanos, SettingsError, Topic, ValidSettings};
+use tripline::{Event, Nanos, OneLine, SettingsError, Topic, ValidSettings};
 
 use crate::exchange::Exchange;
 use crate::host::{self, SharedData};
@@ -19,6 +19,8 @@ const QUEUE_POLL: Nanos = Nanos::from_millis(1);
 
 pub struct WorkerPolicy {
     pub name: Rc<str>,
+    /// The name as an access log shows it.
+    pub one_line_name: String,
     pub settings: ValidSettings,
     /// Tells these settings from those that the same name has in another config.
     pub fingerprint: u64,
@@ -36,9 +38,9 @@ enum Scope {
         stats: Stats,
         /// How soon a call shows in the stats.
         stats_delay: Nanos,
-        keys: Option<Keys>,
+        keys: Option<Box<Keys>>,
         /// For an unsafe request, and for a repeatable one.
-        statuses: [OnceCell<RetriedStatuses>; 2],
+        statuses: Box<[OnceCell<RetriedStatuses>; 2]>,
     },
     /// One key, for as long as this worker has requests with it.
     Key { whole: Rc<WorkerPolicy>, hash: u64, key: String },
@@ -47,7 +49,7 @@ enum Scope {
 impl WorkerPolicy {
     pub fn open(name: &str, settings: &ValidSettings, stats_delay: Nanos) -> Result<Rc<Self>, SettingsError> {
         let entry = format!("tripline/{LAYOUT}/{name}");
-        let keys = Keys::open(name, &entry, settings);
+        let keys = Keys::open(name, &entry, settings).map(Box::new);
         let replica = Replica::new(entry, settings.clone(), host::random(), host::now())?;
         let scope = Scope::Whole {
             stats: Stats::define(name, settings),
@@ -63,6 +65,7 @@ impl WorkerPolicy {
 
     fn assemble(name: Rc<str>, settings: &ValidSettings, replica: Replica, scope: Scope) -> Rc<Self> {
         Rc::new(Self {
+            one_line_name: OneLine(&name).to_string(),
             name,
             settings: settings.clone(),
             fingerprint: replica.fingerprint(),
@@ -100,7 +103,7 @@ impl WorkerPolicy {
     }
 
     fn keys(&self) -> Option<&Keys> {
-        if let Scope::Whole { keys, .. } = &self.scope { keys.as_ref() } else { None }
+        if let Scope::Whole { keys, .. } = &self.scope { keys.as_deref() } else { None }
     }
 
     /// Gives the policy an input. `cause` is for the log.
@@ -172,7 +175,7 @@ impl WorkerPolicy {
     pub fn zero_gauges(&self) {
         if let Scope::Whole { stats, keys, .. } = &self.scope {
             stats.zero_gauges();
-            keys.iter().for_each(Keys::zero_gauges);
+            keys.iter().for_each(|keys| keys.zero_gauges());
         }
     }
 

@@ -244,3 +244,21 @@ fn a_worker_that_only_succeeds_tells_the_budget_of_its_calls_when_it_syncs() {
     };
     assert_eq!([true, false].map(verdict), [RETRY, TryVerdict::Final]);
 }
+
+#[test]
+fn healthy_calls_under_the_standard_preset_write_nothing() {
+    let json = r#"{"preset": "standard"}"#;
+    let mut routed = Routed::new(json, GET);
+    let mut writes_of_calls = |count| {
+        let before = routed.memory.writes;
+        for _ in 0..count {
+            routed.memory.now += Nanos::from_millis(1);
+            assert_eq!(routed.answer(1, Outcome::response(200)), TryVerdict::Final);
+            routed.request = ProxiedRequest::new(GET, &settings(json));
+            assert_eq!([routed.poll_after(0), routed.arrive(1)], [Next::Route, Next::Release(1)]);
+        }
+        routed.memory.writes - before
+    };
+    writes_of_calls(200);
+    assert_eq!(writes_of_calls(100), 0);
+}
