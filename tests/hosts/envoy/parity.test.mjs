@@ -13,10 +13,12 @@ after(proxy.finish);
 
 function throughEnvoy(name, settings) {
   return async ({ replies, method }) => {
-    const { status, code, seen } = await proxy.call(name, replies, { method });
+    const { status, code, text, seen } = await proxy.call(name, replies, { method });
     const gauges = await proxy.page(`/stats?filter=circuitbreaker_state.*name=${name}`);
     const state = settings.circuitBreaker ? gauges.match(/state=(\w+).*: 1$/m)?.[1].toUpperCase() : "CLOSED";
-    return { attempts: seen.length, result: code ?? status, state };
+    // A last response that is passed on has an error code too, for the layers further out.
+    const result = text === "upstream" ? status : (code ?? status);
+    return { attempts: seen.length, result, state };
   };
 }
 
