@@ -4,8 +4,8 @@ function scenario(kind, normal, fault) {
   return {
     kind,
     duration: 17_000,
-    deadline: 2500,
-    normal: { rate: 12, latency: 200, spread: 0, workers: 100, ...normal },
+    deadline: 2000,
+    normal: { rate: 12, latency: 100, spread: 0, workers: 100, ...normal },
     phases: [{ from: 3000, to: 14_000, ...fault }],
   };
 }
@@ -13,7 +13,7 @@ function scenario(kind, normal, fault) {
 export const SCENARIOS = [
   scenario("outage", {}, { errors: 1 }),
   scenario("errors", {}, { errors: 0.3 }),
-  scenario("spike", { rate: 5, workers: 2 }, { rate: 24 }),
+  scenario("spike", { rate: 10, workers: 2 }, { rate: 45 }),
 ];
 
-export const generate = (_seed, rounds) => Array(rounds).fill(SCENARIOS).flat();
+export const generate = () => SCENARIOS;

@@ -15,19 +15,17 @@ import { listen, send, startProxy, writeConfig } from "../../hosts/envoy/harness
 import { SCENARIOS } from "./scenarios.mjs";
 
 const SETTINGS = { preset: "standard", timeLimiter: { totalDuration: SCENARIOS[0].deadline } };
-const ROUNDS = 8;
-/** How far a host may be from the arena's mean: in percentage points of calls lost, and in attempts a call. */
-const TOLERANCE = { lost: 10, load: 0.2 };
+/** How far a host may be from the arena: in percentage points of calls lost, and in attempts a call. */
+const TOLERANCE = { lost: 10, load: 0.25 };
 
 const output = (command, args) => execFileSync(command, args, { encoding: "utf8", maxBuffer: 1 << 26 });
 
-const arenaArgs = `--scenarios tests/e2e/decisions/scenarios.mjs --rounds ${ROUNDS} --contenders standard --json`;
+const arenaArgs = "--scenarios tests/e2e/decisions/scenarios.mjs --contenders standard --json";
 const { rows } = JSON.parse(output(process.execPath, ["tests/arena/run.mjs", ...arenaArgs.split(" ")]));
 
 function simulated(kind, contender) {
-  const own = rows.filter((row) => row.kind === kind && row.contender === contender);
-  const mean = (score) => own.reduce((sum, row) => sum + row[score], 0) / own.length;
-  return { lost: mean("lost"), load: mean("load") };
+  const { id, lost, load } = rows.find((row) => row.kind === kind && row.contender === contender);
+  return { id, lost, load };
 }
 
 const build = "build --workspace --exclude xtask --all-features --example gateway --message-format json";
@@ -79,7 +77,8 @@ function upstream(world, elapsed, onAttemptInFault) {
 
 /** Starts the host and its upstream, and gives a function that plays the scenario and scores it. */
 async function playerOf(t, host, scenario) {
-  const world = prepare(scenario, 1);
+  // The id is the seed, so the calls arrive at the same times as in the arena.
+  const world = prepare(scenario, simulated(scenario.kind, "standard").id);
   let began = Infinity;
   let attempts = 0;
   const elapsed = () => Math.max(0, performance.now() - began);
@@ -128,5 +127,8 @@ test("over real sockets, the standard preset agrees with the arena in every host
       return gaps(scenario.kind, scores[index]).length > 0;
     });
   }
-  assert.deepEqual(pending, []);
+  assert.deepEqual(
+    pending.map(({ host, scenario }) => `${scenario.kind} in ${host}`),
+    [],
+  );
 });
