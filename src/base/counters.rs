@@ -89,7 +89,7 @@ impl Histogram {
     }
 
     /// Counts one call.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, duration: Nanos) {
         if let Some(count) = self.counts.get_mut(Self::bucket(duration)) {
             *count = count.wrapping_add(1);

@@ -178,7 +178,14 @@ impl Policy {
     #[inline(always)]
     pub(crate) fn with_parts<T>(&mut self, act: impl FnOnce(&mut Parts, &mut Context<'_>) -> T) -> T {
         let latency = self.recent_latency();
-        let traffic = *self.traffic();
+        // Only a self-tuning policy reads its traffic, so no other pays for the copy.
+        let measured;
+        let traffic = if self.settings.self_tuning.is_some() {
+            measured = *self.traffic();
+            &measured
+        } else {
+            &Traffic::NONE
+        };
         let is_probing = self.parts.shared.breaker.is_probing();
         let Self { settings, parts, events, rng, now, .. } = self;
         act(parts, &mut Context { settings, rng, events, latency, traffic, is_probing, now: *now })
@@ -270,6 +277,7 @@ impl Policy {
         &mut self.parts.shared
     }
 
+    #[cfg(feature = "proxy")]
     pub(super) fn parts_mut(&mut self) -> &mut Parts {
         &mut self.parts
     }

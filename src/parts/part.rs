@@ -90,7 +90,7 @@ pub(crate) struct Context<'a> {
     pub events: &'a mut Events,
     pub latency: RecentLatency,
     /// As it was before the present input.
-    pub traffic: Traffic,
+    pub traffic: &'a Traffic,
     /// Whether a self-tuning breaker is open, so that any attempt that it admits is a probe.
     pub is_probing: bool,
     pub now: Nanos,

@@ -113,6 +113,24 @@ impl TypicalLatency {
 }
 
 impl Traffic {
+    /// That of a policy which measures nothing.
+    pub const NONE: Self = Self {
+        in_flight: 0,
+        unseen: 0,
+        all_end_by: Nanos::ZERO,
+        answered_at: Nanos::ZERO,
+        newest_quick_start: Nanos::ZERO,
+        expects_losses_until: Nanos::ZERO,
+        latency: TypicalLatency {
+            samples: 0,
+            sampled_at: Nanos::ZERO,
+            recent_log: 0.0,
+            usual_log: 0.0,
+            usual: Nanos::ZERO,
+            slowest: Nanos::ZERO,
+        },
+    };
+
     /// The unanswered attempts, less those on the fast path that are not slow yet.
     pub fn in_flight(&self) -> u32 {
         self.in_flight

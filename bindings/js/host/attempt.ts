@@ -80,38 +80,40 @@ export class Attempt {
   readonly mark: number = requestLog.mark;
   /** Whether its result still matters to the call. */
   isAwaited = true;
-  wasAborted = false;
-  /** Whether its work asked for the signal in time to see it aborted. */
-  usedSignal = false;
-  /** Frees the slot that its work keeps after a timeout. */
-  slotReleaser: (() => void) | undefined = undefined;
-  /** Tracing ends the attempt's span here, since its work may never end. */
-  onAbort: ((reason: unknown) => void) | undefined = undefined;
-  /** An HTTP host's response, if the attempt's value is something else. */
-  response: Response | undefined = undefined;
-  /** What follows its answer, if anything may. */
-  body: OpenBody | undefined = undefined;
-  /** An HTTP host's word on whether a redirect may have been followed. */
-  mayBeRedirected: boolean | undefined = undefined;
-  /** An HTTP host's finding that the fault is in the caller's request, not in the upstream. */
-  isMalformed = false;
-  /** What an HTTP host that needs no signal has aborted in its place. */
-  sender: Follower | undefined = undefined;
-  /** An HTTP host's, if the request's body is a stream. */
-  upload: Pick<UploadTimer, "waitedMs" | "isWaiting" | "hasBroken"> | undefined = undefined;
   /** In a fail-over, where it goes. */
   readonly target: Target | undefined;
   /** The policy that admitted it. */
   readonly handle: Handle;
   readonly #options: CheckedOptions;
   readonly #startedAt: number;
-  /** What `settle` last said that it cost. */
-  #settledCost: number | undefined;
-  /** The call's first attempt, which keeps the idempotency key. */
-  readonly #first: Attempt | undefined;
-  #idempotencyKey: string | undefined;
   #controller: AbortController | undefined;
-  #isHandedOver = false;
+
+  // Most attempts never set the other fields. They are only declared, so that making an attempt stays cheap.
+  declare wasAborted?: boolean;
+  /** Whether its work asked for the signal in time to see it aborted. */
+  declare usedSignal?: boolean;
+  /** Frees the slot that its work keeps after a timeout. */
+  declare slotReleaser?: () => void;
+  /** Tracing ends the attempt's span here, since its work may never end. */
+  declare onAbort?: (reason: unknown) => void;
+  /** An HTTP host's response, if the attempt's value is something else. */
+  declare response?: Response;
+  /** What follows its answer, if anything may. */
+  declare body?: OpenBody;
+  /** An HTTP host's word on whether a redirect may have been followed. */
+  declare mayBeRedirected?: boolean;
+  /** An HTTP host's finding that the fault is in the caller's request, not in the upstream. */
+  declare isMalformed?: boolean;
+  /** What an HTTP host that needs no signal has aborted in its place. */
+  declare sender?: Follower;
+  /** An HTTP host's, if the request's body is a stream. */
+  declare upload?: Pick<UploadTimer, "waitedMs" | "isWaiting" | "hasBroken">;
+  /** What `settle` last said that it cost. */
+  declare private settledCost?: number;
+  /** The call's first attempt, which keeps the idempotency key. */
+  declare private first?: Attempt;
+  declare private key?: string;
+  declare private isHandedOver?: boolean;
 
   constructor(
     handle: Handle,
@@ -127,7 +129,7 @@ export class Attempt {
     this.handle = this.target?.handle ?? handle;
     this.#options = options;
     this.#startedAt = now;
-    this.#first = previous && (previous.#first ?? previous);
+    if (previous !== undefined) this.first = previous.first ?? previous;
   }
 
   get signal(): AbortSignal {
@@ -138,20 +140,20 @@ export class Attempt {
     if (this.#controller !== undefined) return this.#controller;
     this.#controller = new AbortController();
     this.usedSignal = !this.wasAborted;
-    if (this.#isHandedOver) this.#followCaller(undefined);
+    if (this.isHandedOver) this.#followCaller(undefined);
     return this.#controller;
   }
 
   get idempotencyKey(): string {
-    const keeper = this.#first ?? this;
-    keeper.#idempotencyKey ??= randomKey();
-    return keeper.#idempotencyKey;
+    const keeper = this.first ?? this;
+    keeper.key ??= randomKey();
+    return keeper.key;
   }
 
   settle(actual: number): void {
-    const charged = this.#settledCost ?? this.#options.cost;
-    this.#settledCost = checkedCost("the actual cost", actual);
-    this.handle.settleCost(charged, this.#settledCost, this.#startedAt);
+    const charged = this.settledCost ?? this.#options.cost;
+    this.settledCost = checkedCost("the actual cost", actual);
+    this.handle.settleCost(charged, this.settledCost, this.#startedAt);
   }
 
   context(): AttemptContext {
@@ -238,7 +240,7 @@ export class Attempt {
 
   /** A function's value may be a stream, which the caller's signal must still stop. */
   #followCaller(value: unknown): void {
-    this.#isHandedOver = true;
+    this.isHandedOver = true;
     const controller = this.#controller;
     const { signal } = this.#options;
     if (signal !== undefined && controller !== undefined)

@@ -56,26 +56,40 @@ export class Call {
     return this.options.context;
   }
 
+  // V8 inlines only so much code into a caller, so what few calls need is kept in methods of its own.
   begin(resend: number): Promise<unknown> {
     const { handle } = this;
-    const options = this.options;
-    const { signal } = options;
+    if (this.options !== NO_OPTIONS || resend !== UNSET || requestsAreIsolated)
+      return this.#beginWithOptions(resend);
+    const policy = handle.seededId();
+    const now = handle.now();
+    return this.#takeFirstStep(engine.begin(policy, now), now);
+  }
+
+  #beginWithOptions(resend: number): Promise<unknown> {
+    const { handle } = this;
+    const { signal, totalDuration, timeLeft, permits, cost, priority } = this.options;
     const policy = handle.seededId();
     if (signal?.aborted) return Promise.reject(signal.reason);
     const now = handle.now();
     if (requestsAreIsolated) watchForDeadRequest(this, handle, now);
-    const { totalDuration, timeLeft, permits, cost, priority } = options;
-    const answer =
-      options === NO_OPTIONS && resend === UNSET
-        ? engine.begin(policy, now)
-        : engine.beginWith(policy, now, resend, totalDuration, timeLeft, permits, cost, priority);
-    this.#id = answer >>> step.FLAG_BITS;
-    handle.callBegan();
     if (signal !== undefined) follow(signal, this);
+    const answer = engine.beginWith(policy, now, resend, totalDuration, timeLeft, permits, cost, priority);
+    return this.#takeFirstStep(answer, now);
+  }
 
+  #takeFirstStep(answer: number, now: number): Promise<unknown> {
     const first = answer & step.FLAGS_MASK;
-    if (first === step.START + step.TIMED && handle.timers.canShare) return this.#runWithSharedTimer(now);
-    if ((first & ~step.TAKES_SLOT) === step.START && signal === undefined && !requestsAreIsolated) {
+    this.#id = answer >>> step.FLAG_BITS;
+    this.handle.callBegan();
+    if (first === step.START + step.TIMED && this.handle.timers.canShare)
+      return this.#runWithSharedTimer(now);
+    return this.#takeUntimedStep(first, now);
+  }
+
+  #takeUntimedStep(first: number, now: number): Promise<unknown> {
+    const canBeInterrupted = this.options.signal !== undefined || requestsAreIsolated;
+    if ((first & ~step.TAKES_SLOT) === step.START && !canBeInterrupted) {
       if (first !== step.START || isCrowded()) this.#watchForCollection();
       return this.#runUninterrupted(now);
     }

@@ -261,6 +261,10 @@ export class Handle {
   callEnded(): void {
     openCalls.count--;
     if (--this.callsInFlight > 0) return;
+    if (this.#status !== "ready" || this.#whenIdle !== undefined) this.#becomeIdle();
+  }
+
+  #becomeIdle(): void {
     if (this.#status !== "ready") this.#free();
     if (this.#whenIdle === undefined) return;
     for (const onIdle of this.#whenIdle) onIdle();

@@ -144,7 +144,7 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
  */
 export function reportAborted(policy: number, attempt: Attempt): boolean {
   if (!isFunction(attempt)) return false;
-  const requests = requestsCutOff(attempt.mark, attempt.usedSignal && attempt.signal.aborted);
+  const requests = requestsCutOff(attempt.mark, attempt.usedSignal === true && attempt.signal.aborted);
   if (requests.length === 0) return false;
   engine.reportError(policy, [], 0, undefined, 0, true, true);
   reportRequests(policy, requests);

@@ -36,15 +36,17 @@ class SystemClock implements Clock {
   #latest = 0.5;
 
   now(): number {
-    // Fake timers bring a clock of their own, so go on from the last reading.
-    if (setTimeout !== this.#timers) {
-      this.#timers = setTimeout;
-      this.era++;
-      this.#offset = this.#latest - readSource();
-    }
+    if (setTimeout !== this.#timers) this.#followNewTimers();
     const now = readSource() + this.#offset;
     this.#latest = now;
     return now;
+  }
+
+  /** Fake timers bring a clock of their own, so the time goes on from the last reading. */
+  #followNewTimers(): void {
+    this.#timers = setTimeout;
+    this.era++;
+    this.#offset = this.#latest - readSource();
   }
 
   setTimer(at: number, fire: () => void, holdsProcess = true): () => void {

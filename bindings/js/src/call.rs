@@ -55,8 +55,9 @@ impl Engine {
         }
         let Some(owner) = self.policies.get_mut(entry.policy as usize) else { return step::CANCELLED };
         let (policy, driver) = owner.deciding();
-        if let Progress::Fast(attempt, options) = &entry.progress {
-            entry.progress = Progress::Full(attempt.into_call(policy.settings(), options));
+        if let Progress::Fast(attempt) = &entry.progress {
+            let options = entry.options.unwrap_or_default();
+            entry.progress = Progress::Full(attempt.into_call(policy.settings(), &options));
         }
         let Progress::Full(call) = &mut entry.progress else { return step::CANCELLED };
 
@@ -76,19 +77,21 @@ impl Engine {
 
     #[cold]
     fn add_call_entry(&mut self) -> u32 {
-        self.calls.push(CallEntry { progress: Progress::Over, policy: 0 });
+        self.calls.push(CallEntry { progress: Progress::Over, options: None, policy: 0 });
         self.calls.len() as u32 - 1
     }
 
     #[inline(always)]
-    fn begin(&mut self, policy: u32, options: CallOptions, now: Nanos) -> Option<u32> {
+    fn begin(&mut self, policy: u32, given: Option<CallOptions>, now: Nanos) -> Option<u32> {
+        let options = given.unwrap_or_default();
         let id = self.free_call_id();
         let entry = self.calls.get_mut(id as usize)?;
         let owner = self.policies.get_mut(policy as usize)?;
         entry.policy = policy;
         let has_slots = owner.settings().bulkhead.is_some();
         let mut step = if let Some(attempt) = owner.begin_fast(&options, now) {
-            entry.progress = Progress::Fast(attempt, options);
+            entry.progress.set_plain(Progress::Fast(attempt));
+            entry.options = given;
             self.details.set_start(attempt.attempt(), attempt.wake_at(), now)
         } else if let Some(failure) = owner.refuse_fast(&options, now) {
             self.idle_calls.push(id);
@@ -108,19 +111,19 @@ impl Engine {
     #[inline(always)]
     fn succeed_fast(&mut self, id: u32, now: Nanos) -> Option<u32> {
         let entry = self.calls.get_mut(id as usize)?;
-        let Progress::Fast(attempt, _) = &entry.progress else { return self.succeed_at_target(id, now) };
+        let Progress::Fast(attempt) = &entry.progress else { return self.succeed_at_target(id, now) };
         let owner = self.policies.get_mut(entry.policy as usize)?;
         if !owner.finish_fast(attempt, now) {
             return None;
         }
-        entry.progress = Progress::Over;
+        entry.progress.set_plain(Progress::Over);
         self.idle_calls.push(id);
         Some(step::SERVED + if owner.has_events() { step::ATTENTION } else { 0 })
     }
 
     fn answer_fast(&mut self, id: u32, body: Body, now: Nanos) -> Option<u32> {
         let entry = self.calls.get_mut(id as usize)?;
-        let Progress::Fast(attempt, _) = &mut entry.progress else { return None };
+        let Progress::Fast(attempt) = &mut entry.progress else { return None };
         let is_taken = self.policies.get_mut(entry.policy as usize)?.answer_fast(attempt, body, now);
         is_taken.then(|| self.details.set(Step::Answered(Ending::Served), attempt.wake_at(), now))
     }
@@ -155,7 +158,7 @@ pub fn resend(
 /// Begins a call that has no options. Gives its first step, and its id in the bits above.
 #[wasm_bindgen]
 pub fn begin(policy: u32, now: f64) -> u32 {
-    with_engine(|engine| engine.begin(policy, CallOptions::default(), nanos(now))).unwrap_or(step::CANCELLED)
+    with_engine(|engine| engine.begin(policy, None, nanos(now))).unwrap_or(step::CANCELLED)
 }
 
 /// As [`begin`]. `time_left` runs to the caller's deadline. Negative arguments are unset.
@@ -181,7 +184,7 @@ pub fn begin_with(
         priority: priority_at(priority),
         ..CallOptions::default()
     };
-    with_engine(|engine| engine.begin(policy, options, now)).unwrap_or(step::CANCELLED)
+    with_engine(|engine| engine.begin(policy, Some(options), now)).unwrap_or(step::CANCELLED)
 }
 
 /// Whether a response with this status is a success that tells the policy nothing more.
@@ -237,7 +240,8 @@ pub fn resume_body(policy: u32, attempt: u32, content_type: Option<String>, now:
     with_engine(|engine| {
         let id = engine.free_call_id();
         engine.details.set(Step::Wait, call.wake_at(), nanos(now));
-        *engine.calls.get_mut(id as usize)? = CallEntry { progress: Progress::Full(call), policy };
+        *engine.calls.get_mut(id as usize)? =
+            CallEntry { progress: Progress::Full(call), options: None, policy };
         Some(id)
     })
 }

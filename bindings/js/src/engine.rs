@@ -15,15 +15,26 @@ use crate::step::StepDetails;
 #[expect(clippy::large_enum_variant, reason = "a box would cost each call off the fast path an allocation")]
 pub(crate) enum Progress {
     /// Its first attempt began on the fast path, and may end there.
-    Fast(FastAttempt, CallOptions),
+    Fast(FastAttempt),
     Full(Call),
     FastAtTarget(FastTargetAttempt),
     Failover(Box<FailoverCall>),
     Over,
 }
 
+impl Progress {
+    /// Replaces a state that owns no memory. An assignment would call the destructor on every healthy call.
+    #[inline(always)]
+    pub fn set_plain(&mut self, next: Self) {
+        debug_assert!(!matches!(self, Self::Failover(_)));
+        std::mem::forget(std::mem::replace(self, next));
+    }
+}
+
 pub(crate) struct CallEntry {
     pub progress: Progress,
+    /// Those of a call on the fast path. Most calls have none, and copying them costs wasm several nanoseconds.
+    pub options: Option<CallOptions>,
     pub policy: u32,
 }
 

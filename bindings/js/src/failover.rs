@@ -60,7 +60,7 @@ impl Engine {
             return self.drive_failover(id, Input::Poll { is_due: false }, now);
         };
         self.details.target = fast.target();
-        entry.progress = Progress::FastAtTarget(fast);
+        entry.progress.set_plain(Progress::FastAtTarget(fast));
         Some(self.details.set_start(fast.attempt(), fast.wake_at(), now))
     }
 
@@ -74,7 +74,7 @@ impl Engine {
         if !self.failovers.get_mut(&entry.policy)?.finish_fast(fast, now, absorb) {
             return None;
         }
-        entry.progress = Progress::Over;
+        entry.progress.set_plain(Progress::Over);
         self.idle_calls.push(id);
         Some(step::SERVED + if target.has_events() { step::ATTENTION } else { 0 })
     }

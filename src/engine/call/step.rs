@@ -43,7 +43,7 @@ impl Default for CallOptions {
 
 impl CallOptions {
     /// When the time is up for a call that begins at `now`, under a policy that gives it `total`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ends_at(&self, total: Nanos, now: Nanos) -> Nanos {
         self.deadline.min(now + self.total_duration.unwrap_or(total))
     }

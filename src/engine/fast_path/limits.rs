@@ -63,7 +63,7 @@ impl FastPathLimits {
     }
 
     /// How many of the permits that are left a call takes: its `permits`, or its `cost` under a cost limiter.
-    #[inline]
+    #[inline(always)]
     pub fn permits_for(&self, options: &CallOptions) -> u64 {
         if !self.has_permits {
             return 0;
@@ -74,7 +74,7 @@ impl FastPathLimits {
     /// Begins a call's first attempt, or gives `None` if the policy must be asked.
     ///
     /// The host goes on only if it can take the call's slot and permits from those that are left.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
         let deadline = options.ends_at(self.total, now);
         let is_limited = options.priority == Priority::Low && !self.admits_low;
@@ -117,7 +117,7 @@ impl FastPathLimits {
     /// Gives the duration to count, if the policy need not hear now of this [routine](crate::Outcome::is_routine)
     /// success, or of the good end of an [answered](Self::answer) body. The host then returns the slot, gives any
     /// listener the [`FastAttempt::event`], and the call is over.
-    #[inline]
+    #[inline(always)]
     pub fn absorbs(&self, attempt: &FastAttempt, upload_wait: Nanos, now: Nanos) -> Option<Nanos> {
         let duration = match attempt.body {
             Some(_) => attempt.answered_after,
