@@ -224,9 +224,7 @@ impl Breaker {
     /// Puts a result in the window, unless it is late or the breaker records nothing.
     fn store(&mut self, epoch: BreakerEpoch, mark: Mark, cx: &mut BreakerContext<'_>) -> bool {
         self.follow_clock(cx);
-        if epoch.generation != self.generation
-            || matches!(self.phase, Phase::Disabled | Phase::ForcedOpen | Phase::Probing(_))
-        {
+        if epoch.generation != self.generation || matches!(self.phase, Phase::Disabled | Phase::ForcedOpen) {
             return false;
         }
         self.free_probe(epoch);

@@ -367,3 +367,14 @@ fn a_reload_keeps_an_outage_open() {
     host.reconfigure(json!({ "preset": "aggressive" }));
     assert!(host.at(5_000).acquire().is_err());
 }
+
+#[test]
+fn the_failure_rate_follows_the_probes_of_an_outage() {
+    let mut host = Host::new(json!({ "preset": "standard" }));
+    host.report(&[OK; 20]);
+    for _ in 0..20 {
+        host.now += ms(200);
+        host.report(&[FAILURE]);
+    }
+    assert_eq!((host.state(), host.snapshot().failure_rate), (State::Open, 100.0));
+}

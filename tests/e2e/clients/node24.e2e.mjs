@@ -6,11 +6,8 @@ import { provided, run } from "../runtimes/harness.mjs";
 
 for (const suite of ["http", "sdks"]) {
   test(`${suite} on Node 24`, async () => {
-    const { stdout } = await run([
-      provided("NODE24"),
-      "--test-reporter=tap",
-      `tests/e2e/clients/${suite}.e2e.mjs`,
-    ]);
+    const command = [provided("NODE24"), "--test-reporter=tap", `tests/e2e/clients/${suite}.e2e.mjs`];
+    const { stdout } = await run(command, { cwd: "." });
     assert.match(stdout, /^# pass [1-9]/m);
   });
 }

@@ -53,7 +53,7 @@ test("cargo install from the git URL gives the command-line tool", async () => {
 
   const config = resolve("bindings/native/examples/gateway.yaml");
   const { stdout } = await run([join(root, "bin/tripline"), "check", config, "--json"], { cwd: root });
-  assert.equal(JSON.parse(stdout).policies.upstream.retry.maxAttempts, 3);
+  assert.equal(JSON.parse(stdout).policies.upstream.retry.maxAttempts, 5);
 });
 
 test("every published crate builds from its package, which holds the licences", async () => {

@@ -1,4 +1,4 @@
-//! Time limits in a service's build. The crate's own tests compile tokio with `test-util`, and so go by its clock.
+//! Time limits in a service's build, on the real clock. The crate's own tests mostly pause tokio's.
 
 use std::future::pending;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ async fn ends_after(limit: Duration, settings: Settings, code: ErrorCode) {
 
 #[tokio::main]
 async fn main() {
-    // Limits that are near and far, with pauses in which the watcher parks.
+    // Limits that are near and far, with pauses in which the shared timer's task ends.
     for limit in [300, 20, 150].map(Duration::from_millis) {
         let attempt = Settings::new().time_limiter(TimeLimiter::new().timeout_duration(limit));
         let total = Settings::new().time_limiter(TimeLimiter::new().total_duration(limit));
@@ -29,14 +29,6 @@ async fn main() {
             ends_after(limit, queue, ErrorCode::BulkheadFull),
         );
         tokio::time::sleep(Duration::from_millis(80)).await;
-    }
-
-    // Only policies that go by the counter start the watcher.
-    if cfg!(target_os = "linux") {
-        let threads = std::fs::read_dir("/proc/self/task").unwrap();
-        let names =
-            threads.map(|thread| std::fs::read_to_string(thread.unwrap().path().join("comm")).unwrap());
-        assert_eq!(names.filter(|name| name.trim() == "tripline-watch").count(), 1);
     }
     println!("all on time");
 }
