@@ -111,7 +111,7 @@ export function readFetchOptions(
 
 export const NO_OPTIONS: CheckedOptions = readCallOptions({});
 
-/** How freely a call may be sent again, as the number that the engine takes. */
+/** How freely a call may be sent again, as the number that the engine takes. @internal */
 export function resendOf(handle: Handle, idempotent: boolean | undefined, facts?: RequestFacts): number {
   if (idempotent === undefined && facts === undefined) return UNSET;
   const { method, idempotencyKey, isProxied = false, isReplayable = true } = facts ?? {};

@@ -3,7 +3,6 @@ export { type Clock, ManualClock } from "./clock.js";
 export { type ErrorCode, errorCode, ResilienceError, SettingsError, type TargetCause } from "./errors.js";
 export type { PolicyEvents, RegistryEvents } from "./events.js";
 export { Failover, type FailoverContext } from "./failover/failover.js";
-export type { FetchTarget } from "./failover/fetch.js";
 export { type HttpReply, httpReply, parseRetryAfter } from "./http.js";
 /** @internal */
 export { internals } from "./internals.js";
@@ -18,6 +17,7 @@ export type {
   Classifier,
   Decision,
   FetchOptions,
+  FetchTarget,
   Logger,
   Notice,
   Permit,

@@ -46,7 +46,7 @@ function rejectMisuse(policy: Policy | undefined, error: unknown): Promise<never
   );
 }
 
-/** Checks the arguments, makes a policy in the engine and gives its id. */
+/** Checks the arguments, makes a policy in the engine and gives its id. @internal */
 export function createPolicy(name: string, settings: Settings, options: PolicyOptions): number {
   if (typeof name !== "string" || name === "")
     throw invalid("a policy's name", name, "a string that is not empty");
@@ -56,6 +56,7 @@ export function createPolicy(name: string, settings: Settings, options: PolicyOp
   return readingSettings(`${name}: `, () => engine.create(copyTree(settings), ...origin(options)));
 }
 
+/** @internal */
 export function logNotices(id: number, name: string, { logger }: PolicyOptions): void {
   for (const { path, message } of engine.notices(id) as Notice[])
     log(logger, "warn", `${name}: ${path}: ${message}`);

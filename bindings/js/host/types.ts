@@ -88,6 +88,9 @@ export interface FetchOptions<Value = Response, Fallback = never>
   read?: (response: Response) => Value | PromiseLike<Value>;
 }
 
+/** What `failover.fetch` takes for a target. The headers, such as a key, are sent to that target alone. */
+export type FetchTarget = string | URL | { url: string | URL; headers?: RequestInit["headers"] };
+
 /** `SERVICE_UNAVAILABLE` is the refusal of a policy that drains. */
 export type RefusalCode = "CIRCUIT_BREAKER_OPEN" | "BULKHEAD_FULL" | "RATE_LIMITED" | "SERVICE_UNAVAILABLE";
 

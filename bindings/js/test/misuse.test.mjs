@@ -18,7 +18,10 @@ test("a bad setting is named, with what is allowed", () => {
     [{ retry: { waitDuration: () => 1 } }, /retry.waitDuration: got a function/],
     [{ retry: { maxAttempts: Symbol("3") } }, /retry.maxAttempts: got a symbol/],
     [{ maxAttempts: 3 }, /belongs inside retry/],
-    [{ preset: "fast" }, /preset: got "fast", but it must be one of standard, patient, llm, aggressive, conservative/],
+    [
+      { preset: "fast" },
+      /preset: got "fast", but it must be one of standard, patient, llm, aggressive, conservative/,
+    ],
     [Promise.resolve({}), /got a Promise, but it must be plain data/],
     [null, /must be a map of settings/],
     [loop, /limit of 64/],

@@ -8,9 +8,6 @@ import type { Target } from "../handle.js";
 import { headerOf } from "../outcome.js";
 import type { FetchOptions, RequestFacts } from "../types.js";
 
-/** What `failover.fetch` takes for a target. The headers, such as a key, are sent to that target alone. */
-export type FetchTarget = string | URL | { url: string | URL; headers?: HeadersInit };
-
 function baseOf({ name, value }: Target): { base: URL; headers?: HeadersInit } {
   const isUrl = typeof value === "string" || value instanceof URL;
   const { url, headers } = isUrl ? { url: value, headers: undefined } : Object(value);
