@@ -2,11 +2,9 @@
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use tripline::config::{Config, Environment};
+use tripline::host::{Call, CallOptions, Step};
 use tripline::settings::{Allowed, Key};
-use tripline::{
-    Ask, Call, CallOptions, Kind, Nanos, Outcome, Policy, Settings, SettingsError, State, Step,
-    ValidSettings, Value,
-};
+use tripline::{Ask, Kind, Nanos, Outcome, Policy, Settings, SettingsError, State, ValidSettings, Value};
 
 pub type Input<'a> = Unstructured<'a>;
 
@@ -123,9 +121,13 @@ pub fn exercise(policy: &mut Policy, input: &mut Input<'_>, now: &mut Nanos) -> 
             let state = *input.choose(&[Closed, Open, HalfOpen, ForcedOpen, Disabled, MetricsOnly])?;
             let _ = policy.transition_to(state, *now);
         }
-        1 => drop((policy.snapshot(*now), policy.lane(*now), policy.barrier(*now))),
+        1 => {
+            policy.snapshot(*now);
+            policy.fast_path(*now);
+        }
         2 | 3 => {
-            let ask = Ask { permits: number(input)? as u32, reserve: input.arbitrary()? };
+            let (permits, cost) = (number(input)? as u32, number(input)? as u32);
+            let ask = Ask { permits, cost, reserve: input.arbitrary()?, ..Ask::default() };
             if let Ok(permit) = policy.acquire(ask, *now) {
                 policy.record(permit, &outcome(input)?, *now);
             }
