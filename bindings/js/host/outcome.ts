@@ -123,7 +123,7 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
     reportNested(policy, nested);
   } else {
     const isReason = isAbortReason(thrown, found?.logged ?? []);
-    const facts = [...chain, ...(isReason ? [{ name: "AbortError" }] : [])].flatMap(factsOf);
+    const facts = factsOf(isReason ? [...chain, { name: "AbortError" }] : chain);
     const { headers, responseHeaders, metadata } = response ?? chain.find((error) => error.metadata) ?? {};
     engine.reportError(
       policy,

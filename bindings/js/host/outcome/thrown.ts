@@ -1,4 +1,5 @@
 // Finds the facts in an error. This file knows where each client keeps them; the engine's table knows what they mean.
+// Every failed attempt comes through here, so it uses loops: V8's `flatMap` is several times slower.
 
 import type { HeadersLike } from "../types.js";
 import type { SeenRequest } from "./request-log.js";
@@ -74,14 +75,18 @@ function textOf(value: unknown): string {
     : "";
 }
 
-/** An error's name, classes, fields, code and message, as the engine takes them. */
-export function factsOf(error: ClientError): string[] {
-  const classes = classesOf(error);
-  // A subclass that sets no name of its own is still known by its class.
-  const name = error.name === "Error" ? (classes[0] ?? "Error") : textOf(error.name);
-  const fields = Object.keys(error).slice(0, MAX_FIELDS);
-  const code = textOf(error.originalCode ?? error.code ?? error.type);
-  return [name, classes.join(" "), fields.join(" "), code, textOf(error.message)];
+/** Each error's name, classes, fields, code and message, as the engine takes them. */
+export function factsOf(chain: ClientError[]): string[] {
+  const facts: string[] = [];
+  for (const error of chain) {
+    const classes = classesOf(error);
+    // A subclass that sets no name of its own is still known by its class.
+    const name = error.name === "Error" ? (classes[0] ?? "Error") : textOf(error.name);
+    const fields = Object.keys(error).slice(0, MAX_FIELDS);
+    const code = textOf(error.originalCode ?? error.code ?? error.type);
+    facts.push(name, classes.join(" "), fields.join(" "), code, textOf(error.message));
+  }
+  return facts;
 }
 
 /** Octokit gives the status 500 to an error that had no response. */
@@ -93,26 +98,34 @@ function hasMadeUpStatus({ name, status, request, response }: ClientError): bool
 
 /** The response that an error stands for. An error that only wraps a client's stands for the same. */
 export function responseBehind(chain: ClientError[]): ResponseLike | undefined {
-  const places = chain.flatMap((error) => [
-    error.response,
-    error.$response,
-    hasMadeUpStatus(error) ? undefined : error,
-  ]);
-  return places.find(statusOf);
+  for (const error of chain) {
+    if (statusOf(error.response)) return error.response;
+    if (statusOf(error.$response)) return error.$response;
+    if (statusOf(error) && !hasMadeUpStatus(error)) return error;
+  }
+  return undefined;
 }
 
 function isStream(body: unknown): boolean {
   return isReadable(body) || Symbol.asyncIterator in Object(body) || "getReader" in Object(body);
 }
 
-/** The request that axios, got, ky, gaxios or Octokit keeps in its errors and responses. */
-export function shownRequest(holders: (ClientError | ResponseLike | undefined)[]): SeenRequest | undefined {
-  const places = holders.flatMap((holder) => {
-    const { config, options, request } = Object(holder) as ClientError;
+type Holder = ClientError | ResponseLike | undefined;
+
+function firstRequestIn(holders: Holder[]): RequestLike | undefined {
+  for (const holder of holders) {
+    const { config, options, request } = (holder ?? {}) as ClientError;
     // ky's options lack the headers that its `Request` has.
-    return request && "clone" in Object(request) && !config ? [request] : [config, options, request];
-  });
-  const request = places.find((place) => typeof place?.method === "string");
+    const places = request && "clone" in Object(request) && !config ? [request] : [config, options, request];
+    const found = places.find((place) => typeof place?.method === "string");
+    if (found !== undefined) return found;
+  }
+  return undefined;
+}
+
+/** The request that axios, got, ky, gaxios or Octokit keeps in its errors and responses. */
+export function shownRequest(holders: Holder[]): SeenRequest | undefined {
+  const request = firstRequestIn(holders);
   if (request === undefined) return undefined;
   const headers = request.headers ?? request.header;
   return {
