@@ -60,7 +60,8 @@ const CASES = [
     policy: { ...breaker, ...wide(60, "TIME_BASED") },
     fillSeconds: 60,
   },
-  { name: "down", title: "Breaker, 100% failures, so open", policy: breaker },
+  // With the preset, calls would wait for the breaker to close, and too few would end to be timed.
+  { name: "down", title: "Breaker, 100% failures, so open", policy: wide(100) },
   { name: "many", title: "Breaker, 1,000 policies in turn", policy: breaker, count: 1_000 },
   { name: "keys", title: "Breaker and rate limiter, 100,000 keys in turn", policy: keyed, keys: 100_000 },
   { name: "retry", title: "The standard preset, with retries", policy: standard },
