@@ -1,5 +1,5 @@
 // Finds the facts in an error. This file knows where each client keeps them; the engine's table knows what they mean.
-// Every failed attempt comes through here, so it uses loops: V8's `flatMap` is several times slower.
+// Every failed attempt comes through here, so it uses loops, which V8 runs faster than `flatMap`.
 
 import type { HeadersLike } from "../types.js";
 import type { SeenRequest } from "./request-log.js";
