@@ -32,6 +32,10 @@ impl Call {
         &self.history
     }
 
+    pub(crate) fn is_shadow(&self) -> bool {
+        self.is_shadow
+    }
+
     /// What the policy made of the last attempt that ended.
     #[inline]
     pub(crate) fn judgement(&self) -> Judgement {

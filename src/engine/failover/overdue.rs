@@ -73,7 +73,11 @@ impl<T: Targets> Input<'_, T> {
         }
         // What the budget or the other targets do not allow now, they may allow a little later.
         let check_at = now + Nanos(elapsed.0 / 2).max(Nanos::from_millis(10));
-        self.call.active[index].as_mut()?.attempt.as_mut()?.check_at = check_at;
+        let active = self.call.active[index].as_mut()?;
+        active.attempt.as_mut()?.check_at = check_at;
+        if active.call.is_shadow() {
+            return None;
+        }
 
         let settings = self.failover.settings();
         let is_lost =

@@ -153,3 +153,12 @@ fn chaos_at_one_target_sends_the_call_to_the_next() {
     let run = call(&mut world, &[status(200); 2]);
     assert_eq!((run.targets(), run.is_served()), (vec![1], true));
 }
+
+#[test]
+fn in_shadow_mode_an_overdue_attempt_is_neither_hedged_nor_aborted() {
+    for resend in [Resend::AndHedge, Resend::Always] {
+        let mut world = World::new(2, json!({ "preset": "standard", "mode": "shadow" }));
+        let run = world.call(with(resend), |_, _| (25_000, status(200).1));
+        assert_eq!((run.targets(), run.is_served()), (vec![0], true), "{resend:?}");
+    }
+}
