@@ -6,6 +6,7 @@ mod blocking;
 mod bodies;
 mod clients;
 mod events;
+mod every_part;
 mod everyday;
 mod failover;
 mod fast_path;
