@@ -167,6 +167,17 @@ impl<'a> Outcome<'a> {
             || self.nested.is_some_and(|nested| nested.may_have_executed)
     }
 
+    #[inline]
+    pub(crate) fn is_timeout(&self) -> bool {
+        matches!(self.kind, Kind::Deadline | Kind::Timeout)
+    }
+
+    /// Whether this side stopped waiting, so that the attempt has no answer.
+    #[inline]
+    pub(crate) fn has_given_up(&self) -> bool {
+        self.is_timeout() || self.cut_short || self.kind == Kind::Cancelled
+    }
+
     /// How a call ends whose only attempt failed like this, and is not retried.
     #[inline]
     pub(crate) fn sole_failure(&self) -> Failure {

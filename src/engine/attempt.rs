@@ -91,40 +91,34 @@ impl Assessment {
 impl Policy {
     /// Starts an attempt that every part has admitted.
     #[inline]
-    pub(crate) fn start_attempt(
-        &mut self,
-        mut admission: Admission,
-        total: Nanos,
-    ) -> (StartedAttempt, AttemptPlan) {
-        let mut plan = AttemptPlan {
-            waited_for_permits: false,
-            starts_at: self.now(),
-            hedge_delay: Nanos::NEVER,
-            injected_delay: Nanos::ZERO,
-            injected_status: None,
-        };
-        self.with_parts(|parts, cx| parts.start(&mut admission, &mut plan, cx));
-        (StartedAttempt::new(admission, plan.starts_at, total, self.settings()), plan)
+    pub(crate) fn start_attempt(&mut self, admission: &mut Admission, plan: &mut AttemptPlan) {
+        self.with_parts(|parts, cx| parts.start(admission, plan, cx));
     }
 
     #[inline]
     pub(crate) fn assess(&self, attempt: &StartedAttempt, outcome: &Outcome<'_>) -> Assessment {
-        let is_undisturbed =
-            attempt.upload == Upload::default() && self.stall.overlap(attempt.started) == Nanos::ZERO;
-        if is_undisturbed && outcome.is_plain_success() {
-            Assessment::success(self.now() - attempt.started)
-        } else {
-            self.assess_in_full(attempt, *outcome)
+        let has_waited_for_others =
+            attempt.upload != Upload::default() || self.stall.overlap(attempt.started) > Nanos::ZERO;
+        if has_waited_for_others || outcome.has_given_up() {
+            return self.assess_blame(attempt, *outcome);
+        }
+        let judgement = self.settings().judge(outcome);
+        Assessment {
+            judgement,
+            duration: self.now() - attempt.started,
+            shows_latency: judgement.verdict == Verdict::Success,
+            is_cut_short: false,
         }
     }
 
-    fn assess_in_full(&self, attempt: &StartedAttempt, mut outcome: Outcome<'_>) -> Assessment {
+    /// Assesses an attempt in whose time or ending the caller or this process had a part.
+    fn assess_blame(&self, attempt: &StartedAttempt, mut outcome: Outcome<'_>) -> Assessment {
         let now = self.now();
         let elapsed = now - attempt.started;
         let upload = attempt.upload;
         let stalled = self.stall.overlap(attempt.started);
-        let is_timeout = matches!(outcome.kind, Kind::Deadline | Kind::Timeout);
-        let has_given_up = is_timeout || outcome.cut_short || outcome.kind == Kind::Cancelled;
+        let is_timeout = outcome.is_timeout();
+        let has_given_up = outcome.has_given_up();
 
         // An answer that is read just after a stall may have arrived at any time in it. A timeout is excused
         // only by a long stall, or a busy process would never see a hung upstream.

@@ -21,8 +21,9 @@ impl Judgement {
         Self { verdict: Verdict::Success, retryable: false, unserved: false, may_have_executed: true };
 }
 
+#[inline]
 fn is_listed(list: &[Exception], outcome: &Outcome<'_>) -> bool {
-    list.iter().any(|exception| exception.matches(outcome))
+    !list.is_empty() && list.iter().any(|exception| exception.matches(outcome))
 }
 
 fn has_status(list: &[Status], status: u16) -> bool {
@@ -66,43 +67,46 @@ fn default_verdict(outcome: &Outcome<'_>) -> Verdict {
     }
 }
 
-fn is_transient(outcome: &Outcome<'_>) -> bool {
+fn is_transient(outcome: &Outcome<'_>, default: Verdict) -> bool {
     match outcome.status {
         Some(status) => asks_to_wait(outcome) || matches!(status, 500 | 502 | 503 | 504 | 529),
-        None => outcome.kind != Kind::Untrusted && default_verdict(outcome) == Verdict::Failure,
+        None => outcome.kind != Kind::Untrusted && default == Verdict::Failure,
     }
 }
 
-fn breaker_verdict(settings: &CircuitBreaker, outcome: &Outcome<'_>) -> Verdict {
-    let default = default_verdict(outcome);
-    let failure_if = |failed| match (failed, default) {
-        (true, _) => Verdict::Failure,
-        (false, Verdict::Failure) => Verdict::Success,
-        (false, other) => other,
-    };
+/// The verdict on an outcome that the breaker does not ignore.
+fn breaker_verdict(settings: &CircuitBreaker, outcome: &Outcome<'_>, default: Verdict) -> Verdict {
+    let unless_listed = if default == Verdict::Failure { Verdict::Success } else { default };
     let recorded = &settings.record_exceptions;
-    if is_listed(&settings.ignore_exceptions, outcome) {
-        Verdict::Ignored
-    } else if let (Some(statuses), Some(status)) = (&settings.failure_statuses, outcome.status) {
-        failure_if(has_status(statuses, status))
+    if let (Some(statuses), Some(status)) = (&settings.failure_statuses, outcome.status) {
+        if has_status(statuses, status) { Verdict::Failure } else { unless_listed }
     } else if is_listed(recorded, outcome) {
         Verdict::Failure
     } else if !recorded.is_empty() && !gave_up(outcome) && recorded.iter().all(Exception::is_well_known) {
-        failure_if(false)
+        unless_listed
     } else {
         default
     }
 }
 
-fn is_retried(settings: &Retry, outcome: &Outcome<'_>) -> bool {
-    if is_listed(&settings.ignore_exceptions, outcome) {
+fn is_retried(settings: &Retry, outcome: &Outcome<'_>, is_transient: bool) -> bool {
+    if let Some(retry) = outcome.retry {
+        return retry;
+    }
+    let is_judged_no_failure = matches!(outcome.verdict, Some(Verdict::Success | Verdict::Ignored));
+    if is_local(outcome) || gave_up(outcome) || is_judged_no_failure {
+        false
+    } else if outcome.verdict.is_some() && outcome.kind == Kind::Returned && outcome.status < Some(300) {
+        // The settings know nothing of a failure that only the classifier can see.
+        true
+    } else if is_listed(&settings.ignore_exceptions, outcome) {
         false
     } else if let Some(should_retry) = outcome.hints.should_retry {
         should_retry
     } else if let (Some(statuses), Some(status)) = (&settings.retry_statuses, outcome.status) {
         has_status(statuses, status)
     } else if settings.retry_exceptions.is_empty() {
-        is_transient(outcome)
+        is_transient
     } else {
         is_listed(&settings.retry_exceptions, outcome)
     }
@@ -115,27 +119,20 @@ impl Settings {
     }
 
     fn judge_in_full(&self, outcome: &Outcome<'_>) -> Judgement {
+        let default = default_verdict(outcome);
+        let is_transient = is_transient(outcome, default);
         let breaker = if is_local(outcome) { None } else { self.circuit_breaker.as_ref() };
-        let verdict = outcome.verdict.unwrap_or_else(|| {
-            breaker.map_or(default_verdict(outcome), |breaker| breaker_verdict(breaker, outcome))
-        });
-
-        let retryable = self.retry.as_ref().is_some_and(|retry| {
-            outcome.retry.unwrap_or_else(|| match outcome.verdict {
-                _ if is_local(outcome) || gave_up(outcome) => false,
-                Some(Verdict::Success | Verdict::Ignored) => false,
-                // The settings know nothing of a failure that only the classifier can see.
-                Some(Verdict::Failure) if outcome.kind == Kind::Returned && outcome.status < Some(300) => {
-                    true
-                }
-                _ => is_retried(retry, outcome),
-            })
-        });
-
-        let is_excused =
-            outcome.verdict.is_some() || breaker.is_some_and(|b| is_listed(&b.ignore_exceptions, outcome));
+        let is_ignored = breaker.is_some_and(|breaker| is_listed(&breaker.ignore_exceptions, outcome));
+        let verdict = match (outcome.verdict, breaker) {
+            (Some(verdict), _) => verdict,
+            (None, Some(_)) if is_ignored => Verdict::Ignored,
+            (None, Some(breaker)) => breaker_verdict(breaker, outcome, default),
+            (None, None) => default,
+        };
+        let retryable = self.retry.as_ref().is_some_and(|retry| is_retried(retry, outcome, is_transient));
+        let is_excused = outcome.verdict.is_some() || is_ignored;
         let is_fault = matches!(outcome.kind, Kind::Refused | Kind::Bug | Kind::Untrusted)
-            || is_transient(outcome)
+            || is_transient
             || outcome.status >= Some(500);
         Judgement {
             verdict,

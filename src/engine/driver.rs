@@ -6,17 +6,8 @@ use crate::base::priority::Priority;
 use crate::engine::call::{Call, Step};
 use crate::engine::permit_queue::PermitQueue;
 use crate::engine::policy::Policy;
+use crate::engine::wait_list::{Place, WaitList};
 use crate::parts::bulkhead::Slot;
-
-/// A call's place in the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
-    priority: Priority,
-    arrival: u64,
-}
-
-/// The waiters of one priority, in the order of their arrival.
-type Line<W> = VecDeque<(Place, W)>;
 
 /// The waiters of one policy: by priority, then first come first served. `W` is whatever the host needs to wake a
 /// call, such as an id or a waker.
@@ -27,9 +18,7 @@ type Line<W> = VecDeque<(Place, W)>;
 /// The policy itself only counts its waiters, so that several workers can share it while each keeps a driver.
 #[derive(Debug)]
 pub struct Driver<W> {
-    arrivals: u64,
-    /// A line for each priority, by its rank.
-    lines: [Line<W>; 3],
+    awaiting_slots: WaitList<(Priority, W)>,
     /// What each call that was woken gets at its next input.
     woken: VecDeque<(Place, Slot)>,
     awaiting_permits: PermitQueue<W>,
@@ -38,8 +27,7 @@ pub struct Driver<W> {
 impl<W> Default for Driver<W> {
     fn default() -> Self {
         Self {
-            arrivals: 0,
-            lines: Default::default(),
+            awaiting_slots: WaitList::default(),
             woken: VecDeque::new(),
             awaiting_permits: PermitQueue::default(),
         }
@@ -77,38 +65,36 @@ impl<W> Driver<W> {
 
     #[inline]
     fn next_for_slot(&mut self, policy: &mut Policy) -> Option<W> {
-        let first = self.first_waiter()?.0.priority;
-        let (slot, (place, waiter)) = match policy.serve_waiter(first) {
-            Some(slot) => (slot, self.lines[first.rank()].pop_front()?),
-            None => {
-                let last = self.last_waiter()?.0.priority;
-                (policy.displace_waiter(last)?, self.lines[last.rank()].pop_back()?)
+        let &(first, (priority, _)) = self.awaiting_slots.first()?;
+        let now = policy.now();
+        let (bulkhead, settings) = policy.bulkhead_and_settings();
+        let (place, slot) = match bulkhead.serve(priority, settings, now) {
+            Some(slot) => (first, slot),
+            None if bulkhead.is_overfull(settings) => {
+                let &(last, (priority, _)) = self.awaiting_slots.last()?;
+                (last, bulkhead.displace(priority, settings)?)
             }
+            None => return None,
         };
         self.woken.push_back((place, slot));
-        Some(waiter)
+        self.awaiting_slots.leave(place).map(|(_, waiter)| waiter)
     }
 
     /// Calls mostly wake in the order in which they were woken, so the search is short.
+    #[inline]
     fn take_woken(&mut self, place: Place) -> Option<Slot> {
-        let index = self.woken.iter().position(|(woken, _)| *woken == place)?;
-        self.woken.remove(index).map(|(_, slot)| slot)
-    }
-
-    #[inline]
-    fn first_waiter(&self) -> Option<&(Place, W)> {
-        self.lines.iter().find_map(Line::front)
-    }
-
-    #[inline]
-    fn last_waiter(&self) -> Option<&(Place, W)> {
-        self.lines.iter().rev().find_map(Line::back)
+        let woken = if self.woken.front()?.0 == place {
+            self.woken.pop_front()
+        } else {
+            self.woken.remove(self.woken.iter().position(|(woken, _)| *woken == place)?)
+        };
+        woken.map(|(_, slot)| slot)
     }
 
     /// Whether no call waits.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.lines.iter().all(Line::is_empty) && self.awaiting_permits.is_empty()
+        self.awaiting_slots.is_empty() && self.awaiting_permits.is_empty()
     }
 
     /// Gives `call` a place if it has joined the queue, and takes its place away if it has left.
@@ -125,16 +111,10 @@ impl<W> Driver<W> {
         match (call.queued_as(), call.place) {
             (Some(priority), None) => {
                 let Some(waiter) = waiter() else { return };
-                self.arrivals += 1;
-                let place = Place { priority, arrival: self.arrivals };
-                self.lines[priority.rank()].push_back((place, waiter));
-                call.place = Some(place);
+                call.place = Some(self.awaiting_slots.join(priority.rank() as u8, (priority, waiter)));
             }
             (None, Some(place)) => {
-                let line = &mut self.lines[place.priority.rank()];
-                if let Ok(index) = line.binary_search_by_key(&place.arrival, |(other, _)| other.arrival) {
-                    line.remove(index);
-                }
+                self.awaiting_slots.leave(place);
                 call.place = None;
             }
             _ => {}
@@ -143,12 +123,12 @@ impl<W> Driver<W> {
 
     /// The waiter that gets the next free slot.
     pub fn first(&self) -> Option<&W> {
-        self.first_waiter().map(|(_, waiter)| waiter)
+        self.awaiting_slots.first().map(|(_, (_, waiter))| waiter)
     }
 
     /// The waiter that a full queue gives up first.
     pub fn last(&self) -> Option<&W> {
-        self.last_waiter().map(|(_, waiter)| waiter)
+        self.awaiting_slots.last().map(|(_, (_, waiter))| waiter)
     }
 }
 
@@ -157,18 +137,11 @@ impl Call {
     /// follows. `None` if the call must go on waiting. See [`Driver::track`].
     pub fn try_leave_queue(&mut self, policy: &mut Policy) -> Option<Step> {
         let priority = self.queued_as()?;
-        let slot = policy.serve_waiter(priority).or_else(|| policy.displace_waiter(priority))?;
+        let now = policy.now();
+        let (bulkhead, settings) = policy.bulkhead_and_settings();
+        let slot =
+            bulkhead.serve(priority, settings, now).or_else(|| bulkhead.displace(priority, settings))?;
         self.leave_queue(slot);
-        Some(self.poll(policy, policy.now()))
-    }
-}
-
-impl Policy {
-    fn serve_waiter(&mut self, priority: Priority) -> Option<Slot> {
-        self.with_parts(|parts, cx| parts.shared.bulkhead.serve(priority, cx))
-    }
-
-    fn displace_waiter(&mut self, priority: Priority) -> Option<Slot> {
-        self.with_parts(|parts, cx| parts.shared.bulkhead.displace(priority, cx.settings))
+        Some(self.poll(policy, now))
     }
 }

@@ -99,6 +99,7 @@ impl History {
     }
 
     /// Notes what an attempt's outcome shows of its request, and what the server asked for.
+    #[inline]
     pub fn note(&mut self, outcome: &Outcome<'_>, judgement: &Judgement, policy: &Policy) {
         self.resend = policy.settings().resend_after(self.resend, outcome);
         self.may_have_executed |= judgement.may_have_executed;
@@ -136,9 +137,9 @@ impl History {
             .map_err(|reason| self.give_up(policy.settings(), outcome, reason, server_wait))?;
 
         let retry = Repeat::RetryAt(now + delay);
-        match policy.with_parts(|parts, cx| parts.allow_repeat(retry, cx)) {
+        match policy.allow_repeat(retry) {
             Ok(()) => {
-                policy.with_parts(|parts, cx| parts.count_repeat(retry, cx));
+                policy.count_repeat(retry);
                 self.last_delay = Some(delay);
                 self.waited += backoff;
                 Ok(delay)
@@ -156,10 +157,11 @@ impl History {
     pub fn foresee_retry(&self, policy: &mut Policy) -> Result<(), Reason> {
         let (delay, _) = self.choose_delay(policy, &Outcome::of(Kind::Deadline), true, None)?;
         let retry = Repeat::RetryAt(policy.now() + delay);
-        policy.with_parts(|parts, cx| parts.allow_repeat(retry, cx)).map_err(|_| Reason::BudgetSpent)
+        policy.allow_repeat(retry).map_err(|_| Reason::BudgetSpent)
     }
 
     /// The wait before the next attempt, and the backoff in it.
+    #[inline]
     fn choose_delay(
         &self,
         policy: &mut Policy,
@@ -239,8 +241,7 @@ impl History {
     /// In shadow mode, reports the retry that this outcome would have led to.
     pub fn shadow_retry(&mut self, policy: &mut Policy, outcome: &Outcome<'_>, retryable: bool) {
         if self.plan_retry(policy, outcome, retryable).is_ok() {
-            let timed_out = matches!(outcome.kind, Kind::Deadline | Kind::Timeout);
-            let code = if timed_out { ErrorCode::Timeout } else { ErrorCode::ServiceUnavailable };
+            let code = if outcome.is_timeout() { ErrorCode::Timeout } else { ErrorCode::ServiceUnavailable };
             policy.report_shadow(ShadowAction::Retry, code);
         }
     }
@@ -278,6 +279,7 @@ impl History {
 
 impl Policy {
     /// The wait after failed attempt number `attempt`, by the backoff and the server's wait alone; and the backoff.
+    #[inline]
     pub(crate) fn schedule(
         &mut self,
         attempt: u32,
@@ -286,27 +288,26 @@ impl Policy {
         time_left: Nanos,
         longest_backoff: Nanos,
     ) -> Result<(Nanos, Nanos), Reason> {
-        self.with_parts(|_, cx| {
-            let retry = cx.settings.retry.as_ref().ok_or(Reason::NotRetryable)?;
-            let mut server_wait = server_wait.unwrap_or_default();
-            if attempt >= retry.max_attempts {
-                return Err(Reason::AttemptsUsed);
-            }
-            if server_wait > retry.max_retry_after {
-                return Err(Reason::ServerWaitTooLong);
-            }
-            let backoff = retry.backoff();
-            if server_wait > Nanos::ZERO && backoff.is_random() {
-                // Half of the time that is left after the wait stays for the attempt.
-                let spread = (server_wait.0 / 5).min(LONGEST_SPREAD.0).min((time_left - server_wait).0 / 2);
-                server_wait += Nanos(cx.rng.between(0, spread));
-            }
-            let mut own_wait = backoff.draw(attempt, previous, cx.rng);
-            if own_wait > longest_backoff {
-                own_wait = Nanos(cx.rng.between(longest_backoff.0 / 2, longest_backoff.0));
-            }
-            Ok((own_wait.max(server_wait), own_wait))
-        })
+        let (settings, rng) = self.settings_and_rng();
+        let retry = settings.retry.as_ref().ok_or(Reason::NotRetryable)?;
+        let mut server_wait = server_wait.unwrap_or_default();
+        if attempt >= retry.max_attempts {
+            return Err(Reason::AttemptsUsed);
+        }
+        if server_wait > retry.max_retry_after {
+            return Err(Reason::ServerWaitTooLong);
+        }
+        let backoff = retry.backoff();
+        if server_wait > Nanos::ZERO && backoff.is_random() {
+            // Half of the time that is left after the wait stays for the attempt.
+            let spread = (server_wait.0 / 5).min(LONGEST_SPREAD.0).min((time_left - server_wait).0 / 2);
+            server_wait += Nanos(rng.between(0, spread));
+        }
+        let mut own_wait = backoff.draw(attempt, previous, rng);
+        if own_wait > longest_backoff {
+            own_wait = Nanos(rng.between(longest_backoff.0 / 2, longest_backoff.0));
+        }
+        Ok((own_wait.max(server_wait), own_wait))
     }
 }
 

@@ -15,3 +15,4 @@ pub(crate) mod policy;
 mod sharing;
 pub(crate) mod shed;
 pub(crate) mod stall;
+mod wait_list;

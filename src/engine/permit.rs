@@ -11,7 +11,7 @@ use crate::engine::history::History;
 use crate::engine::policy::Policy;
 use crate::http::Resend;
 use crate::parts::Admission;
-use crate::parts::part::{Objection, Patience};
+use crate::parts::part::{AttemptPlan, Objection, Patience};
 
 /// What [`Policy::acquire`] is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,10 +109,13 @@ impl Policy {
                 History::new(self.settings(), &ask.options(), now)
             }
         };
-        let attempt = match self
-            .admit_at_once(&history, if ask.reserve { Patience::Reserve } else { Patience::None })
-        {
-            Ok(admission) => Some(self.start_attempt(admission, history.total()).0),
+        let patience = if ask.reserve { Patience::Reserve } else { Patience::None };
+        let attempt = match self.admit_at_once(&history, patience) {
+            Ok(mut admission) => {
+                let mut plan = AttemptPlan::new(now, history.deadline);
+                self.start_attempt(&mut admission, &mut plan);
+                Some(StartedAttempt::new(admission, plan.starts_at, history.total(), self.settings()))
+            }
             Err(refusal) if self.settings().is_shadow() => {
                 self.report_shadow(ShadowAction::Reject, refusal.code);
                 None

@@ -1,19 +1,11 @@
 //! Keeps the calls that wait for permits in order, and wakes the first if its permits come early.
 
-use std::collections::BTreeMap;
-
 use crate::base::time::Nanos;
 use crate::engine::call::Call;
 use crate::engine::policy::Policy;
+use crate::engine::wait_list::WaitList;
 use crate::parts::part::Part;
 use crate::parts::rate_limiter::Waiter;
-
-/// A call's place among those that wait for permits. Places sort in the order of service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct PermitPlace {
-    rank: u8,
-    arrival: u64,
-}
 
 #[derive(Debug)]
 struct Entry<W> {
@@ -26,13 +18,12 @@ struct Entry<W> {
 
 #[derive(Debug)]
 pub(super) struct PermitQueue<W> {
-    arrivals: u64,
-    entries: BTreeMap<PermitPlace, Entry<W>>,
+    entries: WaitList<Entry<W>>,
 }
 
 impl<W> Default for PermitQueue<W> {
     fn default() -> Self {
-        Self { arrivals: 0, entries: BTreeMap::new() }
+        Self { entries: WaitList::default() }
     }
 }
 
@@ -43,11 +34,11 @@ impl<W> PermitQueue<W> {
     }
 
     #[inline]
-    pub fn before_input(&self, call: &mut Call) {
+    pub fn before_input(&mut self, call: &mut Call) {
         call.has_driver = true;
         let Some(place) = call.permit_place else { return };
-        let is_behind = self.entries.first_key_value().is_some_and(|(first, _)| *first != place);
-        let is_woken = self.entries.get(&place).is_some_and(|entry| entry.wake.is_none());
+        let is_behind = self.entries.first().is_some_and(|(first, _)| *first != place);
+        let is_woken = self.entries.get_mut(place).is_some_and(|entry| entry.wake.is_none());
         call.note_place(is_behind, is_woken);
     }
 
@@ -56,21 +47,24 @@ impl<W> PermitQueue<W> {
     pub fn after_input(&mut self, call: &mut Call, make_wake: impl FnOnce() -> Option<W>) {
         let Some((waiter, wake_at)) = call.awaiting_permits() else {
             if let Some(place) = call.permit_place.take() {
-                self.entries.remove(&place);
+                self.entries.leave(place);
             }
             return;
         };
-        let place = *call.permit_place.get_or_insert_with(|| {
-            self.arrivals += 1;
-            PermitPlace { rank: waiter.rank, arrival: self.arrivals }
-        });
-        self.entries.insert(place, Entry { waiter, wake_at, wake: make_wake() });
+        let entry = Entry { waiter, wake_at, wake: make_wake() };
+        match call.permit_place.and_then(|place| self.entries.get_mut(place)) {
+            Some(known) => *known = entry,
+            None => call.permit_place = Some(self.entries.join(waiter.rank, entry)),
+        }
     }
 
     /// The first call, if its turn has moved forward: a call ahead has gone, a cost was lower, or a limit rose.
     #[inline]
     pub fn next_to_wake(&mut self, policy: &mut Policy) -> Option<W> {
-        let first = self.entries.first_entry()?.into_mut();
+        if self.entries.is_empty() {
+            return None;
+        }
+        let first = self.entries.get_mut(self.entries.first()?.0)?;
         first.wake.as_ref()?;
         let is_early = policy.with_parts(|parts, cx| {
             let shared = &mut parts.shared;

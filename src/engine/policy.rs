@@ -8,15 +8,15 @@ use crate::base::snapshot::Snapshot;
 use crate::base::state::State;
 use crate::base::time::Nanos;
 use crate::engine::stall::Stall;
-use crate::parts::Parts;
 use crate::parts::breaker::{Breaker, BreakerContext, TransitionError};
-use crate::parts::bulkhead::TimedOutSlot;
+use crate::parts::bulkhead::{Bulkhead, TimedOutSlot};
 use crate::parts::latency::RecentLatency;
-use crate::parts::part::Context;
+use crate::parts::part::{Context, Repeat, Veto};
 use crate::parts::pause::ServerPause;
 use crate::parts::rate_limiter::Limiters;
 use crate::parts::traffic::Traffic;
-use crate::settings::{Retry, ValidSettings};
+use crate::parts::{Parts, SharedParts};
+use crate::settings::{Retry, Settings, ValidSettings};
 
 /// The protection of one upstream. It does no I/O and reads no clock: every input carries `now`.
 ///
@@ -187,8 +187,8 @@ impl Policy {
             &Traffic::NONE
         };
         let is_probing = self.parts.shared.breaker.is_probing();
-        let Self { settings, parts, events, rng, now, .. } = self;
-        act(parts, &mut Context { settings, rng, events, latency, traffic, is_probing, now: *now })
+        let Self { settings, parts, counters, events, rng, now, .. } = self;
+        act(parts, &mut Context { settings, rng, counters, events, latency, traffic, is_probing, now: *now })
     }
 
     /// Runs `act` on the breaker, if there is one.
@@ -251,6 +251,29 @@ impl Policy {
         self.with_parts(|parts, cx| parts.count_calls(calls, cx));
     }
 
+    /// Whether every part allows a further attempt of a call.
+    #[inline]
+    pub(crate) fn allow_repeat(&mut self, repeat: Repeat) -> Result<(), Veto> {
+        self.with_parts(|parts, cx| parts.allow_repeat(repeat, cx))
+    }
+
+    #[inline]
+    pub(crate) fn count_repeat(&mut self, repeat: Repeat) {
+        self.with_parts(|parts, cx| parts.count_repeat(repeat, cx));
+    }
+
+    /// For the queue's driver, which asks only the bulkhead.
+    #[inline]
+    pub(super) fn bulkhead_and_settings(&mut self) -> (&mut Bulkhead, &Settings) {
+        (&mut self.parts.shared.bulkhead, &self.settings)
+    }
+
+    /// For a decision that needs no part.
+    #[inline]
+    pub(crate) fn settings_and_rng(&mut self) -> (&Settings, &mut Rng) {
+        (&self.settings, &mut self.rng)
+    }
+
     pub(crate) fn note_refusal(&mut self, refusal: Refusal) {
         self.counters.count_refusal(refusal.code, 1);
         self.events.push(Event::Rejected(refusal));
@@ -265,15 +288,13 @@ impl Policy {
         self.counters.add(counter, 1);
         self.events.push(Event::Shadow { action, code });
     }
-}
 
-impl Policy {
     /// The state that the workers of a proxy share, and that a registry packs.
-    pub(crate) fn shared_parts(&self) -> &crate::parts::SharedParts {
+    pub(crate) fn shared_parts(&self) -> &SharedParts {
         &self.parts.shared
     }
 
-    pub(crate) fn shared_parts_mut(&mut self) -> &mut crate::parts::SharedParts {
+    pub(crate) fn shared_parts_mut(&mut self) -> &mut SharedParts {
         &mut self.parts.shared
     }
 

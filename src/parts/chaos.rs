@@ -1,8 +1,9 @@
 //! Injects errors and delays, so that a team can watch its policies and fallbacks at work.
 
+use crate::base::counters::Counter;
 use crate::base::event::{Event, Warning};
 use crate::base::time::Nanos;
-use crate::parts::part::{AttemptPlan, Context, Part, Skip, SkipLimits};
+use crate::parts::part::{AttemptPlan, Context, Injection, Part, Skip, SkipLimits};
 use crate::settings::{Chaos, Settings};
 
 #[derive(Clone, Debug, Default)]
@@ -30,12 +31,17 @@ impl Part for FaultInjection {
     #[inline]
     fn start(&mut self, (): &mut (), plan: &mut AttemptPlan, cx: &mut Context<'_>) {
         let Some(chaos) = active(cx.settings) else { return };
-        if cx.rng.fraction() * 100.0 < chaos.delay_rate {
-            plan.injected_delay = chaos.delay;
+        let is_delayed = cx.rng.fraction() * 100.0 < chaos.delay_rate && chaos.delay > Nanos::ZERO;
+        let is_failed = cx.rng.fraction() * 100.0 < chaos.error_rate;
+        if !plan.takes_injection || !(is_delayed || is_failed) {
+            return;
         }
-        if cx.rng.fraction() * 100.0 < chaos.error_rate {
-            plan.injected_status = u16::try_from(chaos.status).ok();
-        }
+        cx.counters.add(Counter::InjectedDelays, is_delayed.into());
+        cx.counters.add(Counter::InjectedErrors, is_failed.into());
+        plan.injection = Some(Injection {
+            until: if is_delayed { cx.now + chaos.delay } else { cx.now },
+            status: is_failed.then_some(chaos.status as u16),
+        });
     }
 
     fn reconfigure(&mut self, cx: &mut Context<'_>) {

@@ -1,5 +1,6 @@
 //! The shape of every part, and the values that pass between the parts and the engine.
 
+use crate::base::counters::Counters;
 use crate::base::event::Events;
 use crate::base::failure::{ErrorCode, Refusal};
 use crate::base::outcome::{Outcome, Verdict};
@@ -87,6 +88,7 @@ pub(crate) trait Part {
 pub(crate) struct Context<'a> {
     pub settings: &'a Settings,
     pub rng: &'a mut Rng,
+    pub counters: &'a mut Counters,
     pub events: &'a mut Events,
     pub latency: RecentLatency,
     /// As it was before the present input.
@@ -144,14 +146,39 @@ pub(crate) enum Objection {
 pub(crate) struct AttemptPlan {
     /// Later than now only for a turn that was [reserved](Patience::Reserve).
     pub starts_at: Nanos,
+    /// The deadline of the attempt's call.
+    pub deadline: Nanos,
     /// Whether the attempt has waited at the rate limiter or the cost limiter.
     pub waited_for_permits: bool,
     /// How long the attempt runs before it is hedged.
     pub hedge_delay: Nanos,
-    /// How much of the attempt's time passes before its work begins.
-    pub injected_delay: Nanos,
-    /// The status that the attempt fails with, in place of running its work.
-    pub injected_status: Option<u16>,
+    /// Whether the engine can hold the attempt's work back. It cannot for a permit or a hedge, or in shadow mode.
+    pub takes_injection: bool,
+    pub injection: Option<Injection>,
+}
+
+impl AttemptPlan {
+    /// The plan that the parts are given: start at `now`, and run untouched.
+    #[inline]
+    pub fn new(now: Nanos, deadline: Nanos) -> Self {
+        Self {
+            starts_at: now,
+            deadline,
+            waited_for_permits: false,
+            hedge_delay: Nanos::NEVER,
+            takes_injection: false,
+            injection: None,
+        }
+    }
+}
+
+/// What a part puts before an attempt's work, or in its place.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Injection {
+    /// Until then the work does not begin, though the attempt's time runs.
+    pub until: Nanos,
+    /// The status that the attempt then fails with, in place of running its work.
+    pub status: Option<u16>,
 }
 
 /// An attempt that still waits for its answer. [`Traffic`] says when it is suspect, and when overdue.

@@ -10,8 +10,7 @@
 use crate::base::outcome::Verdict;
 use crate::base::time::Nanos;
 use crate::parts::part::{
-    AdmissionRequest, AttemptPlan, BatchedCounts, Context, FastGrant, Objection, Part, Report, Skip,
-    SkipLimits, Unanswered,
+    AttemptPlan, BatchedCounts, Context, FastGrant, Part, Report, Skip, SkipLimits, Unanswered,
 };
 use crate::settings::Settings;
 
@@ -225,7 +224,7 @@ impl Traffic {
         match std::mem::take(grant) {
             TrafficGrant::InFlight { .. } => self.in_flight = self.in_flight.saturating_sub(1),
             TrafficGrant::Unseen => self.unseen = self.unseen.saturating_sub(1),
-            TrafficGrant::None | TrafficGrant::Admitted { .. } => {}
+            TrafficGrant::None => {}
         }
     }
 
@@ -240,14 +239,10 @@ impl Traffic {
 pub(crate) enum TrafficGrant {
     #[default]
     None,
-    Admitted {
-        deadline: Nanos,
-    },
+    /// On the fast path, and not slow yet.
     Unseen,
     /// An attempt is a sample of latency if the policy saw it start. The others are seen because they are slow.
-    InFlight {
-        is_sample: bool,
-    },
+    InFlight { is_sample: bool },
 }
 
 impl Part for Traffic {
@@ -282,22 +277,9 @@ impl Part for Traffic {
     }
 
     #[inline]
-    fn admit(
-        &mut self,
-        grant: &mut TrafficGrant,
-        request: &AdmissionRequest,
-        cx: &mut Context<'_>,
-    ) -> Result<(), Objection> {
+    fn start(&mut self, grant: &mut TrafficGrant, plan: &mut AttemptPlan, cx: &mut Context<'_>) {
         if cx.settings.self_tuning.is_some() {
-            *grant = TrafficGrant::Admitted { deadline: request.deadline };
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn start(&mut self, grant: &mut TrafficGrant, _plan: &mut AttemptPlan, cx: &mut Context<'_>) {
-        if let TrafficGrant::Admitted { deadline } = *grant {
-            self.see(grant, true, deadline, cx.now);
+            self.see(grant, true, plan.deadline, cx.now);
         }
     }
 

@@ -1,17 +1,16 @@
 //! An attempt's way in: through every part, with the waits that they ask for.
 
-use super::{Attempt, Call, Ending, Phase, Running, Step};
+use super::{Attempt, Call, Phase, Running, Step};
 use crate::base::counters::Counter;
 use crate::base::event::{Event, ShadowAction};
-use crate::base::failure::{ErrorCode, Failure, Reason, Refusal};
-use crate::base::outcome::{Kind, Outcome};
+use crate::base::failure::{ErrorCode, Reason, Refusal};
 use crate::base::priority::Priority;
 use crate::base::time::Nanos;
 use crate::engine::attempt::StartedAttempt;
 use crate::engine::policy::Policy;
 use crate::http::Resend;
 use crate::parts::bulkhead::Slot;
-use crate::parts::part::{AdmissionRequest, Objection, Patience, Repeat};
+use crate::parts::part::{AdmissionRequest, AttemptPlan, Objection, Patience, Repeat};
 use crate::parts::rate_limiter::{Claim, Waiter};
 use crate::parts::traffic::first_look;
 use crate::settings::Settings;
@@ -84,24 +83,27 @@ impl Call {
 
     #[inline]
     fn launch(&mut self, policy: &mut Policy) -> Step {
-        let (mut attempt, plan) =
-            policy.start_attempt(std::mem::take(&mut self.admission), self.history.total());
-        attempt.started = policy.now();
-        let timeout = policy.settings().attempt_timeout();
+        let now = policy.now();
+        let mut plan = AttemptPlan::new(now, self.history.deadline);
+        plan.takes_injection = !self.is_shadow;
+        policy.start_attempt(&mut self.admission, &mut plan);
+
+        let settings = policy.settings();
+        let admission = std::mem::take(&mut self.admission);
+        let attempt = StartedAttempt::new(admission, now, self.history.total(), settings);
+        let hedge_delay = if self.is_shadow { Nanos::NEVER } else { plan.hedge_delay };
+        let started = self.run(attempt, settings.attempt_timeout(), hedge_delay, settings);
         if self.is_shadow {
-            let Attempt { number, .. } = self.run(attempt, timeout, Nanos::NEVER, policy.settings());
-            return Step::Start(Attempt { number, expires_at: Nanos::NEVER });
+            return Step::Start(Attempt { expires_at: Nanos::NEVER, ..started });
         }
-        let started = self.run(attempt, timeout, plan.hedge_delay, policy.settings());
         self.look_in_time_to_hedge(policy);
-        if plan.injected_delay == Nanos::ZERO && plan.injected_status.is_none() {
-            return Step::Start(started);
+        match plan.injection {
+            None => Step::Start(started),
+            Some(injection) => self.inject(policy, injection),
         }
-        policy.counters.add(Counter::InjectedDelays, (plan.injected_delay > Nanos::ZERO).into());
-        policy.counters.add(Counter::InjectedErrors, plan.injected_status.is_some().into());
-        self.inject(policy, attempt.started + plan.injected_delay, plan.injected_status)
     }
 
+    /// Keeps an attempt that has started, and works out when to look at it.
     #[inline]
     pub(super) fn run(
         &mut self,
@@ -128,49 +130,18 @@ impl Call {
         Attempt { number, expires_at }
     }
 
-    /// Lets an injected delay pass, and then starts the attempt's work or fails it with `status`.
-    #[cold]
-    pub(super) fn inject(&mut self, policy: &mut Policy, until: Nanos, status: Option<u16>) -> Step {
-        let Some(mut running) = self.take_running(|_| true) else { return self.wait() };
-        let Running { number, expires_at, .. } = running;
-        let now = policy.now();
-        let outcome = match status {
-            _ if now >= expires_at => Outcome::of(Kind::Deadline),
-            Some(status) if now >= until => Outcome { status: Some(status), ..Outcome::error("ChaosError") },
-            None if now >= until => {
-                self.running[0] = Some(running);
-                self.phase = Phase::Running { hedge_at: Nanos::NEVER };
-                self.wake_at = expires_at.min(self.look_at.max(now));
-                return Step::Start(Attempt { number, expires_at });
-            }
-            _ => {
-                self.running[0] = Some(running);
-                self.phase = Phase::Injecting { until, status };
-                return self.sleep_until(until.min(expires_at));
-            }
-        };
-        let step = self.conclude(policy, &mut running, &outcome);
-        policy.release_admission(&mut running.attempt.admission);
-
-        // The host has no result to hand over, so whatever ends the call here is an error of the policy's.
-        let failure = match step {
-            Step::End(Ending::Failed(failure)) if failure.code != ErrorCode::Unknown => failure,
-            Step::End(_) => self.history.failure(ErrorCode::ServiceUnavailable, Reason::NotRetryable, None),
-            other => return other,
-        };
-        Step::End(Ending::Failed(Failure { keeps_result: false, injected_status: outcome.status, ..failure }))
-    }
-
     /// Starts a hedge, if every part admits it at once. Its refusal is nobody's failure.
     pub(super) fn hedge(&mut self, policy: &mut Policy, repeat: Repeat) -> Option<Step> {
         if self.history.resend != Resend::AndHedge || self.history.is_past_deadline(policy.now()) {
             return None;
         }
-        policy.with_parts(|parts, cx| parts.allow_repeat(repeat, cx)).ok()?;
-        let admission = policy.admit_at_once(&self.history, Patience::None).ok()?;
-        policy.with_parts(|parts, cx| parts.count_repeat(repeat, cx));
+        policy.allow_repeat(repeat).ok()?;
+        let mut admission = policy.admit_at_once(&self.history, Patience::None).ok()?;
+        policy.count_repeat(repeat);
         self.history.hedges += 1;
-        let (attempt, _) = policy.start_attempt(admission, self.history.total());
+        let now = policy.now();
+        policy.start_attempt(&mut admission, &mut AttemptPlan::new(now, self.history.deadline));
+        let attempt = StartedAttempt::new(admission, now, self.history.total(), policy.settings());
         let hedge = self.run(attempt, policy.settings().attempt_timeout(), Nanos::NEVER, policy.settings());
         self.look_in_time_to_hedge(policy);
         policy.counters.add(Counter::Hedges, 1);

@@ -94,7 +94,8 @@ impl Call {
             self.stop_losers(policy);
             Ending::Served
         } else {
-            match self.conclude(policy, &mut running, outcome) {
+            let judgement = running.settle(policy, &mut self.history, outcome);
+            match self.conclude(policy, outcome, judgement) {
                 Step::End(ending @ (Ending::Served | Ending::Failed(Failure { keeps_result: true, .. }))) => {
                     ending
                 }

@@ -5,6 +5,7 @@ use crate::base::event::Event;
 use crate::base::failure::{ErrorCode, Failure, Reason};
 use crate::base::outcome::{Kind, Outcome, Verdict};
 use crate::base::time::Nanos;
+use crate::engine::classify::Judgement;
 use crate::engine::policy::Policy;
 
 impl Call {
@@ -31,22 +32,14 @@ impl Call {
         self.take_running(|_| true).map(|running| self.time_out(policy, running))
     }
 
-    /// Records an attempt that has ended, and decides what follows. The attempt still holds its slot.
+    /// Decides what follows an attempt that has been settled.
     #[inline]
     pub(super) fn conclude(
         &mut self,
         policy: &mut Policy,
-        running: &mut Running,
         outcome: &Outcome<'_>,
+        judgement: Judgement,
     ) -> Step {
-        let attempt = &mut running.attempt;
-        if outcome.kind == Kind::Deadline {
-            let after = policy.now() - attempt.started;
-            policy.events.push(Event::Timeout { attempt: running.number, after });
-        } else {
-            self.history.started += attempt.upload.waited;
-        }
-        let judgement = policy.settle(attempt, outcome);
         self.judgement = judgement;
         if !judgement.unserved && outcome.kind != Kind::Deadline {
             return self.serve(policy, outcome, judgement.verdict);

@@ -77,7 +77,7 @@ impl Call {
 
     fn replace(&mut self, policy: &mut Policy, lost: &Running) -> Option<Step> {
         let repeat = Repeat::Replacement { is_first: self.history.attempts == 1 };
-        policy.with_parts(|parts, cx| parts.allow_repeat(repeat, cx)).ok()?;
+        policy.allow_repeat(repeat).ok()?;
         if self.history.resend != Resend::AndHedge {
             return self.abort_for_retry(policy, lost);
         }

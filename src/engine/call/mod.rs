@@ -3,6 +3,7 @@
 mod admission;
 mod body;
 mod ending;
+mod injection;
 mod lost;
 #[cfg(feature = "proxy")]
 mod proxied;
@@ -19,24 +20,20 @@ use crate::base::outcome::{Kind, Outcome};
 use crate::base::time::Nanos;
 use crate::engine::attempt::{StartedAttempt, Upload};
 use crate::engine::classify::Judgement;
-use crate::engine::driver::Place;
 use crate::engine::history::History;
-use crate::engine::permit_queue::PermitPlace;
 use crate::engine::policy::Policy;
+use crate::engine::wait_list::Place;
 use crate::http::Resend;
 use crate::parts::Admission;
-use crate::parts::part::Repeat;
+use crate::parts::part::{Injection, Repeat};
 use crate::settings::Settings;
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
     /// Before an attempt: in a backoff, or waiting for a part to admit it.
     Admitting,
-    /// An attempt has started, but `chaos` holds its work back until then, or replaces it by that status.
-    Injecting {
-        until: Nanos,
-        status: Option<u16>,
-    },
+    /// An attempt has started, but a part holds its work back.
+    Injecting(Injection),
     Running {
         hedge_at: Nanos,
     },
@@ -58,6 +55,20 @@ struct Running {
     expires_at: Nanos,
     /// A stall of this process puts a timeout off only once, so that a busy process still times out.
     was_put_off: bool,
+}
+
+impl Running {
+    /// Records the outcome of an attempt that has ended. It still holds its slot.
+    #[inline]
+    fn settle(&mut self, policy: &mut Policy, history: &mut History, outcome: &Outcome<'_>) -> Judgement {
+        if outcome.kind == Kind::Deadline {
+            let after = policy.now() - self.attempt.started;
+            policy.events.push(Event::Timeout { attempt: self.number, after });
+        } else {
+            history.started += self.attempt.upload.waited;
+        }
+        policy.settle(&mut self.attempt, outcome)
+    }
 }
 
 fn attempt_bit(number: u32) -> u64 {
@@ -112,14 +123,16 @@ pub struct Call {
     look_at: Nanos,
     /// Whether an attempt was aborted because it seemed lost.
     has_aborted: bool,
+    /// Where the call waits: for a bulkhead slot, or for permits.
     pub(super) place: Option<Place>,
-    pub(super) permit_place: Option<PermitPlace>,
+    pub(super) permit_place: Option<Place>,
     /// Whether its inputs come through [`Driver::drive`](crate::host::Driver::drive).
     pub(super) has_driver: bool,
     /// Whether the call runs untouched. It is fixed as the call begins, so that a reload splits no call in two.
     is_shadow: bool,
     /// Whether it makes one attempt for a fail-over.
     is_single: bool,
+    /// That of the last attempt that ended.
     judgement: Judgement,
 }
 
@@ -211,7 +224,7 @@ impl Call {
         policy.tick(now);
         match self.phase {
             Phase::Admitting => self.admit(policy),
-            Phase::Injecting { until, status } => self.inject(policy, until, status),
+            Phase::Injecting(injection) => self.inject(policy, injection),
             Phase::Running { hedge_at } => self.watch_attempts(policy, hedge_at),
             Phase::TimedOut { retryable } => {
                 self.after_failure(policy, &Outcome::of(Kind::Deadline), retryable)
@@ -232,12 +245,18 @@ impl Call {
         if let Phase::Reading(reading) = self.phase {
             return self.finish_body(policy, reading, attempt, outcome);
         }
-        let Some(mut running) = self.take_running(|running| running.number == attempt) else {
-            return self.finish_late(policy, attempt, outcome);
-        };
-        let step = self.conclude(policy, &mut running, outcome);
-        policy.release_admission(&mut running.attempt.admission);
-        step
+        // The attempt is settled where it lies, because moving it out is a copy of 150 bytes.
+        for place in &mut self.running {
+            if let Some(running) = place
+                && running.number == attempt
+            {
+                let judgement = running.settle(policy, &mut self.history, outcome);
+                policy.release_admission(&mut running.attempt.admission);
+                *place = None;
+                return self.conclude(policy, outcome, judgement);
+            }
+        }
+        self.finish_late(policy, attempt, outcome)
     }
 
     fn watch_attempts(&mut self, policy: &mut Policy, hedge_at: Nanos) -> Step {
@@ -283,12 +302,12 @@ impl Call {
             self.stop_observing();
             return Step::Wait;
         }
-        let slot = policy.with_parts(|parts, cx| {
-            parts.shared.bulkhead.keep_for_timed_out_work(&mut attempt.admission.bulkhead, cx.now)
-        });
+        let now = policy.now();
+        let slot =
+            policy.shared_parts_mut().bulkhead.keep_for_timed_out_work(&mut attempt.admission.bulkhead, now);
         policy.release_admission(&mut attempt.admission);
         self.timed_out |= attempt_bit(number);
-        self.wake_at = policy.now();
+        self.wake_at = now;
         if !self.is_running() {
             self.phase = Phase::TimedOut { retryable: judgement.retryable };
         }
@@ -323,7 +342,6 @@ impl Call {
 
     #[inline]
     fn take_running(&mut self, is_it: impl Fn(&Running) -> bool) -> Option<Running> {
-        let [first, second] = &mut self.running;
-        first.take_if(|running| is_it(running)).or_else(|| second.take_if(|running| is_it(running)))
+        self.running.iter_mut().find(|place| place.as_ref().is_some_and(&is_it))?.take()
     }
 }

@@ -114,10 +114,9 @@ impl Failover {
             TargetOrder::Fastest => open.clone().find(|(_, health)| wants_probe(health)).or_else(|| {
                 let well = open.clone().filter(|(_, health)| health.is_well());
                 let count = well.clone().count() as u64;
-                let (first, second) = self.retries.with_parts(|_, cx| {
-                    let first = cx.rng.between(0, count.saturating_sub(1));
-                    (first, (first + cx.rng.between(1, count.saturating_sub(1))) % count.max(1))
-                });
+                let (_, rng) = self.retries.settings_and_rng();
+                let first = rng.between(0, count.saturating_sub(1));
+                let second = (first + rng.between(1, count.saturating_sub(1))) % count.max(1);
                 let picks = [well.clone().nth(first as usize)?, well.clone().nth(second as usize)?];
                 picks.into_iter().min_by(|a, b| a.1.load(now).total_cmp(&b.1.load(now)))
             }),

@@ -96,14 +96,12 @@ impl<T: Targets> Input<'_, T> {
             && !history.is_past_deadline(self.now)
             && history.resend.allows(history.may_have_executed).is_ok()
             && self.has_untried()
-            && (self.is_free(from)
-                || self.failover.retries.with_parts(|parts, cx| parts.allow_repeat(retry, cx)).is_ok())
+            && (self.is_free(from) || self.failover.retries.allow_repeat(retry).is_ok())
     }
 
     pub fn charge_budget(&mut self, from: TargetId) {
         if !self.is_free(from) {
-            let retry = Repeat::RetryAt(self.now);
-            self.failover.retries.with_parts(|parts, cx| parts.count_repeat(retry, cx));
+            self.failover.retries.count_repeat(Repeat::RetryAt(self.now));
         }
     }
 

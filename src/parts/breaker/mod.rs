@@ -11,8 +11,7 @@ mod window;
 use outage::{FailureRun, Outage};
 pub(crate) use peers::Opener;
 pub use transitions::TransitionError;
-use window::Mark;
-use window::Window;
+use window::{Mark, Window};
 
 use crate::base::event::Events;
 use crate::base::rng::Rng;
@@ -140,16 +139,23 @@ impl Breaker {
         BreakerEpoch { generation: self.generation, round }
     }
 
+    /// Whether the breaker admits every call, and only a result or an operator can change that.
+    #[inline]
+    fn admits_all(&self) -> bool {
+        matches!(self.phase, Phase::Closed { recovered_at: None, .. } | Phase::Disabled | Phase::MetricsOnly)
+    }
+
     /// Admits a call, or says how long to stay away if that is known.
     #[inline]
     fn try_admit(&mut self, cx: &mut BreakerContext<'_>) -> Result<BreakerEpoch, Option<Nanos>> {
-        if !matches!(self.phase, Phase::Closed { recovered_at: None, .. }) {
-            self.admit_with_care(cx)?;
+        if !self.admits_all() {
+            self.admit_in_recovery(cx)?;
         }
         Ok(self.epoch())
     }
 
-    fn admit_with_care(&mut self, cx: &mut BreakerContext<'_>) -> Result<(), Option<Nanos>> {
+    /// Admits a call to a breaker that is open, half-open or ramping up.
+    fn admit_in_recovery(&mut self, cx: &mut BreakerContext<'_>) -> Result<(), Option<Nanos>> {
         self.follow_clock(cx);
         if let Some(opens_at) = self.refuses_until(cx.settings) {
             if cx.now < opens_at || opens_at == Nanos::NEVER {
@@ -246,7 +252,7 @@ impl Breaker {
     }
 
     fn judge(&mut self, cx: &mut BreakerContext<'_>) {
-        if cx.is_self_tuning && self.state() == State::Closed {
+        if self.state() == State::MetricsOnly || (cx.is_self_tuning && self.state() == State::Closed) {
             return;
         }
         match (self.phase, self.is_over_threshold(cx.settings)) {

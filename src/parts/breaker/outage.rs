@@ -4,7 +4,7 @@
 use super::{Breaker, BreakerContext, Opener, Phase};
 use crate::base::failure::{ErrorCode, Refusal};
 use crate::base::intervention::Intervention;
-use crate::base::outcome::{Kind, Verdict};
+use crate::base::outcome::Verdict;
 use crate::base::state::State;
 use crate::base::time::Nanos;
 use crate::parts::hold::Hold;
@@ -146,8 +146,7 @@ impl Breaker {
             outage.closes_at = Nanos::NEVER;
         }
         // A timeout shows no outage if others were answered while it waited.
-        let has_given_up =
-            report.is_cut_short || matches!(report.outcome.kind, Kind::Deadline | Kind::Timeout);
+        let has_given_up = report.is_cut_short || report.outcome.is_timeout();
         let is_exception = has_given_up && cx.traffic.was_answered_after(report.started);
         if report.verdict == Verdict::Failure && is_current && !is_exception {
             // An attempt that started late times out soon, which must not pass for a quick failure.

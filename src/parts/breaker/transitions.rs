@@ -62,8 +62,19 @@ impl Breaker {
         self.phase = Phase::Closed { failures_in_a_row: 0, recovered_at };
     }
 
-    /// Makes the timed transitions that fell due, each as of its own deadline, and slides the window.
+    /// Makes the changes that time alone brings.
+    #[inline]
     pub(super) fn follow_clock(&mut self, cx: &mut BreakerContext<'_>) {
+        if !self.admits_all() {
+            self.make_timed_transitions(cx);
+        }
+        if self.window.is_timed() {
+            self.window.slide_to(self.second(cx.now));
+        }
+    }
+
+    /// Each transition that fell due is made as of its own deadline.
+    fn make_timed_transitions(&mut self, cx: &mut BreakerContext<'_>) {
         let settings = cx.settings;
         let half_open_limit = settings.max_wait_duration_in_half_open_state;
         loop {
@@ -94,9 +105,6 @@ impl Breaker {
         }
         if let Phase::Closed { recovered_at, .. } = &mut self.phase {
             recovered_at.take_if(|since| cx.now - *since >= settings.ramp_up_duration);
-        }
-        if self.window.is_timed() {
-            self.window.slide_to(self.second(cx.now));
         }
     }
 

@@ -50,17 +50,10 @@ impl EarnedBudget {
     }
 }
 
-/// Which attempt of its call this is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Turn {
-    #[default]
-    First,
-    Repeat,
-}
-
 /// A patient call waits for a token and pays as its attempt starts. Any other pays as the attempt is planned.
 impl Part for EarnedBudget {
-    type Grant = Turn;
+    /// Whether the attempt is not its call's first.
+    type Grant = bool;
 
     fn new(_now: Nanos) -> Self {
         Self { tokens: STOCK, cure_rate: 0.5, throttled_until: Nanos::ZERO, last_start: Nanos::ZERO }
@@ -84,35 +77,35 @@ impl Part for EarnedBudget {
     #[inline]
     fn admit(
         &mut self,
-        turn: &mut Turn,
+        is_repeat: &mut bool,
         request: &AdmissionRequest,
         cx: &mut Context<'_>,
     ) -> Result<(), Objection> {
         if !request.is_repeat || !is_on(cx.settings) {
             return Ok(());
         }
-        *turn = Turn::Repeat;
+        *is_repeat = true;
         let idle = request.started.span_to(request.deadline).scaled(IDLE_SHARE).min(LONGEST_IDLE);
         let must_wait = cx.settings.is_patient() && self.tokens < 1.0 && cx.now < self.last_start + idle;
         if must_wait { Err(Hold::if_patient(request, cx).object(SPENT, request, cx)) } else { Ok(()) }
     }
 
     #[inline]
-    fn start(&mut self, turn: &mut Turn, _plan: &mut AttemptPlan, cx: &mut Context<'_>) {
+    fn start(&mut self, is_repeat: &mut bool, _plan: &mut AttemptPlan, cx: &mut Context<'_>) {
         if cx.settings.is_patient() {
             self.last_start = cx.now;
-            if *turn == Turn::Repeat {
+            if *is_repeat {
                 self.add(-1.0);
             }
         }
     }
 
     #[inline]
-    fn answer(&mut self, turn: &mut Turn, report: &Report<'_>, cx: &mut Context<'_>) {
+    fn answer(&mut self, is_repeat: &mut bool, report: &Report<'_>, cx: &mut Context<'_>) {
         if report.is_throttled && is_on(cx.settings) {
             self.throttled_until = cx.now + THROTTLE_MEMORY;
         }
-        if *turn == Turn::First {
+        if !*is_repeat {
             return;
         }
         let is_cured = report.verdict == Verdict::Success;

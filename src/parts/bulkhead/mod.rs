@@ -5,7 +5,7 @@ mod timed_out;
 
 use adaptive::{AdaptiveLimit, Observation};
 pub use timed_out::TimedOutSlot;
-use timed_out::{LONGEST_HOLD, TimedOutSlots};
+use timed_out::{KEPT_FOR, TimedOutSlots};
 
 use crate::base::failure::{ErrorCode, Refusal};
 use crate::base::outcome::Verdict;
@@ -39,7 +39,12 @@ impl Occupancy {
     /// The waiters that are served before a newcomer of this priority.
     #[inline]
     fn queued_ahead_of(&self, priority: Priority) -> u32 {
-        self.queued[..=priority.rank()].iter().fold(0, |sum, count| sum.saturating_add(*count))
+        let [high, normal, low] = self.queued;
+        match priority {
+            Priority::High => high,
+            Priority::Normal => high.saturating_add(normal),
+            Priority::Low => high.saturating_add(normal).saturating_add(low),
+        }
     }
 }
 
@@ -103,10 +108,11 @@ impl Bulkhead {
     }
 
     /// Takes a free slot for the first waiter of this priority, unless one of a higher priority waits.
-    pub fn serve(&mut self, priority: Priority, cx: &Context<'_>) -> Option<Slot> {
-        self.free_expired(cx.now);
+    #[inline]
+    pub fn serve(&mut self, priority: Priority, settings: &Settings, now: Nanos) -> Option<Slot> {
+        self.free_expired(now);
         let is_next = self.occupancy.queued_ahead_of(priority) == self.occupancy.queued[priority.rank()];
-        if !is_next || self.free_slots(priority, cx.settings) == 0 {
+        if !is_next || self.free_slots(priority, settings) == 0 {
             return None;
         }
         self.dequeue(priority);
@@ -114,12 +120,18 @@ impl Bulkhead {
         Some(Slot::Held { was_queued: true })
     }
 
+    /// Whether calls of a higher priority have joined a queue that was full.
+    #[inline]
+    pub fn is_overfull(&self, settings: &Settings) -> bool {
+        settings.bulkhead.as_ref().is_some_and(|bulkhead| self.occupancy.all_queued() > bulkhead.places())
+    }
+
     /// Takes a waiter of this priority out of the queue, if it is of the lowest there and others overfill it.
     pub fn displace(&mut self, priority: Priority, settings: &Settings) -> Option<Slot> {
         let queued = self.occupancy.all_queued();
         let is_lowest = self.occupancy.queued_ahead_of(priority) == queued;
         let is_outranked = self.occupancy.queued[priority.rank()] < queued;
-        if !is_lowest || !is_outranked || queued <= settings.bulkhead.as_ref()?.places() {
+        if !is_lowest || !is_outranked || !self.is_overfull(settings) {
             return None;
         }
         self.dequeue(priority);
@@ -160,7 +172,7 @@ impl Bulkhead {
         }
         // No timer frees the slot of work that timed out, so a waiter looks for itself. Work that times out
         // after this moment keeps its slot until after the next look.
-        Objection::QueueUntil(last_moment.min(self.timed_out.next_expiry()).min(cx.now + LONGEST_HOLD))
+        Objection::QueueUntil(last_moment.min(self.timed_out.next_expiry()).min(cx.now + KEPT_FOR))
     }
 }
 

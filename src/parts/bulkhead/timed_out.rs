@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::base::time::Nanos;
 
 /// How long work that timed out may keep its slot.
-pub(super) const LONGEST_HOLD: Nanos = Nanos::from_secs(60);
+pub(super) const KEPT_FOR: Nanos = Nanos::from_secs(60);
 
 /// The slot of an attempt that timed out while its work goes on. Give it to
 /// [`Policy::release`](crate::Policy::release) when the work ends; after 60 seconds it frees itself.
@@ -23,7 +23,7 @@ pub(super) struct TimedOutSlots {
 impl TimedOutSlots {
     pub fn add(&mut self, now: Nanos) -> TimedOutSlot {
         let id = self.first_id.wrapping_add(self.expiries.len() as u32);
-        self.expiries.push_back(Some(now + LONGEST_HOLD));
+        self.expiries.push_back(Some(now + KEPT_FOR));
         TimedOutSlot(id)
     }
 
