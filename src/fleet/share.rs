@@ -50,13 +50,13 @@ impl Claim {
             let is_shared = |limiter: &(LimitKind, &RateLimiter)| {
                 limiter.0 == kind && limiter.1.scope == LimitScope::Fleet
             };
-            let Some(limiter @ (_, settings)) = cx.settings.limiters().find(is_shared) else {
+            let Some((_, settings)) = cx.settings.limiters().find(is_shared) else {
                 *self = Self::default();
                 return;
             };
             let allowance = self.next_allowance(settings, sync);
             if let Some(usage) =
-                limiters.share_limit(limiter, allowance, sync.fleet.clock.time(cx.now), cx.now)
+                limiters.share_limit(kind, settings, allowance, sync.fleet.clock.time(cx.now), cx.now)
             {
                 self.report(usage, settings, sync, line);
             }

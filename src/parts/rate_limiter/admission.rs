@@ -3,7 +3,7 @@
 use super::high_priority::HighPriorityDemand;
 use super::waiting::{Waiter, rank_of};
 use super::window::Window;
-use super::{Amounts, Limiters, can_spread};
+use super::{Amounts, Limiters, can_span_periods};
 use crate::base::failure::{ErrorCode, Refusal};
 use crate::base::priority::Priority;
 use crate::base::time::Nanos;
@@ -19,18 +19,18 @@ pub(crate) enum Claim {
     #[default]
     None,
     Waiting(Waiter),
-    /// It takes the amounts as it starts. `starts_at` is later than now only for a reservation.
+    /// The attempt takes the amounts as it starts. `starts_at` is later than now only for a reservation.
     Admitted {
         amounts: Amounts,
         starts_at: Nanos,
         has_waited: bool,
     },
-    /// It was admitted, but queues for a bulkhead slot, and must ask again with the slot.
+    /// The attempt was admitted, but queues for a bulkhead slot, and must ask again with the slot.
     Queued {
         amounts: Amounts,
         counted_until: Nanos,
     },
-    /// It has started after a wait, which may have left it too little time.
+    /// The attempt has started after a wait, which may have left it too little time.
     StartedLate,
 }
 
@@ -49,11 +49,12 @@ fn next_look(waiter: &Waiter, request: &AdmissionRequest, now: Nanos) -> Nanos {
     if request.has_driver { waiter.due_at } else { waiter.due_at.min(now + LOOK_INTERVAL) }
 }
 
-/// Whether no wait is long enough.
-fn is_too_large(limiter @ (_, settings): (LimitKind, &RateLimiter), amount: u32, patience: Nanos) -> bool {
+/// Whether `amount` would be refused even if no permit were in use.
+fn is_too_large(kind: LimitKind, settings: &RateLimiter, amount: u32, patience: Nanos) -> bool {
     let further_periods = u64::from(amount).saturating_sub(1) / settings.limit();
     further_periods > 0
-        && (!can_spread(limiter) || settings.limit_refresh_period.times(further_periods - 1) >= patience)
+        && (!can_span_periods(kind, settings)
+            || settings.limit_refresh_period.times(further_periods - 1) >= patience)
 }
 
 impl Limiters {
@@ -79,28 +80,29 @@ impl Limiters {
         late_starts.last_start(request, cx).min(request.deadline - Nanos(1))
     }
 
-    /// Weighs a call that joins the waiters of `rank`.
+    /// What a new call can expect behind the waiters of `rank`, or its refusal if it cannot wait that long.
     #[inline]
     fn prospect(&self, request: &AdmissionRequest, rank: u8, cx: &Context<'_>) -> Result<Prospect, Refusal> {
         let now = cx.now;
         let mut prospect = Prospect { turn: now, gives_up_at: now };
         let mut too_late_by = Nanos::ZERO;
-        for limiter @ (kind, settings) in cx.settings.limiters() {
-            let amount = request.amounts()[kind as usize];
+        for (kind, settings) in cx.settings.limiters() {
+            let amount = request.amounts()[kind];
             // A reservation is firm, so the waiters make way for it.
             let ahead = match &self.waiting {
                 Some(waiting) if request.patience != Patience::Reserve => waiting.ahead_of(kind, rank),
                 _ => 0,
             };
-            let mut turn = self.turn(limiter, amount, ahead, request.priority, now);
+            let mut turn = self.turn(kind, settings, amount, ahead, request.priority, now);
             if turn == now && amount <= settings.limit_for_period {
                 continue;
             }
             let patience = self.patience(settings, request, cx);
-            if is_too_large(limiter, amount, patience) {
+            if is_too_large(kind, settings, amount, patience) {
                 return Err(refusal(None));
             }
-            let share = self.windows[kind as usize].share();
+            // A share that is too small now may have grown by the time that the call gives up.
+            let share = self.windows[kind].share();
             if request.patience == Patience::Any
                 && patience > Nanos::ZERO
                 && share.is_some_and(|share| share.can_obtain(settings, ahead + u64::from(amount), now))
@@ -119,6 +121,7 @@ impl Limiters {
         if too_late_by > Nanos::ZERO { Err(refusal(Some(too_late_by))) } else { Ok(prospect) }
     }
 
+    /// Admits a call that has not waited yet, refuses it, or adds it to the waiters.
     #[inline]
     pub(super) fn arrive(
         &mut self,
@@ -155,6 +158,7 @@ impl Limiters {
         Err(Objection::WaitUntil(next_look(&waiter, request, cx.now)))
     }
 
+    /// Admits a waiter whose turn has come, refuses one whose turn will not come in time, or lets it wait on.
     pub(super) fn look_again(
         &mut self,
         claim: &mut Claim,
@@ -184,7 +188,7 @@ impl Limiters {
             }
             let mut amounts = waiter.amounts;
             for (kind, settings) in cx.settings.limiters() {
-                amounts[kind as usize] = amounts[kind as usize].min(settings.limit_for_period);
+                amounts[kind] = amounts[kind].min(settings.limit_for_period);
             }
             *claim = Claim::Admitted { amounts, starts_at: now, has_waited: true };
             return Ok(());
@@ -202,8 +206,8 @@ impl Limiters {
     #[inline]
     pub(super) fn note_request(&mut self, request: &AdmissionRequest, cx: &Context<'_>) {
         for (kind, settings) in cx.settings.limiters() {
-            if let Some(share) = self.windows[kind as usize].share_mut() {
-                share.note_request(settings, request.amounts()[kind as usize].into(), cx.now);
+            if let Some(share) = self.windows[kind].share_mut() {
+                share.note_request(settings, request.amounts()[kind].into(), cx.now);
             }
         }
         self.has_low_calls |= request.priority == Priority::Low;

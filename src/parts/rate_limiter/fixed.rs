@@ -23,6 +23,11 @@ impl FixedWindow {
         }
     }
 
+    #[inline]
+    pub(super) fn period_end(&self, settings: &RateLimiter) -> Nanos {
+        self.period_start + settings.limit_refresh_period
+    }
+
     /// The start of the first period by which `permits` more have become available, or else `now`.
     #[inline]
     pub(super) fn available_at(&self, settings: &RateLimiter, permits: u64, now: Nanos) -> Nanos {
@@ -41,11 +46,13 @@ impl FixedWindow {
     #[inline]
     pub(super) fn take(&mut self, settings: &RateLimiter, permits: u64, time: Nanos) {
         self.taken = self.taken.saturating_add(permits);
-        let elapsed = time - self.period_start;
         // The other limiter can put a reservation off to a later period than this one would have given it.
-        if elapsed >= settings.limit_refresh_period && permits > 0 {
-            let periods = elapsed.0 / settings.limit_refresh_period.0.max(1);
-            self.taken = self.taken.max(periods.saturating_mul(settings.limit()).saturating_add(1));
+        if time >= self.period_end(settings) && permits > 0 {
+            let periods = (time - self.period_start).0 / settings.limit_refresh_period.0.max(1);
+            let of_earlier_periods = periods.saturating_mul(settings.limit());
+            if self.taken <= of_earlier_periods {
+                self.taken = of_earlier_periods.saturating_add(permits.min(settings.limit()));
+            }
         }
     }
 

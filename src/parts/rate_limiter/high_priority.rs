@@ -60,7 +60,7 @@ impl HighPriorityDemand {
             return 0;
         }
         let calls = self.calls * span.0 as f64 / (now - self.since).0 as f64;
-        let amount_per_call = self.amounts[kind as usize] / self.calls;
+        let amount_per_call = self.amounts[kind] / self.calls;
         ((calls + MARGIN * calls.sqrt()) * amount_per_call).round() as u64
     }
 }

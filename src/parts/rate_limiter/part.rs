@@ -29,19 +29,19 @@ impl Part for Limiters {
     /// The fast path has one count of permits, so it serves a policy that has one of the two limiters.
     fn fast_path(&mut self, limits: &mut SkipLimits, cx: &mut Context<'_>) -> Skip {
         let mut limiters = cx.settings.limiters();
-        let Some(limiter @ (kind, settings)) = limiters.next() else { return Skip::Admit };
+        let Some((kind, settings)) = limiters.next() else { return Skip::Admit };
         if limiters.next().is_some() || self.high_priority.is_some() {
             return Skip::Ask;
         }
-        let window = &self.windows[kind as usize];
+        let window = &self.windows[kind];
         limits.until = limits.until.min(window.steady_until(settings));
         limits.counts_calls = true;
-        let balance = self.balance(limiter);
+        let balance = self.balance(kind, settings);
         if balance > 0 && self.waiting.is_none() && window.available_at(settings, 1, cx.now) == cx.now {
             if !window.takes_batches() {
                 return Skip::Ask;
             }
-            // Once low calls come, the last fifth is held back, so that they may use the fast path too.
+            // Low calls may use the fast path only if it leaves out the last fifth of the permits.
             let balance = balance.unsigned_abs();
             let kept = kept_from(Priority::Low, window.capacity(settings));
             limits.permits_suit_low = self.has_low_calls && balance > kept;
@@ -66,7 +66,7 @@ impl Part for Limiters {
 
     fn absorb(&mut self, _epoch: u32, counts: &BatchedCounts, cx: &mut Context<'_>) {
         if let Some((kind, settings)) = cx.settings.limiters().next() {
-            self.windows[kind as usize].take_batch(settings, counts.permits, cx.now);
+            self.windows[kind].take_batch(settings, counts.permits, cx.now);
         }
     }
 
@@ -97,10 +97,8 @@ impl Part for Limiters {
     }
 
     fn queue(&mut self, claim: &mut Claim, cx: &mut Context<'_>) {
-        let refills = cx
-            .settings
-            .limiters()
-            .map(|(kind, settings)| self.windows[kind as usize].period_end(settings, cx.now));
+        let refills =
+            cx.settings.limiters().map(|(kind, settings)| self.windows[kind].period_end(settings, cx.now));
         if let Claim::Admitted { amounts, .. } = *claim
             && let Some(until) = refills.min()
         {
@@ -126,7 +124,7 @@ impl Part for Limiters {
         }
         plan.starts_at = plan.starts_at.max(starts_at);
         for (kind, settings) in cx.settings.limiters() {
-            self.windows[kind as usize].take(settings, amounts[kind as usize].into(), starts_at);
+            self.windows[kind].take(settings, amounts[kind].into(), starts_at);
         }
     }
 
@@ -151,7 +149,7 @@ impl Part for Limiters {
     fn reconfigure(&mut self, cx: &mut Context<'_>) {
         if cx.settings.cost_limiter.is_none() {
             // A window that starts at zero packs into the fewest bytes.
-            self.windows[LimitKind::Cost as usize] = Window::new(Nanos::ZERO);
+            self.windows[LimitKind::Cost] = Window::new(Nanos::ZERO);
         }
         self.catch_up(cx);
     }
@@ -159,15 +157,15 @@ impl Part for Limiters {
     #[inline]
     fn catch_up(&mut self, cx: &mut Context<'_>) {
         for (kind, settings) in cx.settings.limiters() {
-            self.windows[kind as usize].catch_up(settings, cx.now);
+            self.windows[kind].catch_up(settings, cx.now);
         }
         self.waiting.take_if(|waiting| !waiting.catch_up(cx.now));
         self.high_priority.take_if(|demand| demand.is_over(cx.now));
     }
 
     fn describe(&self, snapshot: &mut Snapshot, settings: &Settings) {
-        for limiter @ (kind, _) in settings.limiters() {
-            let balance = Some(self.balance(limiter));
+        for (kind, settings) in settings.limiters() {
+            let balance = Some(self.balance(kind, settings));
             match kind {
                 LimitKind::Rate => snapshot.available_permissions = balance,
                 LimitKind::Cost => snapshot.available_cost = balance,
@@ -181,7 +179,7 @@ impl SharedPart for Limiters {
         if self.waiting.as_ref().is_some_and(|waiting| waiting.has_waiters()) {
             return Retention::LIVE;
         }
-        let retentions = settings.limiters().map(|(kind, settings)| match &self.windows[kind as usize] {
+        let retentions = settings.limiters().map(|(kind, settings)| match &self.windows[kind] {
             Window::Fixed(fixed) => Retention::until(fixed.all_free_at(settings), now),
             Window::Sliding(log) => Retention::until(log.all_free_at(), now),
             // The fleet hears only of the policies that are live.

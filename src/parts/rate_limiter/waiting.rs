@@ -112,13 +112,13 @@ impl Waiting {
         if rank == HOLDS_SLOT {
             return 0;
         }
-        let earlier: u64 = self.wanted[..rank.into()].iter().map(|wanted| wanted[kind as usize]).sum();
-        earlier + self.queued[kind as usize]
+        let earlier: u64 = self.wanted[..rank.into()].iter().map(|wanted| wanted[kind]).sum();
+        earlier + self.queued[kind]
     }
 
     /// What is ahead of a newcomer of this rank.
     pub fn ahead_of(&self, kind: LimitKind, rank: u8) -> u64 {
-        self.before_rank(kind, rank) + self.wanted[usize::from(rank)][kind as usize]
+        self.before_rank(kind, rank) + self.wanted[usize::from(rank)][kind]
     }
 
     pub fn total(&self, kind: LimitKind) -> u64 {

@@ -28,8 +28,11 @@ impl Window {
             Self::Shared(share) => share.catch_up(settings, now),
         }
         if !self.fits(settings) {
-            let allowance = self.share().map(|share| share.allowance);
-            self.rebuild(settings, allowance.filter(|_| settings.scope == LimitScope::Fleet), now);
+            let allowance = match self {
+                Self::Shared(share) if settings.scope == LimitScope::Fleet => Some(share.allowance),
+                _ => None,
+            };
+            self.rebuild(settings, allowance, now);
         }
     }
 
@@ -50,10 +53,10 @@ impl Window {
     #[cold]
     fn rebuild(&mut self, settings: &RateLimiter, allowance: Option<Allowance>, now: Nanos) {
         let period = settings.limit_refresh_period;
-        let (in_use, period_end) = match self {
-            Self::Fixed(fixed) => (fixed.taken, fixed.period_start + period),
-            Self::Sliding(log) => (log.total(), now + period),
-            Self::Shared(share) => (share.log.total(), now + period),
+        let in_use = self.taken();
+        let period_end = match self {
+            Self::Fixed(fixed) => fixed.period_end(settings),
+            Self::Sliding(_) | Self::Shared(_) => now + period,
         };
         *self = match allowance {
             Some(allowance) => Self::Shared(Box::new(Share::new(settings, allowance, period_end, now))),
@@ -61,6 +64,15 @@ impl Window {
             None => Self::new(now),
         };
         self.take(settings, in_use.min(settings.limit()), now);
+    }
+
+    /// The permits that are in use or reserved.
+    fn taken(&self) -> u64 {
+        match self {
+            Self::Fixed(fixed) => fixed.taken,
+            Self::Sliding(log) => log.total(),
+            Self::Shared(share) => share.log.total(),
+        }
     }
 
     pub fn share(&self) -> Option<&Share> {
@@ -120,15 +132,9 @@ impl Window {
     /// The permits that are left; negative if later periods have reservations.
     pub fn balance(&self, settings: &RateLimiter) -> i64 {
         let capacity = self.capacity(settings);
-        let taken = match self {
-            Self::Fixed(fixed) => fixed.taken,
-            Self::Sliding(log) => log.total(),
-            Self::Shared(share) => {
-                let in_use = share.in_use(share.log.now);
-                in_use.min(capacity) + (share.log.total() - in_use)
-            }
-        };
-        (capacity as i64).saturating_sub_unsigned(taken)
+        // What was spent under a larger share is no debt.
+        let forgiven = self.share().map_or(0, |share| share.in_use(share.log.now).saturating_sub(capacity));
+        (capacity as i64).saturating_sub_unsigned(self.taken() - forgiven)
     }
 
     /// When there has been room for `permits` more: `now` at the earliest, and perhaps [`Nanos::NEVER`].
@@ -176,7 +182,7 @@ impl Window {
     /// When permits that are taken `now` are free again.
     pub fn period_end(&self, settings: &RateLimiter, now: Nanos) -> Nanos {
         match self {
-            Self::Fixed(fixed) => fixed.period_start + settings.limit_refresh_period,
+            Self::Fixed(fixed) => fixed.period_end(settings),
             Self::Sliding(log) => now + log.period,
             Self::Shared(share) => share.free_at(now),
         }
@@ -198,7 +204,7 @@ impl Window {
     /// Until when the balance changes only by calls, and permits may be counted as a batch.
     pub fn steady_until(&self, settings: &RateLimiter) -> Nanos {
         match self {
-            Self::Fixed(fixed) => fixed.period_start + settings.limit_refresh_period,
+            Self::Fixed(fixed) => fixed.period_end(settings),
             Self::Sliding(log) => log.steady_until(),
             Self::Shared(share) if share.is_sliding => share.next_change().min(share.log.steady_until()),
             Self::Shared(share) => share.next_change(),

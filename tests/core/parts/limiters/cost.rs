@@ -97,10 +97,12 @@ fn small_calls_do_not_starve_a_large_one() {
 
 #[test]
 fn a_reservation_that_the_cost_puts_off_counts_in_the_period_that_it_starts_in() {
-    let rate = json!({ "limitForPeriod": 1, "timeoutDuration": 0 });
-    let mut host = Host::new(json!({ "rateLimiter": rate, "costLimiter": tokens("2m") }));
-    let ask = |cost| Ask { cost, reserve: true, ..Ask::default() };
-    assert!(host.policy.acquire(ask(1_000), ms(0)).is_ok());
-    assert_eq!(host.policy.acquire(ask(1), ms(1_000)).unwrap().starts_at(), ms(60_000));
-    assert!(host.at(60_500).acquire().is_err());
+    for permits in [1, 3] {
+        let rate = json!({ "limitForPeriod": permits, "timeoutDuration": 0 });
+        let mut host = Host::new(json!({ "rateLimiter": rate, "costLimiter": tokens("2m") }));
+        let ask = |cost| Ask { permits, cost, reserve: true, ..Ask::default() };
+        assert!(host.policy.acquire(ask(1_000), ms(0)).is_ok());
+        assert_eq!(host.policy.acquire(ask(1), ms(1_000)).unwrap().starts_at(), ms(60_000));
+        assert!(host.at(60_500).acquire().is_err(), "{permits} permits");
+    }
 }
