@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use smallvec::SmallVec;
 
 use crate::base::time::Nanos;
 use crate::parts::part::Part;
@@ -51,13 +50,9 @@ impl Retention {
     }
 }
 
-/// Each part that has something to remember: its place in the list, and then its state. A fixed window's fits
-/// without an allocation.
-pub(crate) type PackedBytes = SmallVec<[u8; 32]>;
-
-/// Appends a part's state, if it has any worth keeping.
+/// Appends a part's place in the list and then its state, if it has any worth keeping.
 #[inline]
-pub(super) fn pack_part(part: &impl SharedPart, place: u8, retention: Retention, bytes: &mut PackedBytes) {
+pub(super) fn pack_part(part: &impl SharedPart, place: u8, retention: Retention, bytes: &mut Vec<u8>) {
     if retention != Retention::NOTHING && !retention.must_stay_live {
         // Plain data in a vector that grows cannot fail to be written.
         *bytes = postcard::to_extend(&(place, part), std::mem::take(bytes)).unwrap_or_default();

@@ -28,7 +28,7 @@ macro_rules! parts {
             #[inline]
             pub fn pack(
                 &self,
-                bytes: &mut PackedBytes,
+                bytes: &mut Vec<u8>,
                 settings: &Settings,
                 now: $crate::base::time::Nanos,
             ) -> Retention {
@@ -79,7 +79,7 @@ macro_rules! parts {
             AdmissionRequest, AttemptPlan, BatchedCounts, Context, FastGrant, Objection, Part, Repeat, Report,
             Skip, SkipLimits, Unanswered, Veto,
         };
-        use $crate::parts::retention::{PackedBytes, Retention, SharedPart, pack_part, unpack_part};
+        use $crate::parts::retention::{Retention, SharedPart, pack_part, unpack_part};
         use $crate::settings::Settings;
 
         /// What each part has given to one attempt.

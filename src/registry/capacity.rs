@@ -1,6 +1,5 @@
 //! How many keys a registry may keep. Its shards share one count, so the bound is exact.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -18,20 +17,21 @@ pub(super) struct Capacity {
     max_keys: usize,
     /// Past this many names, a shard drops the totals of an undeclared name with its last key.
     pub names_per_shard: usize,
+    pub live_per_shard: usize,
     used: AtomicUsize,
-    /// How many of those are live. Each shard's table keeps it up to date.
-    pub live: Arc<AtomicUsize>,
     has_warned: AtomicBool,
 }
 
 impl Capacity {
     pub fn new(max_keys: usize, shards: usize) -> Self {
         let max_keys = max_keys.max(1);
+        // Keys do not spread evenly over shards, so each has a quarter more than its share.
+        let live_keys = if shards == 1 { LIVE_KEYS } else { LIVE_KEYS + LIVE_KEYS / 4 };
         Self {
             max_keys,
             names_per_shard: ((MAX_POLICIES + max_keys.min(LIVE_KEYS)) / shards).max(MIN_NAMES_PER_SHARD),
+            live_per_shard: live_keys / shards,
             used: AtomicUsize::new(0),
-            live: Arc::default(),
             has_warned: AtomicBool::new(false),
         }
     }

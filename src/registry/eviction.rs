@@ -1,25 +1,14 @@
-//! Which keys are packed, and which are evicted.
+//! Which keys are forgotten: those whose packed state has expired, and in a full registry those that lose least.
 //!
-//! Both choices use the CLOCK algorithm: a hand goes round the entries, and passes over one that was used since
-//! its last visit. A lookup moves a hand by a bounded number of steps, so it costs the same at any size.
-//!
-//! A packed key that is looked up is most often packed again as soon as its call is over. That is the bimodal
-//! insertion of Qureshi and others (2007): a million keys that take turns push no busy key out, and each reuses
-//! memory that is still in the processor's cache.
+//! Each search is a hand that goes round the entries, as in the CLOCK algorithm. A lookup moves a hand by a bounded
+//! number of steps, so it costs the same at any size.
 
-use super::capacity::LIVE_KEYS;
-use super::table::{Live, Slot};
+use super::table::{Slot, count_calls};
 use super::{Member, Registry};
-use crate::base::counters::{Counter, Counters};
 use crate::base::time::Nanos;
-use crate::engine::packed::Packed;
 
 /// Each new key clears away up to this many expired ones, so memory follows the keys that are in use.
 const SWEEP_STEPS: usize = 3;
-/// How many live keys are examined for each that becomes live.
-const TRIM_STEPS: usize = 16;
-/// One in this many packed keys that are looked up stays live, so a key that has become busy soon does.
-const STAYS_ONE_IN: u32 = 32;
 /// How far a full registry looks for a key that it may evict.
 const SEARCH_STEPS: usize = 1_024;
 /// How much further it looks for an idle one, once it has found any.
@@ -49,6 +38,7 @@ impl<H: Member> Registry<H> {
         }
         while !self.capacity.try_take() {
             let Some(victim) = self.choose_victim(now) else { return false };
+            self.keep_totals(victim);
             if let Some(member) = self.evict(victim) {
                 member.retire();
             }
@@ -61,7 +51,7 @@ impl<H: Member> Registry<H> {
         let mut steps_left = self.table.lap().min(SEARCH_STEPS);
         while steps_left > 0 {
             steps_left -= 1;
-            let Some(index) = self.table.step() else { continue };
+            let Some(index) = self.table.step_victim() else { continue };
             let Some(loss) = self.loss_of(index, now) else { continue };
             if loss == Loss::Nothing {
                 return Some(index);
@@ -81,12 +71,12 @@ impl<H: Member> Registry<H> {
             Slot::Packed(packed) if packed.is_expired(now) => Some(Loss::Nothing),
             Slot::Packed(_) => Some(Loss::History),
             Slot::Live(live) => {
-                if live.is_permanent() || now < live.protected_until || live.member.is_held() {
+                if live.is_permanent || now < live.protected_until || live.member.is_held() {
                     return None;
                 }
-                let (retention, activity) =
-                    live.member.with_policy(|policy| (policy.retention(now), activity(policy.counters())));
-                let was_used = live.take_use(activity);
+                let (retention, calls) =
+                    live.member.with_policy(|policy| (policy.retention(now), count_calls(policy.counters())));
+                let was_used = live.take_use(calls);
                 if retention.must_stay_live {
                     None
                 } else if now < retention.protected_until {
@@ -101,89 +91,26 @@ impl<H: Member> Registry<H> {
         }
     }
 
-    /// Packs or evicts live keys that nobody is using, until there is room for one more.
-    pub(super) fn trim_live(&mut self, now: Nanos) {
-        for _ in 0..TRIM_STEPS {
-            if self.table.evictable_live_count() < LIVE_KEYS {
-                return;
-            }
-            let Some(index) = self.table.take_visitor().or_else(|| self.table.step_live()) else { return };
-            let Some(packed) = self.pack_if_unused(index, now) else { continue };
-            let member = if packed.is_expired(now) { self.evict(index) } else { self.store(index, packed) };
-            if let Some(member) = member {
-                member.retire();
-            }
+    /// Adds a key's totals to those of its name, if it is live and is about to be evicted.
+    pub(super) fn keep_totals(&mut self, index: usize) {
+        let entry = &self.table[index];
+        if let Some(live) = entry.live() {
+            live.member.with_policy(|policy| self.names[entry.name].totals_mut().merge(policy.counters()));
         }
     }
 
-    fn pack_if_unused(&mut self, index: usize, now: Nanos) -> Option<Packed> {
-        let entry = &mut self.table[index];
-        let name = &self.names[entry.name];
-        let Slot::Live(live) = &mut entry.slot else { return None };
-        if live.member.is_held() {
-            return None;
-        }
-        let settings = name.last_settings.as_ref().or_else(|| self.config.find(&name.text));
-        let (was_found, last_activity) = (*live.was_found.get_mut(), live.activity);
-        let (packed, activity) = live.member.with_policy(|policy| {
-            let activity = activity(policy.counters());
-            if was_found || activity > last_activity {
-                return (None, activity);
-            }
-            // A packed key is rebuilt with its name's settings, so one that was given its own stays live.
-            let keeps_own_settings =
-                |packed: &Packed| !packed.is_expired(now) && Some(policy.settings()) != settings;
-            (policy.pack(now).filter(|packed| !keeps_own_settings(packed)), activity)
-        });
-        live.take_use(activity);
-        packed
-    }
-
-    /// Replaces a live policy by its packed state.
-    fn store(&mut self, index: usize, packed: Packed) -> Option<H> {
-        self.table.unlist(index);
-        let entry = &mut self.table[index];
-        let name = &mut self.names[entry.name];
-        name.packed_breakers.add(&packed);
-        let Slot::Live(live) = std::mem::replace(&mut entry.slot, Slot::Packed(packed)) else { return None };
-        live.member.with_policy(|policy| {
-            name.packed_breakers.note_wait(policy.open_until());
-            name.totals_mut().merge(policy.counters());
-        });
-        Some(live.member)
-    }
-
-    /// Gives a new policy the packed state of its key, and puts it in that state's place.
-    pub(super) fn unpack(&mut self, index: usize, member: H, now: Nanos) {
-        let entry = &mut self.table[index];
-        if let Slot::Packed(packed) = &entry.slot {
-            self.names[entry.name].packed_breakers.remove(packed);
-            if !packed.is_expired(now) {
-                member.with_policy(|policy| policy.unpack(packed));
-            }
-        }
-        entry.slot = Slot::Live(Live::new(member));
-        self.unpacked = self.unpacked.wrapping_add(1);
-        if !self.unpacked.is_multiple_of(STAYS_ONE_IN) {
-            self.table.set_visitor(index);
-        }
-    }
-
-    /// Forgets a key, but for its totals. Gives its handle if it was live.
+    /// Forgets a key. Gives its handle if it was live.
     pub(super) fn evict(&mut self, index: usize) -> Option<H> {
         let entry = self.table.remove(index);
-        if !entry.live().is_some_and(Live::is_permanent) {
+        if !entry.live().is_some_and(|live| live.is_permanent) {
             self.capacity.release();
         }
         let name = &mut self.names[entry.name];
         name.entries -= 1;
         let member = match entry.slot {
-            Slot::Live(live) => {
-                live.member.with_policy(|policy| name.totals_mut().merge(policy.counters()));
-                Some(live.member)
-            }
+            Slot::Live(live) => Some(live.member),
             Slot::Packed(packed) => {
-                name.packed_breakers.remove(&packed);
+                name.packed_breakers.remove(packed.state());
                 None
             }
         };
@@ -193,26 +120,4 @@ impl<H: Member> Registry<H> {
         }
         member
     }
-}
-
-impl<H> Live<H> {
-    /// Whether it was looked up or called since this was last asked.
-    fn take_use(&mut self, activity: u32) -> bool {
-        let was_used = std::mem::take(self.was_found.get_mut()) || activity > self.activity;
-        self.activity = activity;
-        was_used
-    }
-}
-
-fn activity(counters: &Counters) -> u32 {
-    use Counter::*;
-    let calls = [
-        SuccessfulAttempts,
-        FailedAttempts,
-        IgnoredAttempts,
-        RefusedByBreaker,
-        RefusedByBulkhead,
-        RefusedByRateLimiter,
-    ];
-    calls.into_iter().fold(0, |sum, counter| sum.wrapping_add(counters[counter] as u32))
 }

@@ -15,6 +15,7 @@ mod capacity;
 mod eviction;
 mod lookup;
 mod names;
+mod packing;
 mod reload;
 mod report;
 mod table;
@@ -26,7 +27,7 @@ use capacity::{Capacity, LIVE_KEYS};
 pub use lookup::{KeyHasher, Lookup};
 use names::Names;
 pub use report::Report;
-use table::{Entry, Live, Slot, Table};
+use table::{Entry, Slot, Table};
 
 use crate::base::counters::Counter;
 use crate::base::event::LogLine;
@@ -48,7 +49,12 @@ pub trait Member: Sized {
     /// Whether someone else has a handle, or a call is in flight. Such a policy stays live.
     fn is_held(&self) -> bool;
 
-    /// Takes the registry's handle when the policy is packed or evicted.
+    /// Whether it has listeners of its own. They would be lost with the handle, so other keys are packed first.
+    fn has_listeners(&self) -> bool {
+        false
+    }
+
+    /// Takes the registry's handle when the policy is packed or evicted, unless [`Registry::get`] offers it for reuse.
     fn retire(self) {}
 }
 
@@ -106,8 +112,7 @@ impl<H: Member> Registry<H> {
     }
 
     fn shard(config: Arc<Config>, capacity: Arc<Capacity>) -> Self {
-        let table = Table::new(Arc::clone(&capacity.live));
-        Self { config, capacity, names: Names::default(), table, unpacked: 0 }
+        Self { config, capacity, names: Names::default(), table: Table::new(), unpacked: 0 }
     }
 
     /// The config in force.
@@ -120,7 +125,7 @@ impl<H: Member> Registry<H> {
     pub fn find(&self, lookup: &Lookup<'_>) -> Option<&H> {
         let index = self.table.find(lookup, &self.names)?;
         let Entry { name, slot: Slot::Live(live), .. } = &self.table[index] else { return None };
-        if self.names[*name].last_settings.is_some() {
+        if self.names[*name].is_removed {
             return None;
         }
         // A write would take the cache line from the other threads that read it.
@@ -131,14 +136,21 @@ impl<H: Member> Registry<H> {
     }
 
     /// The policy, which `make` creates from its settings if it is not live.
+    ///
+    /// `make` is also given the handle of a key that has just been packed or evicted, to reuse or to retire.
     pub fn get(
         &mut self,
         lookup: &Lookup<'_>,
         now: Nanos,
-        make: impl FnOnce(ValidSettings) -> H,
+        make: impl FnOnce(&ValidSettings, Option<H>) -> H,
     ) -> Result<Found<'_, H>, SettingsError> {
+        if let Some(index) = self.table.find(lookup, &self.names)
+            && !self.names[self.table[index].name].is_removed
+        {
+            return Ok(self.make_live(index, now, make));
+        }
         let settings = self.config.get(lookup.name)?.clone();
-        Ok(self.make_live(lookup, settings, now, make))
+        Ok(self.add(lookup, &settings, now, make))
     }
 
     /// As [`get`](Self::get), for a user who still holds the policy: it also finds a name that a reload took away.
@@ -146,18 +158,23 @@ impl<H: Member> Registry<H> {
         &mut self,
         lookup: &Lookup<'_>,
         now: Nanos,
-        make: impl FnOnce(ValidSettings) -> H,
+        make: impl FnOnce(&ValidSettings, Option<H>) -> H,
     ) -> Result<Found<'_, H>, SettingsError> {
-        match self.names.find(lookup.name).and_then(|name| self.names[name].last_settings.clone()) {
-            Some(settings) => Ok(self.make_live(lookup, settings, now, make)),
-            None => self.get(lookup, now, make),
+        if let Some(index) = self.table.find(lookup, &self.names) {
+            return Ok(self.make_live(index, now, make));
         }
+        let settings = match self.names.find(lookup.name) {
+            Some(name) => self.names[name].settings.clone(),
+            None => self.config.get(lookup.name)?.clone(),
+        };
+        Ok(self.add(lookup, &settings, now, make))
     }
 
     /// Forgets a live policy, but for its totals. The next [`get`](Self::get) makes a new one.
     pub fn remove(&mut self, lookup: &Lookup<'_>) -> Option<H> {
         let index = self.table.find(lookup, &self.names)?;
         self.table[index].live()?;
+        self.keep_totals(index);
         self.evict(index)
     }
 
@@ -171,44 +188,30 @@ impl<H: Member> Registry<H> {
         self.capacity.used()
     }
 
-    fn make_live(
+    /// Adds a key that is neither live nor packed.
+    fn add(
         &mut self,
         lookup: &Lookup<'_>,
-        settings: ValidSettings,
+        settings: &ValidSettings,
         now: Nanos,
-        make: impl FnOnce(ValidSettings) -> H,
+        make: impl FnOnce(&ValidSettings, Option<H>) -> H,
     ) -> Found<'_, H> {
-        let found = self.table.find(lookup, &self.names);
-        if let Some(index) = found.filter(|index| self.table[*index].live().is_some()) {
-            return Found::Live(self.table.member(index));
-        }
         let is_permanent = is_permanent(&self.config, lookup.name, &lookup.key_id);
-        if found.is_none() && !is_permanent && !self.make_room(now) {
-            return Found::Full(self.overflow(lookup.name));
+        if !is_permanent && !self.make_room(now) {
+            return Found::Full(self.overflow(lookup.name, settings));
         }
-        self.trim_live(now);
-
-        let member = make(settings);
-        let index = match found {
-            Some(index) => {
-                self.unpack(index, member, now);
-                index
-            }
-            None => self.table.insert(lookup, self.names.add_entry(lookup.name), Live::new(member)),
-        };
-        if found.is_some() && is_permanent {
-            self.capacity.release();
-        }
-        self.table.list(index, is_permanent);
-        let name = &mut self.names[self.table[index].name];
-        let member = self.table.member(index);
+        let member = make(settings, self.trim_live(now));
+        let id = self.names.find_or_add(lookup.name, settings);
+        let name = &mut self.names[id];
+        name.entries += 1;
         member.with_policy(|policy| name.drop_repeated_warnings(policy));
-        Found::Made(member)
+        let index = self.table.insert(lookup, id, member, is_permanent);
+        Found::Made(self.table.member(index))
     }
 
-    fn overflow(&mut self, name: &str) -> Overflow {
+    fn overflow(&mut self, name: &str, settings: &ValidSettings) -> Overflow {
         let name = overflow_name(&self.config, name);
-        let id = self.names.find_or_add(name);
+        let id = self.names.find_or_add(name, settings);
         self.names[id].totals_mut().add(Counter::KeyOverflows, 1);
         Overflow { name: name.to_owned(), warning: self.capacity.warn_once(name) }
     }

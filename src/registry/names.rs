@@ -1,8 +1,8 @@
 //! What a registry keeps for each name, apart from its policies.
 
-use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+use indexmap::IndexMap;
 use slab::Slab;
 
 use crate::base::counters::Counters;
@@ -11,12 +11,15 @@ use crate::engine::policy::Policy;
 use crate::settings::ValidSettings;
 use crate::telemetry::PackedBreakers;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct NameId(u32);
 
 #[derive(Debug)]
 pub(super) struct Name {
     pub text: Box<str>,
+    pub settings: ValidSettings,
+    /// Whether the config lacks it now. Its policies keep their settings and state, in case it comes back.
+    pub is_removed: bool,
     /// How many of its policies are live or packed.
     pub entries: u32,
     /// The totals of its policies that are no longer live.
@@ -24,8 +27,8 @@ pub(super) struct Name {
     pub packed_breakers: PackedBreakers,
     /// Whether one of its policies has given the warnings about its current settings.
     has_warned: bool,
-    /// Set while the config lacks the name. Its policies keep their state, in case it comes back.
-    pub last_settings: Option<ValidSettings>,
+    /// Its settings before the reload that is under way, if that changes them.
+    pub former_settings: Option<ValidSettings>,
 }
 
 impl Name {
@@ -36,8 +39,15 @@ impl Name {
         }
     }
 
-    pub fn expect_new_warnings(&mut self) {
-        self.has_warned = false;
+    /// Takes its settings from a new config, which may not have any.
+    pub fn reload(&mut self, settings: Option<&ValidSettings>) {
+        self.is_removed = settings.is_none();
+        let Some(settings) = settings else { return };
+        let former = std::mem::replace(&mut self.settings, settings.clone());
+        if former != *settings {
+            self.former_settings = Some(former);
+            self.has_warned = false;
+        }
     }
 
     pub fn totals_mut(&mut self) -> &mut Counters {
@@ -47,7 +57,7 @@ impl Name {
 
 #[derive(Debug, Default)]
 pub(super) struct Names {
-    ids: BTreeMap<Box<str>, NameId>,
+    ids: IndexMap<String, NameId>,
     names: Slab<Name>,
 }
 
@@ -60,40 +70,35 @@ impl Names {
         self.ids.get(text).copied()
     }
 
-    pub fn find_or_add(&mut self, text: &str) -> NameId {
+    pub fn find_or_add(&mut self, text: &str, settings: &ValidSettings) -> NameId {
         if let Some(id) = self.find(text) {
             return id;
         }
         let name = Name {
             text: text.into(),
+            settings: settings.clone(),
+            is_removed: false,
             entries: 0,
             totals: None,
             packed_breakers: PackedBreakers::default(),
             has_warned: false,
-            last_settings: None,
+            former_settings: None,
         };
         let id = NameId(self.names.insert(name) as u32);
         self.ids.insert(text.into(), id);
         id
     }
 
-    /// Counts one more policy of this name.
-    pub fn add_entry(&mut self, text: &str) -> NameId {
-        let id = self.find_or_add(text);
-        self[id].entries += 1;
-        id
-    }
-
     pub fn remove(&mut self, id: NameId) {
-        self.ids.remove(&self.names.remove(id.0 as usize).text);
+        self.ids.swap_remove(&*self.names.remove(id.0 as usize).text);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Name> {
         self.names.iter().map(|(_, name)| name)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (NameId, &mut Name)> {
-        self.names.iter_mut().map(|(id, name)| (NameId(id as u32), name))
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Name> {
+        self.names.iter_mut().map(|(_, name)| name)
     }
 }
 

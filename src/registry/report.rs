@@ -44,10 +44,9 @@ impl<H: Member> Registry<H> {
 
     /// Folds this shard's policies into a report.
     pub fn add_to(&self, Report(by_name): &mut Report, now: Nanos) {
-        for name in self.names.iter() {
-            let Some(settings) = self.config.find(&name.text) else { continue };
+        for name in self.names.iter().filter(|name| !name.is_removed) {
             let readings =
-                by_name.entry(name.text.to_string()).or_insert_with(|| Readings::new(settings.clone()));
+                by_name.entry(name.text.to_string()).or_insert_with(|| Readings::new(name.settings.clone()));
             readings.add_packed(&name.packed_breakers, now);
             if let Some(totals) = &name.totals {
                 readings.add_counters(totals);

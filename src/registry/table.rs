@@ -4,15 +4,14 @@
 //! entries themselves would leave up to half of their room empty.
 
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hashbrown::HashTable;
 use slab::Slab;
 
 use super::lookup::{KeyId, Lookup};
 use super::names::{NameId, Names};
+use crate::base::counters::{Counter, Counters};
 use crate::base::time::Nanos;
 use crate::engine::packed::Packed;
 
@@ -36,30 +35,46 @@ pub(super) struct Live<H> {
     /// Whether it was looked up since eviction last examined it.
     pub was_found: AtomicBool,
     /// Its attempts and refusals by then. They show the calls of a user who never looks it up again.
-    pub activity: u32,
+    calls: u32,
     /// Until this time, a full registry need not examine it again.
     pub protected_until: Nanos,
-    is_permanent: bool,
+    pub is_permanent: bool,
     /// Its place in the list of permanent entries, or in that of the others.
     position: u32,
 }
 
 impl<H> Live<H> {
-    pub fn new(member: H) -> Self {
+    fn new(member: H, is_permanent: bool) -> Self {
         Self {
             member,
             was_found: AtomicBool::new(false),
             // The call that it was made for does not show that it is in demand.
-            activity: 1,
+            calls: 1,
             protected_until: Nanos::ZERO,
-            is_permanent: false,
+            is_permanent,
             position: 0,
         }
     }
 
-    pub fn is_permanent(&self) -> bool {
-        self.is_permanent
+    /// Whether it was looked up or called since this was last asked. `calls` is from [`count_calls`].
+    pub fn take_use(&mut self, calls: u32) -> bool {
+        let was_used = self.was_used(calls);
+        *self.was_found.get_mut() = false;
+        self.calls = calls;
+        was_used
     }
+
+    pub fn was_used(&self, calls: u32) -> bool {
+        self.was_found.load(Relaxed) || calls > self.calls
+    }
+}
+
+/// A policy's attempts and refusals so far.
+pub(super) fn count_calls(counters: &Counters) -> u32 {
+    use Counter::*;
+    let attempts = counters[SuccessfulAttempts] + counters[FailedAttempts] + counters[IgnoredAttempts];
+    let refusals = counters[RefusedByBreaker] + counters[RefusedByBulkhead] + counters[RefusedByRateLimiter];
+    (attempts + refusals) as u32
 }
 
 impl<H> Entry<H> {
@@ -80,26 +95,23 @@ pub(super) struct Table<H> {
     /// The live entries that stay for good, and those that do not.
     permanent: Vec<u32>,
     evictable: Vec<u32>,
-    /// The length of that list in all the shards together.
-    all_evictable: Arc<AtomicUsize>,
     /// Where the search for a victim, the sweep for expired keys and the trimming of live keys go on.
-    hand: usize,
+    victim_hand: usize,
     sweep_hand: usize,
     live_hand: usize,
-    /// The entry that is packed first, unless it is in use by then.
+    /// The entry that was unpacked last, which is packed first unless it is in use by then.
     visitor: Option<usize>,
 }
 
 impl<H> Table<H> {
-    pub fn new(all_evictable: Arc<AtomicUsize>) -> Self {
+    pub fn new() -> Self {
         Self {
             positions: HashTable::new(),
             entries: Slab::new(),
             end: 0,
             permanent: Vec::new(),
             evictable: Vec::new(),
-            all_evictable,
-            hand: 0,
+            victim_hand: 0,
             sweep_hand: 0,
             live_hand: 0,
             visitor: None,
@@ -130,13 +142,15 @@ impl<H> Table<H> {
         self.positions.find(widen(lookup.hash_in_shard()), matches).map(|index| *index as usize)
     }
 
-    /// Adds a live entry, which must be [listed](Self::list) next.
-    pub fn insert(&mut self, lookup: &Lookup<'_>, name: NameId, live: Live<H>) -> usize {
+    /// Adds a live entry.
+    pub fn insert(&mut self, lookup: &Lookup<'_>, name: NameId, member: H, is_permanent: bool) -> usize {
+        let slot = Slot::Live(Live::new(member, is_permanent));
         let hash = lookup.hash_in_shard();
-        let index = self.entries.insert(Entry { name, key: lookup.key_id, hash, slot: Slot::Live(live) });
+        let index = self.entries.insert(Entry { name, key: lookup.key_id, hash, slot });
         self.positions
             .insert_unique(widen(hash), index as u32, |other| widen(self.entries[*other as usize].hash));
         self.end = self.end.max(index + 1);
+        self.list(index);
         index
     }
 
@@ -149,22 +163,42 @@ impl<H> Table<H> {
         entry
     }
 
+    /// Makes a packed entry live.
+    pub fn set_live(&mut self, index: usize, member: H, is_permanent: bool) {
+        self[index].slot = Slot::Live(Live::new(member, is_permanent));
+        self.list(index);
+    }
+
+    /// Replaces a live entry's policy by its packed state, and gives its handle.
+    pub fn set_packed(&mut self, index: usize, packed: Packed) -> Option<H> {
+        self.unlist(index);
+        match std::mem::replace(&mut self[index].slot, Slot::Packed(packed)) {
+            Slot::Live(live) => Some(live.member),
+            Slot::Packed(_) => None,
+        }
+    }
+
+    pub fn set_permanent(&mut self, index: usize, is_permanent: bool) {
+        self.unlist(index);
+        if let Slot::Live(live) = &mut self[index].slot {
+            live.is_permanent = is_permanent;
+        }
+        self.list(index);
+    }
+
     /// Puts an entry that has become live on its list.
-    pub fn list(&mut self, index: usize, is_permanent: bool) {
+    fn list(&mut self, index: usize) {
         let Slot::Live(live) = &mut self.entries[index].slot else { return };
-        let list = if is_permanent { &mut self.permanent } else { &mut self.evictable };
-        live.is_permanent = is_permanent;
+        let list = if live.is_permanent { &mut self.permanent } else { &mut self.evictable };
         live.position = list.len() as u32;
         list.push(index as u32);
-        self.all_evictable.fetch_add((!is_permanent).into(), Relaxed);
     }
 
     /// Takes a live entry off its list.
-    pub fn unlist(&mut self, index: usize) {
+    fn unlist(&mut self, index: usize) {
         let Some(&Live { is_permanent, position, .. }) = self.entries[index].live() else { return };
         let list = if is_permanent { &mut self.permanent } else { &mut self.evictable };
         list.swap_remove(position as usize);
-        self.all_evictable.fetch_sub((!is_permanent).into(), Relaxed);
         if let Some(moved) = list.get(position as usize)
             && let Slot::Live(live) = &mut self.entries[*moved as usize].slot
         {
@@ -192,14 +226,14 @@ impl<H> Table<H> {
         self.entries.iter_mut().map(|(_, entry)| entry)
     }
 
-    /// How many steps take the hand once round all the entries.
+    /// How many steps take a hand once round all the entries.
     pub fn lap(&self) -> usize {
         self.end
     }
 
-    /// Moves the hand on by one place, and gives the entry there, if there is one.
-    pub fn step(&mut self) -> Option<usize> {
-        let index = advance(&mut self.hand, self.end);
+    /// Moves the hand that looks for a victim on by one place, and gives the entry there, if there is one.
+    pub fn step_victim(&mut self) -> Option<usize> {
+        let index = advance(&mut self.victim_hand, self.end);
         self.entries.contains(index).then_some(index)
     }
 
@@ -219,9 +253,9 @@ impl<H> Table<H> {
         (!self.entries.get(index)?.live()?.is_permanent).then_some(index)
     }
 
-    /// How many entries are live and not permanent, in all the shards.
+    /// How many entries are live and not permanent.
     pub fn evictable_live_count(&self) -> usize {
-        self.all_evictable.load(Relaxed)
+        self.evictable.len()
     }
 
     /// Moves the hand that trims on, to the next live entry that is not permanent.

@@ -212,8 +212,15 @@ impl Settings {
 }
 
 /// The effective settings of a policy: checked, filled in, and cheap to clone.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct ValidSettings(Arc<Settings>);
+
+impl PartialEq for ValidSettings {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
 
 impl ValidSettings {
     /// Reads and checks one policy's tree.

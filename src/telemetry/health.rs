@@ -13,7 +13,8 @@ const UNKNOWN: &str = "UNKNOWN";
 /// The health of a service with these policies. Its `status` is `UP`, or `DOWN` if a part with
 /// `allowHealthIndicatorToFail` refuses calls; only then should the endpoint answer 503.
 pub fn health<'a>(policies: impl IntoIterator<Item = (&'a str, &'a Readings)>) -> Value {
-    let (mut breakers, mut limiters) = (Group::default(), Group::default());
+    let mut breakers = Group::default();
+    let mut limiters = Group::default();
     for (name, readings) in policies {
         breakers.add(name, breaker(readings));
         limiters.add(name, limiter(readings));
@@ -60,12 +61,14 @@ fn breaker(readings: &Readings) -> Option<Indicator> {
     let settings = readings.settings().circuit_breaker.as_ref().filter(|it| it.register_health_indicator)?;
     let status = match readings.state() {
         State::Closed => UP,
-        State::Open if settings.allow_health_indicator_to_fail => DOWN,
+        // A service that is down gets no calls, so it must come up again for a call to close the breaker.
+        State::Open if settings.allow_health_indicator_to_fail && readings.is_open_and_waiting => DOWN,
         State::Open => "CIRCUIT_OPEN",
         State::HalfOpen => "CIRCUIT_HALF_OPEN",
         State::ForcedOpen | State::Disabled | State::MetricsOnly => UNKNOWN,
     };
-    let (failed, slow_failed) = (readings.gauge(Gauge::FailedCalls), readings.gauge(Gauge::SlowFailedCalls));
+    let failed = readings.gauge(Gauge::FailedCalls);
+    let slow_failed = readings.gauge(Gauge::SlowFailedCalls);
     let details = Value::map([
         ("failureRate", percent(readings.gauge(Gauge::FailureRate))),
         ("failureRateThreshold", percent(settings.failure_rate_threshold)),

@@ -20,6 +20,8 @@ pub struct Readings {
     has_policy: bool,
     /// The worst, once one is known.
     state: Option<State>,
+    /// Whether a breaker is open and its wait is not over. After the wait, only a call can close it.
+    pub(super) is_open_and_waiting: bool,
     /// Whether a rate limiter has calls waiting, and would refuse one more.
     pub(super) is_rate_limited: bool,
 }
@@ -65,6 +67,7 @@ impl Readings {
             gauges,
             has_policy: false,
             state: None,
+            is_open_and_waiting: false,
             is_rate_limited: false,
         }
     }
@@ -103,6 +106,7 @@ impl Readings {
         self.add_up(Gauge::Permits, permits.max(0.0));
         self.add_up(Gauge::BookedPermits, (-permits).max(0.0));
         self.add_state(snapshot.state);
+        self.is_open_and_waiting |= snapshot.state == State::Open && now < policy.open_until();
         if permits < 0.0 {
             self.is_rate_limited |= policy.with_limiters(|limiters, cx| limiters.next_refusal(cx)).is_some();
         }
@@ -111,15 +115,20 @@ impl Readings {
 
     /// Folds in the breakers of a registry's packed keys.
     pub(crate) fn add_packed(&mut self, breakers: &PackedBreakers, now: Nanos) {
-        let Some(settings) = &self.settings.circuit_breaker else { return };
-        let (worst, open) = breakers.read(settings, now);
-        self.add_up(Gauge::OpenBreakers, open);
-        if let Some(state) = worst {
-            self.add_state(state);
+        let Some(breaker) = &self.settings.circuit_breaker else { return };
+        let half_opens_by_itself = breaker.automatic_transition_from_open_to_half_open_enabled;
+        let is_waiting = now < breakers.open_until;
+        self.is_open_and_waiting |= is_waiting;
+        let have_half_opened = half_opens_by_itself && !is_waiting && breakers.open > 0;
+        if breakers.half_open > 0 || have_half_opened {
+            self.add_state(State::HalfOpen);
+        }
+        if !have_half_opened {
+            self.add_open_keys(breakers.open);
         }
     }
 
-    /// Folds in the keys of a proxy whose breakers are open.
+    /// Folds in keys that have no live policy, and whose breakers are open.
     pub fn add_open_keys(&mut self, count: u32) {
         if count > 0 {
             self.add_up(Gauge::OpenBreakers, count);

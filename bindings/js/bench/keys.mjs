@@ -8,6 +8,7 @@ const ROUNDS = Number(process.env.ROUNDS ?? 3);
 const ROWS = [
   ["1,000 keys, execute", "execute", 1_000, ["rate-limiter-flexible", "bottleneck"]],
   ["1,000 keys, acquire and record", "acquire", 1_000, ["rate-limiter-flexible"]],
+  ["50,000 keys, execute", "execute", 50_000, ["rate-limiter-flexible"]],
   ["1,000,000 keys, execute", "execute", 1_000_000, ["rate-limiter-flexible"]],
   ["1,000,000 keys, memory for each", "bytes", 1_000_000, ["rate-limiter-flexible"]],
 ];

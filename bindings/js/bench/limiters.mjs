@@ -15,9 +15,9 @@ const weights = () => inTurn([1, 7, 3, 12]);
 const tokens = () => inTurn([20, 150, 60, 300]);
 const loadBottleneck = async () => (await import("bottleneck")).default;
 
-async function flexibleLimiter() {
+async function flexibleLimiter(duration) {
   const { RateLimiterMemory } = await import("rate-limiter-flexible");
-  return new RateLimiterMemory({ points: LIMIT, duration: 60 });
+  return new RateLimiterMemory({ points: LIMIT, duration, keyPrefix: "" });
 }
 
 export const LIMITERS = {
@@ -29,7 +29,7 @@ export const LIMITERS = {
       return () => policy.execute(work, { permits: weight() });
     },
     async "rate-limiter-flexible"(work) {
-      const limiter = await flexibleLimiter();
+      const limiter = await flexibleLimiter(60);
       const weight = weights();
       return () => limiter.consume("api", weight()).then(work);
     },
@@ -48,8 +48,7 @@ export const LIMITERS = {
       return () => policy.execute(work, { cost: cost() });
     },
     async "rate-limiter-flexible"(work) {
-      const { RateLimiterMemory } = await import("rate-limiter-flexible");
-      const limiter = new RateLimiterMemory({ points: LIMIT, duration: TOKEN_PERIOD_MS / 1000 });
+      const limiter = await flexibleLimiter(TOKEN_PERIOD_MS / 1000);
       const cost = tokens();
       return () => limiter.consume("api", cost()).then(work);
     },

@@ -28,7 +28,7 @@ const libraries = {
 
   async "rate-limiter-flexible"() {
     const { RateLimiterMemory } = await import("rate-limiter-flexible");
-    const limiter = new RateLimiterMemory({ points: LIMIT, duration: HOUR_MS / 1000 });
+    const limiter = new RateLimiterMemory({ points: LIMIT, duration: HOUR_MS / 1000, keyPrefix: "" });
     return { execute: (key) => limiter.consume(key).then(work), acquire: (key) => limiter.consume(key) };
   },
 
@@ -39,12 +39,15 @@ const libraries = {
   },
 };
 
-/** A large prime stride visits every key, in an order that no prefetcher can follow. */
+/**
+ * A large prime stride visits every key, in an order that no prefetcher can follow. The keys themselves lie in the
+ * order of the calls, since a server has just parsed the one that it looks up.
+ */
 function keysInTurn(count) {
-  const keys = Array.from({ length: count }, (_, index) => `tenant-${index}`);
+  const keys = Array.from({ length: count }, (_, index) => `tenant-${(index * 611_953) % count}`);
   let next = 0;
   return () => {
-    next = (next + 611_953) % count;
+    next = (next + 1) % count;
     return keys[next];
   };
 }
@@ -57,6 +60,7 @@ async function callEach(call, count, keyOf) {
 
 async function nanosPerCall(call, count) {
   const nextKey = keysInTurn(count);
+  await callEach(call, count, (index) => `tenant-${index}`);
   await callEach(call, count, nextKey);
   const slices = [];
   while (slices.length < 7) {

@@ -165,6 +165,10 @@ export class Listeners {
     return this.#own;
   }
 
+  get hasOwn(): boolean {
+    return this.#own.topics !== 0;
+  }
+
   /** Tells the engine which events are wanted; it makes no others. */
   subscribe(policy: number): void {
     engine.subscribe(policy, this.#own.topics | this.#ofRegistry.topics, this.#logger !== undefined);

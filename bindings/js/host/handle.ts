@@ -63,8 +63,6 @@ const STANDALONE: Owner = {
 export class Handle {
   readonly name: string;
   readonly key: string | undefined;
-  /** The name with the key, for messages: `search[tenant-7]`. */
-  readonly label: string;
   readonly clock: Clock;
   readonly timers: Timers;
   readonly classify: Classifier | undefined;
@@ -93,7 +91,6 @@ export class Handle {
     watchRequests();
     this.name = name;
     this.key = owner.key;
-    this.label = owner.key === undefined ? name : `${name}[${owner.key}]`;
     this.owner = owner;
     this.clock = options.clock ?? systemClock;
     this.timers = Timers.of(this.clock);
@@ -106,6 +103,11 @@ export class Handle {
       this.listeners.subscribe(id);
     }
     freeWhenCollected(this, id);
+  }
+
+  /** The name with the key, for messages: `search[tenant-7]`. */
+  get label(): string {
+    return this.key === undefined ? this.name : `${this.name}[${this.key}]`;
   }
 
   get isFreed(): boolean {

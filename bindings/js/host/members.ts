@@ -3,8 +3,9 @@
 import * as engine from "../generated/engine.js";
 import { readingSettings } from "./errors.js";
 import { Listeners, log, Subscriptions } from "./events.js";
-import { Handle, type Owner, origin } from "./handle.js";
+import { Handle, type Owner } from "./handle.js";
 import { Policy } from "./policy.js";
+import { systemClock } from "./system-clock.js";
 import type { PolicyOptions } from "./types.js";
 
 /** What the registry does for its policies. */
@@ -86,13 +87,18 @@ export class Members {
   readonly hooks: Hooks;
   /** Not a `Map`: ids are reused at once, and V8 slows down when one key is deleted and set over and over. */
   readonly #byId: (Member | undefined)[] = [];
-  /** Finds a live policy without copying its name and key into the engine. */
+  /**
+   * Finds a live policy without copying its name and key into the engine. A policy is put here at its second
+   * lookup, since of a great many keys most are packed again before that.
+   */
   readonly #byName = new Map<string, Map<string | undefined, Member>>();
-  #made = 0;
+  /** Policies with one seed would wait in step, so each gets the next. */
+  #nextSeed: number;
   #isDisposed = false;
 
-  constructor(core: engine.Members, options: PolicyOptions, hooks: Hooks) {
+  constructor(core: engine.Members, seed: number, options: PolicyOptions, hooks: Hooks) {
     this.core = core;
+    this.#nextSeed = seed;
     this.options = options;
     this.hooks = hooks;
   }
@@ -102,44 +108,42 @@ export class Members {
     return this.#byId.filter((member) => member !== undefined);
   }
 
+  has(handle: Handle): boolean {
+    return this.#byId[handle.id] === handle.owner;
+  }
+
+  /** A policy that is live and in demand. */
   find(name: string, key: string | undefined): Member | undefined {
     return this.#byName.get(name)?.get(key);
   }
 
-  /** Makes a policy live. If the registry is full, it gives the one that the name's new keys share. */
+  /** Gives a policy, which is made live if it is not. If the registry is full, it is the one that new keys share. */
   add(name: string, key: string | undefined, returning?: Policy): Member {
     if (this.#isDisposed) throw new Error("the registry is disposed");
-    const [seed, now] = origin(this.options);
-    // Policies with one seed would wait in step, so each gets the next.
-    const ownSeed = seed + this.#made++;
-    const id = readingSettings("", () =>
-      this.core.add(name, key, returning !== undefined, ownSeed, now, this.#isBusy),
-    );
-    this.#dropEvicted();
-    if (id < 0) return this.#overflow();
-    const isKnown = returning === undefined || this.core.knows(name);
-    return this.#byId[id] ?? this.#insert(new Member(this, id, name, key, returning), isKnown);
+    const now = (this.options.clock ?? systemClock).now();
+    const isReturning = returning !== undefined;
+    const id = readingSettings("", () => this.core.add(name, key, isReturning, this.#nextSeed++, now, this));
+    const live = this.#byId[id];
+    if (live !== undefined) {
+      if (!isReturning) this.#index(live);
+      return live;
+    }
+    const member = new Member(this, id, name, key, returning);
+    this.#byId[id] = member;
+    this.hooks.prepare(member);
+    return member;
   }
 
   /** Takes out a policy that is being disposed. The next lookup makes a new one. */
   remove(member: Member): void {
     if (this.#byId[member.id] !== member) return;
     this.core.remove(member.name, member.key);
-    this.#release(member);
+    this.retire(member.id);
   }
 
-  /** The policies of a name that the config no longer has work on for those who hold them, but are not found. */
+  /** The engine must be asked again, since the policies of a name that the config no longer has are not found. */
   afterReload(): void {
     this.#byName.clear();
-    for (const member of this.list()) {
-      if (this.core.knows(member.name)) this.#index(member);
-    }
-  }
-
-  #dropEvicted(): void {
-    for (let id = engine.nextEvicted(); id >= 0; id = engine.nextEvicted()) {
-      this.#release(this.#byId[id] as Member);
-    }
   }
 
   dispose(): void {
@@ -147,14 +151,31 @@ export class Members {
     for (const handle of this.list().flatMap((member) => member.handles)) handle.dispose();
   }
 
-  readonly #isBusy = (id: number): boolean =>
-    this.#byId[id]?.handles.some((handle) => handle.isNeeded) === true;
+  // The engine calls the next four methods during `add`.
 
-  #insert(member: Member, isKnown: boolean): Member {
-    this.#byId[member.id] = member;
-    if (isKnown) this.#index(member);
-    this.hooks.prepare(member);
-    return member;
+  isNeeded(id: number): boolean {
+    return this.#live(id).handles.some((handle) => handle.isNeeded);
+  }
+
+  hasListeners(id: number): boolean {
+    return this.#live(id).policy.handle.listeners?.hasOwn === true;
+  }
+
+  retire(id: number): void {
+    const { name, key, handles } = this.#live(id);
+    const byKey = this.#byName.get(name);
+    if (byKey?.delete(key) && byKey.size === 0) this.#byName.delete(name);
+    this.#byId[id] = undefined;
+    for (const handle of handles) handle.release(this.#revive);
+  }
+
+  overflow(name: string, key: string, warning: string | undefined): number {
+    if (warning !== undefined) log(this.options.logger, "warn", warning);
+    return (this.find(name, key) ?? this.add(name, key)).id;
+  }
+
+  #live(id: number): Member {
+    return this.#byId[id] as Member;
   }
 
   #index(member: Member): void {
@@ -164,20 +185,6 @@ export class Members {
       this.#byName.set(member.name, byKey);
     }
     byKey.set(member.key, member);
-  }
-
-  #overflow(): Member {
-    const [name, key, warning] = engine.takeOverflow();
-    if (warning) log(this.options.logger, "warn", warning);
-    return this.find(name, key) ?? this.add(name, key);
-  }
-
-  #release(member: Member): void {
-    const byKey = this.#byName.get(member.name);
-    byKey?.delete(member.key);
-    if (byKey?.size === 0) this.#byName.delete(member.name);
-    this.#byId[member.id] = undefined;
-    for (const handle of member.handles) handle.release(this.#revive);
   }
 
   /** A user may keep a policy that was evicted. When it is used again, it gets the state of its key back. */

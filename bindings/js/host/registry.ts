@@ -85,12 +85,13 @@ export class Registry {
     this.#profiles = profiles.join();
     loadEngine();
     const env = { ...options.env };
+    const [seed, now] = origin(options);
     const core = readingSettings(
       "",
-      () => new engine.Members(copyTree(tree), copyTree(env), this.#profiles, maxKeys, ...origin(options)),
+      () => new engine.Members(copyTree(tree), copyTree(env), this.#profiles, maxKeys, seed, now),
     );
     this.#expectsFleet = core.hasFleetLimits();
-    this.members = new Members(core, this.options, {
+    this.members = new Members(core, seed, this.options, {
       prepare: (member) => this.#prepare(member),
       noteFirstCall: (name) => this.#checkFleet(name),
     });

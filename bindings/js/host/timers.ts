@@ -44,8 +44,11 @@ export class Timers {
   #cancelShared: (() => void) | undefined = undefined;
 
   static of(clock: Clock): Timers {
-    const timers = timersByClock.get(clock) ?? new Timers(clock);
-    timersByClock.set(clock, timers);
+    let timers = timersByClock.get(clock);
+    if (timers === undefined) {
+      timers = new Timers(clock);
+      timersByClock.set(clock, timers);
+    }
     return timers;
   }
 

@@ -24,7 +24,7 @@ function isSource(source: unknown): boolean {
 function holds(source: MetricSource, handle: Handle): boolean {
   if (Symbol.iterator in source) return [...source].some((policy) => policy.handle === handle);
   if ("handle" in source) return source.handle === handle;
-  return source.members.find(handle.name, handle.key)?.handles.includes(handle) === true;
+  return source.members.has(handle);
 }
 
 function noteStatus(span: Span, status: number): void {

@@ -3,9 +3,10 @@
 use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
 
-use js_sys::Function;
 use tripline::config::{Config, Notice};
-use tripline::registry::{self, DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, OVERFLOW_KEY, Overflow, Report};
+use tripline::registry::{
+    self, DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, Member as _, OVERFLOW_KEY, Overflow, Report,
+};
 use tripline::{Policy, ValidSettings, Value};
 use wasm_bindgen::prelude::*;
 
@@ -13,11 +14,38 @@ use crate::config::read_config;
 use crate::convert::{nanos, thrown, to_js};
 use crate::engine::{insert, with_policy};
 
+#[wasm_bindgen]
+extern "C" {
+    /// What keeps the JavaScript objects of a registry's live policies, by their ids.
+    #[wasm_bindgen(typescript_type = "{
+        isNeeded(id: number): boolean;
+        hasListeners(id: number): boolean;
+        retire(id: number): void;
+        overflow(name: string, key: string, warning: string | undefined): number;
+    }")]
+    pub type Keeper;
+
+    #[wasm_bindgen(method, js_name = isNeeded)]
+    fn is_needed(this: &Keeper, id: u32) -> bool;
+
+    #[wasm_bindgen(method, js_name = hasListeners)]
+    fn has_listeners(this: &Keeper, id: u32) -> bool;
+
+    #[wasm_bindgen(method)]
+    fn retire(this: &Keeper, id: u32);
+
+    /// Gives the id of the policy that a name's new keys share. It runs the user's logger.
+    #[wasm_bindgen(method)]
+    fn overflow(this: &Keeper, name: &str, key: &str, warning: Option<String>) -> u32;
+}
+
 thread_local! {
-    /// Asks the host whether a policy has calls in flight. It is set only while policies may be evicted.
-    static IS_BUSY: RefCell<Option<Function>> = const { RefCell::new(None) };
-    static EVICTED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) };
-    static OVERFLOW: RefCell<Option<Overflow>> = const { RefCell::new(None) };
+    /// It is set only during [`Members::add`]. If a registry kept it, neither could ever be collected.
+    static KEEPER: RefCell<Option<Keeper>> = const { RefCell::new(None) };
+}
+
+fn with_keeper<T>(act: impl FnOnce(&Keeper) -> T) -> T {
+    KEEPER.with_borrow(|keeper| act(keeper.as_ref().expect_throw("only `add` packs or evicts")))
 }
 
 pub(crate) struct Member(u32);
@@ -28,29 +56,16 @@ impl registry::Member for Member {
     }
 
     fn is_held(&self) -> bool {
-        IS_BUSY.with_borrow(|ask| {
-            ask.as_ref()
-                .is_some_and(|ask| ask.call1(&JsValue::NULL, &self.0.into()).is_ok_and(|it| it.is_truthy()))
-        })
+        with_keeper(|keeper| keeper.is_needed(self.0))
+    }
+
+    fn has_listeners(&self) -> bool {
+        with_keeper(|keeper| keeper.has_listeners(self.0))
     }
 
     fn retire(self) {
-        EVICTED.with_borrow_mut(|evicted| evicted.push(self.0));
+        with_keeper(|keeper| keeper.retire(self.0));
     }
-}
-
-/// The id of a policy that was just packed or evicted; -1 if there are no more.
-#[wasm_bindgen(js_name = nextEvicted)]
-pub fn next_evicted() -> i32 {
-    EVICTED.with_borrow_mut(Vec::pop).map_or(-1, |id| id as i32)
-}
-
-/// Where the key goes that [`Members::add`] had no room for, as `[name, key, warning or null]`.
-#[wasm_bindgen(js_name = takeOverflow)]
-pub fn take_overflow() -> JsValue {
-    let Some(Overflow { name, warning }) = OVERFLOW.take() else { return JsValue::NULL };
-    let warning = warning.map_or(Value::Null, |line| Value::Text(line.text));
-    to_js(&Value::List(vec![Value::Text(name), OVERFLOW_KEY.into(), warning]))
 }
 
 /// The policies of a registry. Its cell is never borrowed while a user's code runs.
@@ -79,7 +94,7 @@ impl Members {
         Ok(Self { shards: RefCell::new(registry::Registry::sharded(config, max_keys)), hasher })
     }
 
-    /// Makes a policy live and gives its id, or -1 if the registry is full. Others may be packed or evicted for it.
+    /// Makes a policy live and gives its id. Others may be packed or evicted for it.
     /// It `is_returning` if a user has kept it since it was last live.
     pub fn add(
         &self,
@@ -88,24 +103,29 @@ impl Members {
         is_returning: bool,
         seed: f64,
         now: f64,
-        is_busy: Function,
-    ) -> Result<i32, JsValue> {
+        keeper: Keeper,
+    ) -> Result<u32, JsValue> {
         let lookup = self.hasher.lookup(name, key.as_deref());
         let now = nanos(now);
-        let make = |settings| Member(insert(Policy::new(settings, seed.to_bits(), now)));
+        let make = |settings: &ValidSettings, spare: Option<Member>| {
+            if let Some(spare) = spare {
+                spare.retire();
+            }
+            Member(insert(Policy::new(settings.clone(), seed.to_bits(), now)))
+        };
         let mut registry = self.shard(&lookup);
-        IS_BUSY.set(Some(is_busy));
+        KEEPER.set(Some(keeper));
         let found = if is_returning {
             registry.get_again(&lookup, now, make)
         } else {
             registry.get(&lookup, now, make)
         };
-        IS_BUSY.set(None);
+        let keeper = KEEPER.take().expect_throw("it was set above");
         match found.map_err(thrown)? {
-            Found::Live(member) | Found::Made(member) => Ok(member.0 as i32),
-            Found::Full(overflow) => {
-                OVERFLOW.set(Some(overflow));
-                Ok(-1)
+            Found::Live(member) | Found::Made(member) => Ok(member.0),
+            Found::Full(Overflow { name, warning }) => {
+                drop(registry);
+                Ok(keeper.overflow(&name, OVERFLOW_KEY, warning.map(|line| line.text)))
             }
         }
     }

@@ -214,6 +214,15 @@ test("a result counts though its key was packed between acquire and record", () 
   assert.equal(registry.get("api", "slow").state, "OPEN");
 });
 
+test("a listener on one key still hears of it after a great many other keys", () => {
+  const registry = new Registry(tree());
+  const states = [];
+  registry.get("api", "heard").on("stateChange", ({ to }) => states.push(to));
+  flood(registry, 40_000);
+  fail(registry.get("api", "heard"));
+  assert.deepEqual(states, ["OPEN"]);
+});
+
 test("past maxKeys, new keys share one policy, with one warning", async () => {
   const [lines, clock] = [[], new ManualClock()];
   const registry = new Registry(

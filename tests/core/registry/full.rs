@@ -145,8 +145,10 @@ fn shards_share_one_exact_bound_which_expired_keys_give_up() {
     let hasher = KeyHasher::new(3);
     let mut has_room = |key: &usize, now| {
         let lookup = hasher.lookup("api", Some(&key.to_string()));
-        let make =
-            |settings| Handle { key: None, policy: Rc::new(RefCell::new(Policy::new(settings, 1, now))) };
+        let make = |settings: &ValidSettings, _| Handle {
+            key: None,
+            policy: Rc::new(RefCell::new(Policy::new(settings.clone(), 1, now))),
+        };
         let index = lookup.shard(shards.len());
         let Found::Made(handle) = shards[index].get(&lookup, now, make).unwrap() else { return false };
         handle.with_policy(|policy| policy.acquire(Ask::default(), now).is_ok())

@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 use tripline::config::{Config, Environment};
 use tripline::registry::{DEFAULT_MAX_KEYS, Found, KeyHasher, Member, OVERFLOW_KEY, Registry};
 use tripline::telemetry::FAMILIES;
-use tripline::{Ask, Nanos, Outcome, Policy, State};
+use tripline::{Ask, Nanos, Outcome, Policy, State, Topic, ValidSettings};
 
 const SECOND: Nanos = Nanos::from_secs(1);
 const HOUR: Nanos = Nanos::from_secs(3_600);
@@ -33,6 +33,10 @@ impl Member for Handle {
 
     fn is_held(&self) -> bool {
         Rc::strong_count(&self.policy) > 1
+    }
+
+    fn has_listeners(&self) -> bool {
+        self.policy.borrow().is_subscribed(Topic::StateChange)
     }
 }
 
@@ -77,9 +81,9 @@ impl Rig {
         if let Some(handle) = self.registry.find(&lookup) {
             return handle.clone();
         }
-        let make = |settings| Handle {
+        let make = |settings: &ValidSettings, _| Handle {
             key: key.map(str::to_owned),
-            policy: Rc::new(RefCell::new(Policy::new(settings, 1, self.now))),
+            policy: Rc::new(RefCell::new(Policy::new(settings.clone(), 1, self.now))),
         };
         match self.registry.get(&lookup, self.now, make).unwrap() {
             Found::Live(handle) | Found::Made(handle) => handle.clone(),

@@ -129,6 +129,38 @@ fn keys_that_are_busy_held_forced_in_demand_or_given_their_own_settings_stay_liv
 }
 
 #[test]
+fn idle_keys_keep_their_own_listeners_and_settings_unless_a_great_many_have_some() {
+    let mut rig = Rig::new(limit(5, "1h"));
+    let listen = |policy: &mut Policy| policy.subscribe([Topic::StateChange]);
+    rig.get("heard").with_policy(listen);
+    let own = config(json!({ "api": limit(1, "1h") })).get("api").unwrap().clone();
+    rig.get("special").with_policy(|policy| policy.reconfigure(own, rig.now));
+    rig.flood(FLOOD);
+    assert!(rig.is_live("heard") && rig.is_live("special"));
+
+    (0..FLOOD).for_each(|n| rig.get(&n.to_string()).with_policy(listen));
+    assert!(rig.registry.members().count() < 20_100);
+}
+
+#[test]
+fn a_service_that_an_open_breaker_took_down_comes_up_again_with_no_call() {
+    for mut settings in [fragile(), json!({ "preset": "standard" })] {
+        settings["circuitBreaker"]["allowHealthIndicatorToFail"] = json!(true);
+        for flood in [0, FLOOD] {
+            let mut rig = Rig::new(settings.clone());
+            while rig.fail("down") {
+                rig.now += Nanos::from_millis(1);
+            }
+            rig.flood(flood);
+            assert_eq!(rig.is_live("down"), flood == 0);
+            assert_eq!(rig.health()["status"], "DOWN", "{settings}");
+            rig.now += SECOND.times(61);
+            assert_eq!(rig.health()["status"], "UP", "{settings}");
+        }
+    }
+}
+
+#[test]
 fn idle_keys_and_spent_periods_leave_nothing_behind_but_their_totals() {
     let mut settings = limit(1, "1s");
     settings["circuitBreaker"] = json!({});

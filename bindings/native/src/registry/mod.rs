@@ -19,7 +19,7 @@ use parking_lot::{Mutex, RwLock};
 use tripline::config::{Config, Notice};
 use tripline::registry::{DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, Member, OVERFLOW_KEY, Report};
 use tripline::telemetry::Readings;
-use tripline::{Nanos, SettingsError, Value};
+use tripline::{Nanos, SettingsError, ValidSettings, Value};
 
 use crate::time::Clock;
 use crate::{Options, Policy};
@@ -144,8 +144,9 @@ impl Registry {
         key: Option<&str>,
     ) -> Result<Policy, SettingsError> {
         let clock = &self.0.clock;
-        let make =
-            |settings| Handle(Policy::assemble(name, key, settings, self.seed_for(name, key), clock.clone()));
+        let make = |settings: &ValidSettings, _spare| {
+            Handle(Policy::assemble(name, key, settings.clone(), self.seed_for(name, key), clock.clone()))
+        };
         let mut locked = shard.0.write();
         let overflow = match locked.get(lookup, clock.now(), make)? {
             Found::Live(Handle(policy)) => return Ok(policy.clone()),
