@@ -185,10 +185,19 @@ impl Event {
     pub fn message(&self, policy: &str, cause: &str) -> String {
         let (what, cause) = match *self {
             Self::StateChange { from, to } => (format!("circuit breaker went from {from} to {to}"), ""),
-            Self::Retry { attempt, delay } => (format!("attempt {attempt} failed, retry in {delay}"), cause),
+            Self::Retry { attempt, delay } => {
+                (format!("attempt {attempt} failed, retry in {}", rounded(delay)), cause)
+            }
             Self::Rejected(refusal) => (format!("a call was refused with {}", refusal.code), ""),
-            Self::Timeout { attempt: 0, after } => (format!("timed out after waiting {after}"), ""),
-            Self::Timeout { attempt, after } => (format!("attempt {attempt} timed out after {after}"), ""),
+            Self::Timeout { attempt: 0, after: Nanos::ZERO } => {
+                ("the deadline had passed before the call began".to_owned(), "")
+            }
+            Self::Timeout { attempt: 0, after } => {
+                (format!("timed out after waiting {}", rounded(after)), "")
+            }
+            Self::Timeout { attempt, after } => {
+                (format!("attempt {attempt} timed out after {}", rounded(after)), "")
+            }
             Self::Success { attempts, .. } => (format!("attempt {attempts} succeeded"), ""),
             Self::Failure { failure, .. } => (failure.to_string(), cause),
             Self::Fallback(code) => (format!("a fallback runs after {code}"), cause),
@@ -200,6 +209,11 @@ impl Event {
         let line = format!("{}: {what}", OneLine(policy));
         if cause.is_empty() { line } else { format!("{line} ({})", OneLine(cause)) }
     }
+}
+
+/// A span for a log, where parts of a millisecond are noise.
+fn rounded(span: Nanos) -> Nanos {
+    if span.as_millis() == 0 { span } else { Nanos::from_millis(span.as_millis()) }
 }
 
 /// Events that wait for the host. Those that nobody asked for are never stored, except for warnings, which

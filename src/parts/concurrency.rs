@@ -172,7 +172,8 @@ impl Part for ConcurrencyLimit {
         self.expire(cx.now);
         if report.duration <= cx.traffic.slow_after(report.total, cx.settings) {
             self.on_quick_answer(cx.traffic.in_flight());
-        } else {
+        } else if self.limit.is_some() || !cx.traffic.is_overtaken(report.started) {
+            // A straggler waited in no queue. Taken for the pace, it would make a black hole pass for an overload.
             let is_in_time = report.duration < cx.traffic.overdue_after(report.total, cx.settings);
             self.on_slow_answer(is_in_time, report.total.min(cx.settings.attempt_timeout()), cx.now);
         }

@@ -174,6 +174,19 @@ fn a_deadline_that_passes_in_a_queue_is_logged_as_a_wait() {
 }
 
 #[test]
+fn a_deadline_that_had_passed_is_logged_as_that() {
+    let mut host = Host::new(json!({ "timeLimiter": { "totalDuration": 0 } }));
+    host.at(7_000).run(&[]);
+    assert_eq!(log(&mut host), ["error amadeus: the deadline had passed before the call began"]);
+}
+
+#[test]
+fn a_log_line_leaves_out_parts_of_a_millisecond() {
+    let retry = Event::Retry { attempt: 4, delay: tripline::Nanos(557_879_123) };
+    assert_eq!(retry.message("amadeus", ""), "amadeus: attempt 4 failed, retry in 557ms");
+}
+
+#[test]
 fn giving_up_with_attempts_left_says_why() {
     let mut host = Host::new(json!({ "retry": { "idempotent": false } }));
     assert_eq!(

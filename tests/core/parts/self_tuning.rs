@@ -198,6 +198,20 @@ fn a_black_hole_is_noticed_within_ten_seconds_with_only_the_presets_deadline() {
 }
 
 #[test]
+fn stragglers_before_a_black_hole_do_not_make_it_pass_for_an_overload() {
+    let mut world = warm("standard", within(10_000));
+    world.play(0.1, Conditions { latency: 5_000.0, spread: 0.1, ..HEALTHY });
+    world.play(0.1, HEALTHY);
+    world.play(22.0, BLACK_HOLE);
+    world.play(0.5, HEALTHY);
+    let after = world.play(5.0, HEALTHY);
+    world.settle();
+    assert_eq!(world.share(&after, is_untouched), 1.0);
+    let lines = notable(&mut world.host);
+    assert!(!lines.iter().any(|line| line.contains("may run at once")), "{lines:?}");
+}
+
+#[test]
 fn a_lost_attempt_is_hedged_if_that_is_allowed_and_else_aborted_and_sent_again() {
     for rate in [0.01, 50.0] {
         for (options, attempts, aborted) in
