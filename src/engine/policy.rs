@@ -104,12 +104,12 @@ impl Policy {
     /// Refuses new calls and starts no retry from now on, for a process that shuts down. A call that waits for
     /// its retry ends when it is next polled.
     pub fn drain(&mut self) {
-        self.parts.drain.begin();
+        self.parts.worker.drain.begin();
     }
 
     /// Whether [`drain`](Self::drain) has been called.
     pub fn is_draining(&self) -> bool {
-        self.parts.drain.has_begun()
+        self.parts.worker.drain.has_begun()
     }
 
     /// The totals so far.
@@ -215,17 +215,17 @@ impl Policy {
     /// How long an attempt runs before the `hedge` settings have it hedged.
     #[inline]
     pub(crate) fn hedge_delay(&self) -> Nanos {
-        self.parts.hedge.delay(&self.settings)
+        self.parts.worker.hedge.delay(&self.settings)
     }
 
     #[inline]
     pub(crate) fn recent_latency(&self) -> RecentLatency {
-        self.parts.latency.recent()
+        self.parts.worker.latency.recent()
     }
 
     #[inline]
     pub(crate) fn traffic(&self) -> &Traffic {
-        &self.parts.traffic
+        &self.parts.worker.traffic
     }
 
     /// Fits the state to the settings. It changes nothing if they already fit.

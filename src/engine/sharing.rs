@@ -3,20 +3,8 @@
 use crate::base::priority::Priority;
 use crate::base::state::State;
 use crate::engine::policy::Policy;
-use crate::parts::SharedParts;
-use crate::parts::budget::EarnedBudget;
 use crate::parts::bulkhead::Occupancy;
-use crate::parts::concurrency::ConcurrencyLimit;
-use crate::parts::latency::Latency;
-use crate::parts::traffic::Traffic;
-
-/// What an input can change in the parts that each worker keeps for itself. A lost try is rolled back to it.
-pub(crate) struct WorkerState {
-    traffic: Traffic,
-    earned_budget: EarnedBudget,
-    concurrency: ConcurrencyLimit,
-    latency: Latency,
-}
+use crate::parts::{SharedParts, WorkerParts};
 
 impl Policy {
     pub(crate) fn occupancy(&self) -> Occupancy {
@@ -37,28 +25,19 @@ impl Policy {
         if has_breaker { self.shared_parts().breaker.state() } else { State::Closed }
     }
 
-    pub(crate) fn worker_state(&mut self) -> WorkerState {
-        let parts = self.parts_mut();
-        WorkerState {
-            traffic: parts.traffic,
-            earned_budget: parts.earned_budget.clone(),
-            concurrency: parts.concurrency.clone(),
-            latency: parts.latency.clone(),
-        }
+    /// The parts that each worker keeps for itself. A try that another worker forestalls is rolled back to them.
+    pub(crate) fn worker_state(&mut self) -> WorkerParts {
+        self.parts_mut().worker.clone()
     }
 
-    pub(crate) fn restore_worker_state(&mut self, state: &WorkerState) {
-        let parts = self.parts_mut();
-        parts.traffic = state.traffic;
-        parts.earned_budget.clone_from(&state.earned_budget);
-        parts.concurrency.clone_from(&state.concurrency);
-        parts.latency.clone_from(&state.latency);
+    pub(crate) fn restore_worker_state(&mut self, state: &WorkerParts) {
+        self.parts_mut().worker.clone_from(state);
     }
 
     /// Swaps what is true of the upstream whatever the key: its latency, and the retries that it can bear.
     pub(crate) fn swap_upstream_state(&mut self, other: &mut Self) {
-        let own = self.parts_mut();
-        let others = other.parts_mut();
+        let own = &mut self.parts_mut().worker;
+        let others = &mut other.parts_mut().worker;
         std::mem::swap(&mut own.earned_budget, &mut others.earned_budget);
         std::mem::swap(&mut own.latency, &mut others.latency);
     }

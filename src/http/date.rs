@@ -1,10 +1,12 @@
 //! HTTP dates (RFC 9110, section 5.6.7) and RFC 3339 times, as milliseconds since the Unix epoch.
 //!
-//! The usual crate gets two-digit years and leap seconds wrong, and drops a date for its weekday.
+//! The libraries' parsers drop a date for a wrong weekday, and place two-digit years otherwise than the RFC. So the
+//! fields are picked out here, and chrono does the calendar.
+
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime};
 
 use crate::base::text::{scaled_decimal, split_while};
 
-const MILLIS_PER_DAY: i64 = 86_400_000;
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -30,12 +32,18 @@ pub(super) fn parse_date(text: &str, now: i64) -> Option<i64> {
         _ => return None,
     };
     let month = MONTHS.iter().position(|name| *name == month)? as i64 + 1;
-    let (day, time) = (digits(day, 1..=2)?, time_of_day(time)? - zone_offset(zone)?);
-    let year = match digits(year, 2..=2) {
-        Some(last_digits) => full_year(last_digits, (month, day, time), now),
-        None => digits(year, 4..=4)?,
+    let day = digits(day, 1..=2)?;
+    let time = time_of_day(time)? - zone_offset(zone)?;
+    let Some(last_digits) = digits(year, 2..=2) else {
+        return instant(digits(year, 4..=4)?, month, day, time);
     };
-    instant(year, month, day, time)
+    // A two-digit year is the latest that puts the date no more than 50 years ahead.
+    let now = DateTime::from_timestamp_millis(now)?;
+    let latest_year = i64::from(now.year()) + 50;
+    let latest = now.checked_add_months(Months::new(50 * 12))?.timestamp_millis();
+    let year = latest_year - (latest_year - last_digits).rem_euclid(100);
+    let date = instant(year, month, day, time).filter(|date| *date <= latest);
+    date.or_else(|| instant(year - 100, month, day, time))
 }
 
 fn parse_rfc3339(text: &str) -> Option<i64> {
@@ -46,15 +54,6 @@ fn parse_rfc3339(text: &str) -> Option<i64> {
     instant(digits(year, 4..=4)?, digits(month, 2..=2)?, digits(day, 2..=2)?, time)
 }
 
-/// The latest year with these last digits that puts the date no more than 50 years ahead.
-fn full_year(last_digits: i64, (month, day, time): (i64, i64, i64), now: i64) -> i64 {
-    const MILLIS_PER_YEAR: i64 = 31_556_952_000;
-    let century = (1970 + now / MILLIS_PER_YEAR).clamp(200, 9_800) / 100 * 100;
-    let is_near = |year: &i64| days_since_epoch(year - 50, month, day) * MILLIS_PER_DAY + time <= now;
-    let candidates = [100, 0].into_iter().map(|shift| century + shift + last_digits);
-    candidates.into_iter().find(is_near).unwrap_or(century - 100 + last_digits)
-}
-
 fn three(text: &str, separator: char) -> Option<[&str; 3]> {
     let mut parts = text.splitn(3, separator);
     Some([parts.next()?, parts.next()?, parts.next()?])
@@ -62,12 +61,13 @@ fn three(text: &str, separator: char) -> Option<[&str; 3]> {
 
 fn digits(text: &str, count: std::ops::RangeInclusive<usize>) -> Option<i64> {
     let is_number = count.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
-    is_number.then(|| text.bytes().fold(0, |sum, byte| sum * 10 + i64::from(byte - b'0')))
+    if is_number { text.parse().ok() } else { None }
 }
 
 fn time_of_day(text: &str) -> Option<i64> {
     let mut parts = text.splitn(3, ':');
-    let (hour, minute) = (digits(parts.next()?, 2..=2)?, digits(parts.next()?, 2..=2)?);
+    let hour = digits(parts.next()?, 2..=2)?;
+    let minute = digits(parts.next()?, 2..=2)?;
     let millis = parts.next().map_or(Some(0), |seconds| scaled_decimal(seconds, 1_000))?;
     // Second 60 is a leap second.
     (hour < 24 && minute < 60 && millis < 61_000).then(|| (hour * 60 + minute) * 60_000 + millis as i64)
@@ -79,7 +79,8 @@ fn zone_offset(zone: &str) -> Option<i64> {
     }
     let (sign, amount) = zone.split_at_checked(1)?;
     let (hours, minutes) = amount.split_once(':').or_else(|| amount.split_at_checked(2))?;
-    let (hours, minutes) = (digits(hours, 2..=2)?, digits(minutes, 2..=2)?);
+    let hours = digits(hours, 2..=2)?;
+    let minutes = digits(minutes, 2..=2)?;
     let millis = (hours < 24 && minutes < 60).then_some((hours * 60 + minutes) * 60_000)?;
     match sign {
         "+" => Some(millis),
@@ -89,15 +90,6 @@ fn zone_offset(zone: &str) -> Option<i64> {
 }
 
 fn instant(year: i64, month: i64, day: i64, time: i64) -> Option<i64> {
-    let days = days_since_epoch(year, month, day);
-    let next_month = days_since_epoch(year + month / 12, month % 12 + 1, 1);
-    ((1..=12).contains(&month) && day >= 1 && days < next_month).then_some(days * MILLIS_PER_DAY + time)
-}
-
-/// Counts in years that begin in March, so that the leap day comes last.
-fn days_since_epoch(year: i64, month: i64, day: i64) -> i64 {
-    const DAYS_BEFORE_EPOCH: i64 = 719_468;
-    let (year, month) = if month <= 2 { (year - 1, month + 9) } else { (year, month - 3) };
-    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-    year * 365 + leap_days + (153 * month + 2) / 5 + day - 1 - DAYS_BEFORE_EPOCH
+    let date = NaiveDate::from_ymd_opt(year as i32, month as u32, day as u32)?;
+    Some(date.and_time(NaiveTime::MIN).and_utc().timestamp_millis() + time)
 }

@@ -67,14 +67,19 @@ fn millis_until(reset: &str, sent_at: i64) -> Option<u64> {
 
 /// Reads `"day";r=0;t=30, "hour";r=5;t=9`, and the seventh draft's `limit=100, remaining=0, reset=30`.
 fn structured_reset(value: &str) -> Option<u64> {
-    let (mut longest, mut is_empty, mut reset) = (None, false, None);
+    let mut longest = None;
+    let mut is_empty = false;
+    let mut reset = None;
     for part in split_outside_quotes(value) {
         match part.trim_ascii().split_once('=') {
             Some(("r" | "remaining", count)) => is_empty = is_spent(count),
             Some(("t" | "reset", seconds)) => reset = scaled_decimal(seconds, 1_000),
             Some((key, _)) if !key.starts_with('"') => {}
             // A policy's name begins the next item.
-            _ => (is_empty, reset) = (false, None),
+            _ => {
+                is_empty = false;
+                reset = None;
+            }
         }
         if is_empty && reset.is_some() {
             longest = longest.max(reset.take());
@@ -85,7 +90,8 @@ fn structured_reset(value: &str) -> Option<u64> {
 }
 
 fn split_outside_quotes(value: &str) -> impl Iterator<Item = &str> {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     value.split(move |c| {
         is_quoted ^= c == '"' && !is_escaped;
         is_escaped = c == '\\' && !is_escaped;

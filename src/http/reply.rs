@@ -1,6 +1,7 @@
 //! The response that a proxy or a server gives for a call that failed.
 
 use crate::base::failure::{ErrorCode, Failure};
+use crate::base::time::Nanos;
 use crate::settings::{Fallback, Settings};
 
 /// An HTTP response, the same from every host.
@@ -12,6 +13,20 @@ pub struct Reply {
     pub headers: Vec<(String, String)>,
     /// The body.
     pub body: String,
+}
+
+/// The body of an RFC 9457 problem.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Problem<'a> {
+    title: &'a str,
+    status: u16,
+    code: &'a str,
+    policy: &'a str,
+    attempts: u32,
+    may_have_executed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_ms: Option<u64>,
 }
 
 fn header(name: &str, value: impl ToString) -> (String, String) {
@@ -26,7 +41,7 @@ fn timed_out_repeatedly(failure: &Failure) -> bool {
 impl Settings {
     /// The fixed response for a caller. A gRPC client gets none, since it could not read it.
     pub fn fallback_for(&self, is_grpc: bool) -> Option<&Fallback> {
-        self.fallback.as_ref().filter(|_| !is_grpc)
+        if is_grpc { None } else { self.fallback.as_ref() }
     }
 }
 
@@ -60,22 +75,26 @@ impl Reply {
             ErrorCode::Unknown => (502, "Bad Gateway"),
             _ => (503, "Service Unavailable"),
         };
-        let Failure { code, attempts, may_have_executed, .. } = failure;
+        let Failure { code, attempts, may_have_executed, retry_after, .. } = *failure;
         let mut headers =
             vec![header("content-type", "application/problem+json"), header(Self::ERROR_HEADER, code)];
-        let mut body = format!(
-            r#"{{"title":"{title}","status":{status},"code":"{code}","policy":{},"attempts":{attempts},"mayHaveExecuted":{may_have_executed}"#,
-            serde_json::to_string(policy).unwrap_or_default(),
-        );
-        if let Some(wait) = failure.retry_after {
+        if let Some(wait) = retry_after {
             headers.push(header("retry-after", wait.ceil_secs()));
-            body += &format!(r#","retryAfterMs":{}"#, wait.ceil_millis());
         }
         if timed_out_repeatedly(failure) {
             headers.push(header("x-should-retry", false));
         }
-        body.push('}');
-        Self { status, headers, body }
+        let retry_after_ms = retry_after.map(Nanos::ceil_millis);
+        let problem = Problem {
+            title,
+            status,
+            code: code.as_str(),
+            policy,
+            attempts,
+            may_have_executed,
+            retry_after_ms,
+        };
+        Self { status, headers, body: serde_json::to_string(&problem).unwrap_or_default() }
     }
 
     /// Tells a gRPC client of a failure, in a response that has only headers.

@@ -10,7 +10,10 @@ const MAX_MILLIS: u64 = (1 << 31) * 1_000;
 
 /// A field's value as text, unless it is too long or is not text.
 pub(super) fn field(value: &[u8]) -> Option<&str> {
-    std::str::from_utf8(value).ok().filter(|_| value.len() <= MAX_FIELD_BYTES).map(str::trim_ascii)
+    if value.len() > MAX_FIELD_BYTES {
+        return None;
+    }
+    Some(str::from_utf8(value).ok()?.trim_ascii())
 }
 
 pub(super) fn capped(millis: u64) -> Nanos {

@@ -1,6 +1,6 @@
 //! Turns the list of parts into one value, whose methods call each part in turn with static dispatch.
 
-/// Declares `Parts`, `SharedParts` and `Admission`. Each method is that of [`Part`](super::part::Part).
+/// Declares `Parts`, its two halves and `Admission`. Each method is that of [`Part`](super::part::Part).
 macro_rules! parts {
     (
         per_worker { $($outer:ident: $outer_type:ty,)+ }
@@ -49,28 +49,36 @@ macro_rules! parts {
             }
         }
 
+        /// The state that each worker of a proxy keeps for itself.
+        #[derive(Clone, Debug)]
+        pub(crate) struct WorkerParts {
+            $(pub $outer: $outer_type,)+
+            $(pub $inner: $inner_type,)+
+        }
+
         /// The changing state of a policy.
         #[derive(Clone, Debug)]
         pub(crate) struct Parts {
-            $(pub $outer: $outer_type,)+
+            pub worker: WorkerParts,
             pub shared: SharedParts,
-            $(pub $inner: $inner_type,)+
         }
 
         impl Parts {
             pub fn new(now: $crate::base::time::Nanos) -> Self {
                 Self {
-                    $($outer: <$outer_type as Part>::new(now),)+
+                    worker: WorkerParts {
+                        $($outer: <$outer_type as Part>::new(now),)+
+                        $($inner: <$inner_type as Part>::new(now),)+
+                    },
                     shared: SharedParts { $($shared: <$shared_type as Part>::new(now),)+ },
-                    $($inner: <$inner_type as Part>::new(now),)+
                 }
             }
         }
 
         $crate::parts::walk::parts!(@walk
-            $([$outer] $outer: $outer_type,)+
+            $([worker.$outer] $outer: $outer_type,)+
             $([shared.$shared] $shared: $shared_type,)+
-            $([$inner] $inner: $inner_type,)+
+            $([worker.$inner] $inner: $inner_type,)+
         );
     };
     (@walk $([$($place:tt)+] $name:ident: $type:ty,)+) => {
