@@ -51,11 +51,14 @@ impl Thrown<'_> {
         if let Some(meaning) = meaning_in(table::DESPITE_STATUS, self.chain) {
             return Some(meaning);
         }
-        let known = meaning_in(table::CLIENTS, self.chain);
+        if let Some(status @ 400..600) = self.status {
+            return Some(Meaning::Status(status));
+        }
+        if let Some(meaning) = meaning_in(table::CLIENTS, self.chain) {
+            return Some(meaning);
+        }
         let is_bug = !self.is_from_client && table::BUGS.contains(&error.name);
         match self.status {
-            Some(status @ 400..600) => Some(Meaning::Status(status)),
-            _ if known.is_some() => known,
             Some(status @ 300..400) => Some(Meaning::Status(status)),
             // Beside a code, a 2xx is a response whose body failed.
             Some(status @ 200..300) if error.code.is_empty() => Some(Meaning::Status(status)),

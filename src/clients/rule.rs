@@ -35,41 +35,45 @@ pub(super) enum Meaning {
     Unknown,
 }
 
-/// A test of an error's facts. Each holds alternatives, separated by `|`.
+/// A test of an error's facts. It is enough that one of its alternatives fits.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Clue {
     Any,
-    Name(&'static str),
-    NameEnds(&'static str),
+    Name(Alternatives),
+    NameEnds(Alternatives),
     /// The name, or one of the classes.
-    Class(&'static str),
-    Field(&'static str),
-    Code(&'static str),
-    CodeStarts(&'static str),
-    CodeEnds(&'static str),
-    MessageIs(&'static str),
-    MessageStarts(&'static str),
-    MessageHas(&'static str),
+    Class(Alternatives),
+    Field(Alternatives),
+    Code(Alternatives),
+    CodeStarts(Alternatives),
+    CodeEnds(Alternatives),
+    MessageIs(Alternatives),
+    MessageStarts(Alternatives),
+    MessageHas(Alternatives),
 }
+
+type Alternatives = &'static [&'static str];
 
 impl Clue {
     fn fits(self, error: &ErrorFacts<'_>) -> bool {
-        let any = |alternatives: &str, test: &dyn Fn(&str) -> bool| alternatives.split('|').any(test);
-        let lists = |words: &str, wanted: &str| words.split(' ').any(|word| word == wanted);
         match self {
             Self::Any => true,
-            Self::Name(names) => any(names, &|name| error.name == name),
-            Self::NameEnds(ends) => any(ends, &|end| error.name.ends_with(end)),
-            Self::Class(names) => any(names, &|name| error.name == name || lists(error.classes, name)),
-            Self::Field(names) => any(names, &|name| lists(error.fields, name)),
-            Self::Code(codes) => any(codes, &|code| error.code == code),
-            Self::CodeStarts(starts) => any(starts, &|start| error.code.starts_with(start)),
-            Self::CodeEnds(ends) => any(ends, &|end| error.code.ends_with(end)),
-            Self::MessageIs(messages) => any(messages, &|message| error.message == message),
-            Self::MessageStarts(starts) => any(starts, &|start| error.message.starts_with(start)),
-            Self::MessageHas(parts) => any(parts, &|part| error.message.contains(part)),
+            Self::Name(names) => names.contains(&error.name),
+            Self::NameEnds(ends) => ends.iter().any(|end| error.name.ends_with(end)),
+            Self::Class(names) => names.contains(&error.name) || has_word(error.classes, names),
+            Self::Field(names) => has_word(error.fields, names),
+            Self::Code(codes) => codes.contains(&error.code),
+            Self::CodeStarts(starts) => starts.iter().any(|start| error.code.starts_with(start)),
+            Self::CodeEnds(ends) => ends.iter().any(|end| error.code.ends_with(end)),
+            Self::MessageIs(messages) => messages.contains(&error.message),
+            Self::MessageStarts(starts) => starts.iter().any(|start| error.message.starts_with(start)),
+            Self::MessageHas(parts) => parts.iter().any(|part| error.message.contains(part)),
         }
     }
+}
+
+fn has_word(text: &str, wanted: Alternatives) -> bool {
+    text.split_ascii_whitespace().any(|word| wanted.contains(&word))
 }
 
 /// The rules for one client's errors.
@@ -79,11 +83,20 @@ pub(super) struct Client {
     pub rules: &'static [(Clue, Meaning)],
 }
 
+impl Client {
+    /// The position of the first rule that fits `error`, if that is one of this client's errors.
+    fn first_rule_for(&self, error: &ErrorFacts<'_>) -> Option<usize> {
+        if !self.marks.iter().all(|mark| mark.fits(error)) {
+            return None;
+        }
+        self.rules.iter().position(|(clue, _)| clue.fits(error))
+    }
+}
+
 /// The meaning of the first rule that fits the error or any of its causes.
 pub(super) fn meaning_in(table: &[Client], chain: &[ErrorFacts<'_>]) -> Option<Meaning> {
     table.iter().find_map(|client| {
-        let own = chain.iter().filter(|error| client.marks.iter().all(|mark| mark.fits(error)));
-        let rule = client.rules.iter().find(|(clue, _)| own.clone().any(|error| clue.fits(error)));
-        rule.map(|(_, meaning)| *meaning)
+        let first = chain.iter().filter_map(|error| client.first_rule_for(error)).min()?;
+        client.rules.get(first).map(|(_, meaning)| *meaning)
     })
 }

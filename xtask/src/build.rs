@@ -104,8 +104,11 @@ pub fn engine(effort: Effort) -> Result<()> {
     {
         npm_install(Path::new("."), &["--ignore-scripts"])?;
     }
-    // The engine is downloaded by browsers, and is no slower for being built as small as it can be.
-    let library = wasm_library("tripline-js", &["--config=profile.wasm.opt-level='z'"])?;
+    // Browsers download the engine, so it is built as small as it can be. The exception is the crate that a
+    // call's path is inlined into, where `z` makes failed and queued calls up to a third slower.
+    let levels =
+        ["--config=profile.wasm.opt-level='z'", "--config=profile.wasm.package.tripline-js.opt-level='s'"];
+    let library = wasm_library("tripline-js", &levels)?;
     let generated = Path::new(GENERATED);
     let optimised = generated.join(".optimised");
     // This file is an input because it holds the flags.
