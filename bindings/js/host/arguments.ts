@@ -13,6 +13,16 @@ export function expectType(name: string, value: unknown, type: "function" | "boo
   }
 }
 
+export function expectWork(work: unknown): void {
+  if (typeof work === "function") return;
+  // A promise has started already, so it could be neither refused nor retried.
+  throw invalid(
+    "the work",
+    work,
+    work instanceof Promise ? "a function that makes the promise, as in () => load(id)" : "a function",
+  );
+}
+
 export function expectCount(name: string, value: unknown): number {
   if (!Number.isInteger(value) || (value as number) < 1) throw invalid(name, value, "a whole number from 1");
   return Math.min(value as number, MAX_COUNT);

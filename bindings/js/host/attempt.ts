@@ -6,7 +6,7 @@ import { type CheckedOptions, checkedCost } from "./call-options.js";
 import type { Clock } from "./clock.js";
 import type { Handle, Target } from "./handle.js";
 import { requestLog } from "./outcome/request-log.js";
-import { discard } from "./outcome.js";
+import { discard } from "./outcome/responses.js";
 import { isPlainSuccess, type Result, report } from "./result.js";
 import type { Follower } from "./signals.js";
 import type { AttemptContext } from "./types.js";
@@ -37,11 +37,17 @@ class Context {
   readonly idempotencyKey = undefined;
   readonly settle = undefined;
   readonly #owner: Attempt;
+  /** Only a fail-over's attempts have these two. */
+  declare readonly target?: unknown;
+  declare readonly targetName?: string;
 
   constructor(owner: Attempt) {
     this.attempt = owner.number;
     this.remainingMs = owner.remainingMs;
     this.#owner = owner;
+    if (owner.target === undefined) return;
+    this.target = owner.target.value;
+    this.targetName = owner.target.name;
   }
 
   /** A getter on the prototype would be lost in `{ ...context }`, and one on each object is slow to define. */
@@ -53,17 +59,6 @@ class Context {
       return context[key as keyof Context];
     },
   };
-}
-
-class TargetContext extends Context {
-  readonly target: unknown;
-  readonly targetName: string;
-
-  constructor(owner: Attempt, { value, name }: Target) {
-    super(owner);
-    this.target = value;
-    this.targetName = name;
-  }
 }
 
 /** A page that is not served over HTTPS has no `randomUUID`. */
@@ -157,8 +152,7 @@ export class Attempt {
   }
 
   context(): AttemptContext {
-    const context = this.target === undefined ? new Context(this) : new TargetContext(this, this.target);
-    return new Proxy(context, Context.lazyFields) as unknown as AttemptContext;
+    return new Proxy(new Context(this), Context.lazyFields) as unknown as AttemptContext;
   }
 
   run(work: Work): Promise<unknown> {

@@ -24,7 +24,7 @@ export class BodyWatch implements BodyListener {
   readonly #body: OpenBody;
   readonly #options: CheckedOptions;
   #id = OVER;
-  /** Whether its call ended because nobody read it. */
+  /** Whether its call has ended before it, as when nobody read it. Its reader is still told of a stall. */
   #isSetAside = false;
   #isWeaklyLinked = false;
   #isWaiting = false;
@@ -33,14 +33,13 @@ export class BodyWatch implements BodyListener {
   #dueAt = 0;
   #cancelTimer: (() => void) | undefined = undefined;
 
-  /** Takes over the call `id`. Make it right after the engine's step, and `start` it once the step is carried out. */
-  constructor(handle: Handle, id: number, attempt: Attempt, options: CheckedOptions, now: number) {
+  /** Unless it `adopt`s a call, it begins as one that was set aside. So does the body of a late success. */
+  constructor(handle: Handle, attempt: Attempt, options: CheckedOptions, now: number) {
     this.#handle = handle;
     this.#attempt = attempt;
     this.#body = attempt.body as OpenBody;
     this.#options = options;
     this.#since = now;
-    this.#adopt(id, now);
   }
 
   get context(): unknown {
@@ -54,7 +53,8 @@ export class BodyWatch implements BodyListener {
   /** Gives the caller's value. */
   start(): unknown {
     const { signal } = this.#options;
-    if (signal !== undefined) follow(signal, this);
+    if (this.#id === OVER) this.#setAside();
+    else if (signal !== undefined) follow(signal, this);
     const value = this.#body.handOver(this);
     // A listener of the call's last events may have aborted it.
     if (signal?.aborted) this.abort(signal.reason);
@@ -119,7 +119,8 @@ export class BodyWatch implements BodyListener {
     return this.#id === OVER;
   }
 
-  #adopt(id: number, now: number): void {
+  /** Takes over the call `id`, right after the engine's step. `start` follows once the step is carried out. */
+  adopt(id: number, now: number): void {
     this.#id = id;
     this.#handle.callBegan();
     this.#setTimer(engine.wakeAt(), now);
@@ -135,7 +136,7 @@ export class BodyWatch implements BodyListener {
     this.#isWeaklyLinked = true;
   }
 
-  /** The reader is back, and must still be told of a stall. */
+  /** The reader is back. */
   #resume(): void {
     // In a fail-over, the rest of the body concerns only its target.
     const { handle } = this.#attempt;
@@ -145,7 +146,7 @@ export class BodyWatch implements BodyListener {
     if (handle.isDisposed) return;
     const policy = handle.liveId();
     const now = handle.now();
-    this.#adopt(engine.resumeBody(policy, this.#attempt.number, this.#body.contentType, now) as number, now);
+    this.adopt(engine.resumeBody(policy, this.#attempt.number, this.#body.contentType, now) as number, now);
     if (signal !== undefined) follow(signal, this);
   }
 

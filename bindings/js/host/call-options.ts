@@ -65,10 +65,10 @@ function timeUntil(deadline: unknown): number {
 }
 
 /** Reads the call options out of an object that may hold others too. */
-export function readKnownOptions(
+function readKnownOptions(
   options: CallOptions<never, unknown>,
-  signal = options.signal,
-  priority: Priority | undefined = undefined,
+  signal: CallOptions["signal"],
+  priority: Priority | undefined,
 ): CheckedOptions {
   const { fallback, classify, context, idempotent, cost } = options;
   if ("aborted" in options) throw new TypeError("a signal is passed inside the options, as { signal }");
@@ -92,7 +92,11 @@ export function readKnownOptions(
   };
 }
 
-export function readCallOptions(options: CallOptions<never, unknown>): CheckedOptions {
+export function readCallOptions(options: CallOptions<never, unknown> | undefined): CheckedOptions {
+  return options === undefined ? NO_OPTIONS : readGivenOptions(options);
+}
+
+function readGivenOptions(options: CallOptions<never, unknown>): CheckedOptions {
   expectType("options", options, "object");
   const checked = readKnownOptions(options, options.signal, options.priority);
   refuseUnknown("call option", options, CALL_OPTIONS);
@@ -109,7 +113,7 @@ export function readFetchOptions(
   return readKnownOptions(options as CallOptions<never, unknown>, signal, priority);
 }
 
-export const NO_OPTIONS: CheckedOptions = readCallOptions({});
+export const NO_OPTIONS: CheckedOptions = readGivenOptions({});
 
 /** How freely a call may be sent again, as the number that the engine takes. @internal */
 export function resendOf(handle: Handle, idempotent: boolean | undefined, facts?: RequestFacts): number {

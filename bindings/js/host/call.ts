@@ -7,7 +7,7 @@ import * as step from "../generated/constants.js";
 import * as engine from "../generated/engine.js";
 import { Attempt, type Work } from "./attempt.js";
 import { BodyWatch } from "./body-watch.js";
-import { type CheckedOptions, NO_OPTIONS } from "./call-options.js";
+import { type CheckedOptions, NO_OPTIONS, resendOf } from "./call-options.js";
 import { isCrowded, stopWatchingCall, watchCall } from "./collected-calls.js";
 import { sweepDeadRequests, watchForDeadRequest } from "./dead-requests.js";
 import { type Ended, REJECTED, resultOfFailure, servedValue } from "./ending.js";
@@ -18,8 +18,8 @@ import { report } from "./result.js";
 import { requestsAreIsolated } from "./runtime.js";
 import { follow, unfollow } from "./signals.js";
 import { type Listing, TIMER_FIRED } from "./timers.js";
+import type { RequestFacts } from "./types.js";
 import { NEVER, Waiter } from "./waiter.js";
-import { UNSET } from "./wasm.js";
 
 const OVER = -1;
 const settled = Promise.resolve();
@@ -57,19 +57,20 @@ export class Call {
   }
 
   // V8 inlines only so much code into a caller, so what few calls need is kept in methods of its own.
-  begin(resend: number): Promise<unknown> {
+  begin(facts?: RequestFacts): Promise<unknown> {
     const { handle } = this;
-    if (this.options !== NO_OPTIONS || resend !== UNSET || requestsAreIsolated)
-      return this.#beginWithOptions(resend);
+    if (this.options !== NO_OPTIONS || facts !== undefined || requestsAreIsolated)
+      return this.#beginWithOptions(facts);
     const policy = handle.seededId();
     const now = handle.now();
     return this.#takeFirstStep(engine.begin(policy, now), now);
   }
 
-  #beginWithOptions(resend: number): Promise<unknown> {
+  #beginWithOptions(facts: RequestFacts | undefined): Promise<unknown> {
     const { handle } = this;
-    const { signal, totalDuration, timeLeft, permits, cost, priority } = this.options;
+    const { signal, idempotent, totalDuration, timeLeft, permits, cost, priority } = this.options;
     const policy = handle.seededId();
+    const resend = resendOf(handle, idempotent, facts);
     if (signal?.aborted) return Promise.reject(signal.reason);
     const now = handle.now();
     if (requestsAreIsolated) watchForDeadRequest(this, handle, now);
@@ -243,9 +244,14 @@ export class Call {
     if (this.#id !== OVER) {
       const now = this.handle.now();
       const answer = engine.finish(this.#id, attempt.number, now);
-      const serves = (answer & step.STEP_MASK) === step.SERVED;
-      this.#take(answer, now, serves ? ended : undefined);
-      if (serves) return;
+      if (ended !== undefined && (answer & step.STEP_MASK) === step.SERVED) {
+        this.#serve(
+          ended,
+          attempt.body?.isOpen ? new BodyWatch(this.handle, attempt, this.options, now) : undefined,
+        );
+        return;
+      }
+      this.#take(answer, now, undefined);
     }
     attempt.drop(threw, value);
   }
@@ -267,10 +273,11 @@ export class Call {
       this.#wait(answer, now, ended);
     } else {
       const failure = kind === step.FAILED ? this.handle.explain(readFailure(this.handle)) : undefined;
-      const hasBody = (answer & step.HAS_BODY) !== 0 && ended !== undefined;
-      const watch = hasBody
-        ? new BodyWatch(this.handle, this.#id, ended.attempt, this.options, now)
-        : undefined;
+      let watch: BodyWatch | undefined;
+      if (answer & step.HAS_BODY && ended !== undefined) {
+        watch = new BodyWatch(this.handle, ended.attempt, this.options, now);
+        watch.adopt(this.#id, now);
+      }
       if (failure === undefined) this.#serve(ended, watch);
       else this.#fail(failure, ended, watch);
     }

@@ -7,7 +7,7 @@ import { ResilienceError } from "./errors.js";
 import type { EventSource } from "./events.js";
 import { type Failure, runFallback } from "./failure.js";
 import type { Handle } from "./handle.js";
-import { markFailure } from "./outcome.js";
+import { markFailure } from "./outcome/responses.js";
 import type { Result } from "./result.js";
 import { unlessAborted } from "./signals.js";
 

@@ -9,6 +9,10 @@ export type ErrorCode = (typeof ERROR_CODES)[number];
 const BRAND = Symbol.for("tripline.error");
 const MAX_CAUSES = 5;
 
+function isBranded(value: unknown): boolean {
+  return (value as Record<symbol, unknown> | null | undefined)?.[BRAND] === true;
+}
+
 export interface FailureDetails {
   code: ErrorCode;
   policy: string;
@@ -58,9 +62,8 @@ export class ResilienceError extends Error implements FailureDetails {
   static {
     Object.defineProperty(ResilienceError, Symbol.hasInstance, {
       value(this: unknown, value: unknown): boolean {
-        const isBranded = (value as Record<symbol, unknown> | null | undefined)?.[BRAND] === true;
         return this === ResilienceError
-          ? isBranded
+          ? isBranded(value)
           : Function.prototype[Symbol.hasInstance].call(this, value);
       },
     });
@@ -93,19 +96,14 @@ export function readingSettings<T>(prefix: string, read: () => T): T {
   }
 }
 
-/** The first answer that `pick` gives for an error or one of its causes. Clients wrap what their transport threw. */
-export function findInCauses<T>(error: unknown, pick: (link: object) => T | undefined): T | undefined {
+/** The error or its first cause that is tripline's. Clients wrap what their transport threw. */
+export function findResilienceError(error: unknown): ResilienceError | undefined {
   let link = error;
   for (let depth = 0; depth < MAX_CAUSES && typeof link === "object" && link !== null; depth++) {
-    const found = pick(link);
-    if (found !== undefined) return found;
+    if (isBranded(link)) return link as ResilienceError;
     link = (link as Error).cause;
   }
   return undefined;
-}
-
-export function findResilienceError(error: unknown): ResilienceError | undefined {
-  return findInCauses(error, (link) => (link instanceof ResilienceError ? link : undefined));
 }
 
 /** The code of a tripline error, even one that a client has wrapped as a cause; `"UNKNOWN"` for any other. */

@@ -4,7 +4,7 @@ import * as engine from "../generated/engine.js";
 import { ERROR_CODES, type FailureDetails, ResilienceError } from "./errors.js";
 import type { EventSource } from "./events.js";
 import type { Handle } from "./handle.js";
-import { discard, isResponse } from "./outcome.js";
+import { discard, isResponse } from "./outcome/responses.js";
 import { optional } from "./wasm.js";
 
 export interface Failure extends FailureDetails {

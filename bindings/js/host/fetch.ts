@@ -4,8 +4,9 @@ import { expectRequest, hasArrived, requestJustSent, type SentRequest } from "./
 import type { Attempt, Sender } from "./attempt.js";
 import { CALL_OPTIONS } from "./call-options.js";
 import type { Clock } from "./clock.js";
+import type { Handle } from "./handle.js";
 import { failedAtFirstHop } from "./outcome/request-log.js";
-import { headerOf } from "./outcome.js";
+import { headerOf } from "./outcome/responses.js";
 import { ResponseBody } from "./response-body.js";
 import { streamsCarryLength } from "./runtime.js";
 import type { FetchOptions, RequestFacts } from "./types.js";
@@ -19,6 +20,26 @@ const IS_READABLE = Symbol.for("nodejs.stream.readable");
 
 type Init = RequestInit & Record<string, unknown>;
 type Read = (response: Response) => unknown;
+
+/** The global `fetch` may since have been replaced by one that calls `policy.fetch`. */
+export const fetchAtImport: typeof fetch = globalThis.fetch?.bind(globalThis);
+/** The policies that are inside a call of the global `fetch` right now. */
+const senders: Handle[] = [];
+
+/** Whether the policy's own request has come back to it, so that to protect it again would never end. */
+export function isSendingFor(handle: Handle): boolean {
+  return senders.includes(handle);
+}
+
+function fetchFor(handle: Handle, input: RequestInfo | URL, init: Init): Promise<Response> {
+  senders.push(handle);
+  try {
+    // A stand-in for fetch may give its response at once.
+    return Promise.resolve(fetch(input, init));
+  } finally {
+    senders.pop();
+  }
+}
 
 export function isStream(body: unknown): boolean {
   return typeof body === "object" && body !== null && (Symbol.asyncIterator in body || "getReader" in body);
@@ -128,8 +149,7 @@ export class FetchWork implements Sender {
     // This also holds for a connection that is refused inside `read`.
     attempt.mayBeRedirected = true;
     expectRequest();
-    // A stand-in for fetch may give its response at once.
-    const fetching = Promise.resolve(fetch(this.#freshInput(), init));
+    const fetching = fetchFor(attempt.handle, this.#freshInput(), init);
     const sent = requestJustSent();
     return fetching.then(
       (response) => this.#receive(response, sent, attempt),

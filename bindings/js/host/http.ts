@@ -3,7 +3,7 @@
 import * as engine from "../generated/engine.js";
 import { expectType } from "./arguments.js";
 import { type FailureDetails, findResilienceError, invalid } from "./errors.js";
-import { markFailure } from "./outcome.js";
+import { markFailure } from "./outcome/responses.js";
 import { loadEngine, optional, UNSET } from "./wasm.js";
 
 /**
@@ -32,7 +32,8 @@ export interface HttpReply {
 export function httpReply(error: unknown): HttpReply | undefined {
   const ours = findResilienceError(error);
   if (ours === undefined) return undefined;
-  const reply = replyFor(ours);
+  // The interceptor names its policies by their origins, which are no business of a client's.
+  const reply = replyFor(ours.policy.includes("://") ? { ...ours, policy: "upstream" } : ours);
   markFailure(reply, ours);
   return reply;
 }

@@ -9,6 +9,7 @@ import {
   type Ended,
   endedBy,
   hadEffectSince,
+  requestLog,
   requestsBehind,
   requestsCutOff,
   type SeenRequest,
@@ -18,6 +19,7 @@ import {
   type ClientError,
   chainOf,
   factsOf,
+  headersBehind,
   isNotFromFetch,
   responseBehind,
   shownRequest,
@@ -25,8 +27,6 @@ import {
 } from "./outcome/thrown.js";
 import type { Classification, HeadersLike } from "./types.js";
 import { flag, UNSET } from "./wasm.js";
-
-export { discard, headerOf, isResponse, markFailure } from "./outcome/responses.js";
 
 /** In the order of the engine's indexes. */
 const VERDICTS = ["success", "failure", "ignored"];
@@ -52,13 +52,12 @@ export function reportResponse(policy: number, response: ResponseLike | undefine
   const status = statusOf(response);
   const nested = markedFailure(response);
   if (nested !== undefined) reportNested(policy, nested);
-  else if (status === 0) engine.reportResponse(policy, 0, undefined, 0);
-  else engine.reportResponse(policy, status, headerSource(response?.headers), Date.now());
+  else engine.reportResponse(policy, status, headerSource(response?.headers));
 }
 
 function reportNested(policy: number, nested: FailureDetails): void {
   const { code, attempts, retryAfterMs = UNSET, mayHaveExecuted } = nested;
-  engine.reportResponse(policy, 0, undefined, 0);
+  engine.reportResponse(policy, 0, undefined);
   engine.reportNested(String(code), attempts, retryAfterMs, mayHaveExecuted);
 }
 
@@ -73,29 +72,41 @@ function isFunction(attempt: Attempt): boolean {
   return attempt.mayBeRedirected === undefined && attempt.response === undefined;
 }
 
-/** The requests that may be behind an attempt's result: those of the log, and the one that its client shows. */
+/** The requests that may be behind an attempt's result. */
+interface Found {
+  /** Those of the request log. */
+  logged: Ended[];
+  /** Those to report. The request that the client shows counts for more than a guess from the log. */
+  reported: SeenRequest[];
+}
+
+const NOTHING_FOUND: Found = { logged: [], reported: [] };
+
 function findRequests(
   attempt: Attempt,
   response: ResponseLike | undefined,
+  thrown: unknown,
   chain: ClientError[],
-  code: unknown,
-): { logged: Ended[]; all: SeenRequest[] } {
-  const objects = [response, response?.headers, response?.req, response?.request, ...chain];
-  const url = typeof response?.url === "string" ? response.url : undefined;
-  const { requests, isCertain } = requestsBehind(
-    { objects, url, status: statusOf(response), code },
-    attempt.mark,
-  );
-  const shown = shownRequest([...chain, response]);
-  const guessed = shown === undefined || isCertain ? requests : [];
-  return { logged: requests, all: shown === undefined ? guessed : [shown, ...guessed] };
+): Found {
+  if (!isFunction(attempt)) return NOTHING_FOUND;
+  const shown = shownRequest(chain, response);
+  if (requestLog.mark === attempt.mark)
+    return shown === undefined ? NOTHING_FOUND : { logged: [], reported: [shown] };
+  const clues = {
+    objects: [response, response?.headers, response?.req, response?.request, ...chain],
+    url: typeof response?.url === "string" ? response.url : undefined,
+    status: statusOf(response),
+    code: chain.length === 0 ? thrown : chain.find((error) => typeof error.code === "string")?.code,
+  };
+  const { requests, isCertain } = requestsBehind(clues, attempt.mark);
+  if (shown === undefined) return { logged: requests, reported: requests };
+  return { logged: requests, reported: isCertain ? [shown, ...requests] : [shown] };
 }
 
 export function reportValue(policy: number, response: ResponseLike | undefined, attempt: Attempt): void {
-  const needsRequests = statusOf(response) >= 400 && isFunction(attempt);
-  const requests = needsRequests ? findRequests(attempt, response, [], undefined).all : [];
+  const found = statusOf(response) >= 400 ? findRequests(attempt, response, undefined, []) : NOTHING_FOUND;
   reportResponse(policy, response);
-  reportRequests(policy, requests);
+  reportRequests(policy, found.reported);
 }
 
 /** Whether a function may have sent a request before the one whose connection failed. */
@@ -116,26 +127,23 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
   // An error in reading the body of a good response does not stand for that response.
   const response: ResponseLike | undefined =
     statusOf(attempt.response) >= 300 ? attempt.response : responseBehind(chain);
-  const code = chain.length === 0 ? thrown : chain.find((error) => typeof error.code === "string")?.code;
-  const found = isFunction(attempt) ? findRequests(attempt, response, chain, code) : undefined;
+  const found = findRequests(attempt, response, thrown, chain);
   const nested = findResilienceError(thrown) ?? markedFailure(response);
   if (nested !== undefined) {
     reportNested(policy, nested);
   } else {
-    const isReason = isAbortReason(thrown, found?.logged ?? []);
-    const facts = factsOf(isReason ? [...chain, { name: "AbortError" }] : chain);
-    const { headers, responseHeaders, metadata } = response ?? chain.find((error) => error.metadata) ?? {};
-    engine.reportError(
-      policy,
-      facts,
-      statusOf(response),
-      headerSource(headers ?? responseHeaders ?? metadata),
-      Date.now(),
-      attempt.mayBeRedirected ?? mayHaveSentBefore(attempt, chain),
-      attempt.mayBeRedirected !== undefined && attempt.response === undefined,
-    );
+    // Any of these may run a getter that throws, so the engine is told nothing until all are read.
+    const errors = chain.map(factsOf);
+    if (isAbortReason(thrown, found.logged)) errors.push(factsOf({ name: "AbortError" }));
+    const status = statusOf(response);
+    const headers = headerSource(headersBehind(response, chain));
+    const mayHaveSent = attempt.mayBeRedirected ?? mayHaveSentBefore(attempt, chain);
+    const isFromClient = attempt.mayBeRedirected !== undefined && attempt.response === undefined;
+    for (const { name, classes, fields, code, message } of errors)
+      engine.noteError(name, classes, fields, code, message);
+    engine.reportError(policy, status, headers, mayHaveSent, isFromClient);
   }
-  reportRequests(policy, found?.all ?? []);
+  reportRequests(policy, found.reported);
 }
 
 /**
@@ -146,7 +154,7 @@ export function reportAborted(policy: number, attempt: Attempt): boolean {
   if (!isFunction(attempt)) return false;
   const requests = requestsCutOff(attempt.mark, attempt.usedSignal === true && attempt.signal.aborted);
   if (requests.length === 0) return false;
-  engine.reportError(policy, [], 0, undefined, 0, true, true);
+  engine.reportError(policy, 0, undefined, true, true);
   reportRequests(policy, requests);
   return true;
 }

@@ -6,15 +6,16 @@ import {
   drainTimeout,
   expectCount,
   expectType,
+  expectWork,
   optionalMillis,
   refuseUnknownOptions,
 } from "./arguments.js";
 import type { Sender, Work } from "./attempt.js";
 import { Call } from "./call.js";
-import { NO_OPTIONS, readCallOptions, readFetchOptions, resendOf } from "./call-options.js";
+import { readCallOptions, readFetchOptions } from "./call-options.js";
 import { invalid, readingSettings } from "./errors.js";
 import { log, type PolicyEvents } from "./events.js";
-import { FetchWork } from "./fetch.js";
+import { FetchWork, fetchAtImport, isSendingFor } from "./fetch.js";
 import { Handle, origin } from "./handle.js";
 import { acquire, type Recorded, record } from "./permit.js";
 import { type Duration, type EffectiveSettings, type Settings, STATES, type State } from "./settings.js";
@@ -101,7 +102,7 @@ export class Policy {
     options?: CallOptions<NoInfer<Value>, Fallback>,
   ): Promise<Value | Fallback> {
     try {
-      if (typeof work !== "function") throw invalid("the work", work, "a function");
+      expectWork(work);
       return this.#call(work, options) as Promise<Value | Fallback>;
     } catch (error) {
       return rejectMisuse(this, error);
@@ -117,7 +118,7 @@ export class Policy {
     options?: CallOptions<NoInfer<Item>, Fallback>,
   ): Promise<AsyncIterableIterator<Item> | NoInfer<Fallback>> {
     try {
-      if (typeof open !== "function") throw invalid("the work", open, "a function");
+      expectWork(open);
       return this.#call(new StreamWork(open), options) as Promise<AsyncIterableIterator<Item> | Fallback>;
     } catch (error) {
       return rejectMisuse(this, error);
@@ -146,11 +147,9 @@ export class Policy {
     try {
       expectType("options", given, "object");
       const options: FetchOptions<unknown, unknown> = given;
+      if (isSendingFor(this.handle)) return fetchAtImport(input, given);
       const work = new FetchWork(input, options);
-      const checked = readFetchOptions(options, work.signal);
-      return new Call(this.handle, work, checked).begin(
-        resendOf(this.handle, checked.idempotent, work.facts),
-      );
+      return new Call(this.handle, work, readFetchOptions(options, work.signal)).begin(work.facts);
     } catch (error) {
       return rejectMisuse(this, error);
     }
@@ -166,8 +165,7 @@ export class Policy {
     options: CallOptions<never, unknown> | undefined,
     facts?: RequestFacts,
   ): Promise<unknown> {
-    const checked = options === undefined ? NO_OPTIONS : readCallOptions(options);
-    return new Call(this.handle, work, checked).begin(resendOf(this.handle, checked.idempotent, facts));
+    return new Call(this.handle, work, readCallOptions(options)).begin(facts);
   }
 
   /** May a call start? It never waits or queues. Give a granted permit to `record`, whatever happens. */

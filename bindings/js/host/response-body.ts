@@ -7,6 +7,8 @@ import { withBody } from "./watched-response.js";
 /** A response with one of these cannot be made with a body. */
 const BODILESS_STATUSES = [101, 103, 204, 205, 304];
 
+type Ending = "complete" | { error: unknown };
+
 /** Cancels the bodies that were dropped unread, as fetch does with its own. */
 let collected: FinalizationRegistry<ResponseBody> | undefined;
 
@@ -25,7 +27,7 @@ export class ResponseBody implements OpenBody {
   #chunks: Uint8Array<ArrayBuffer>[] = [];
   #receivedBytes = 0;
   #reading: Promise<void> | undefined;
-  #ending: "complete" | { error: unknown } | undefined;
+  #ending: Ending | undefined;
 
   constructor(response: Response, request: Request | undefined) {
     this.#response = response;
@@ -56,7 +58,7 @@ export class ResponseBody implements OpenBody {
     // A finalizer runs outside any request, and a request that ends takes its bodies with it.
     if (!requestsAreIsolated && typeof FinalizationRegistry !== "undefined") {
       collected ??= new FinalizationRegistry((dropped) => dropped.#leave(undefined));
-      collected.register(body, this);
+      collected.register(body, this, this);
     }
     void this.#read();
     return withBody(response, body, (error) =>
@@ -66,9 +68,15 @@ export class ResponseBody implements OpenBody {
 
   abort(reason: unknown): void {
     if (this.#ending !== undefined || this.#reader === undefined) return;
-    this.#ending = { error: reason };
+    this.#end({ error: reason });
     this.#chunks = [];
     this.#reader.cancel(reason).catch(() => {});
+  }
+
+  #end(ending: Ending): void {
+    this.#ending = ending;
+    // The finalizer would keep the response and its buffers until a full collection.
+    collected?.unregister(this);
   }
 
   #leave(reason: unknown): void {
@@ -101,7 +109,7 @@ export class ResponseBody implements OpenBody {
     this.#reading = undefined;
     if (this.#ending !== undefined) return;
     if (done) {
-      this.#ending = "complete";
+      this.#end("complete");
       this.#listener.ended();
       return;
     }
@@ -115,7 +123,7 @@ export class ResponseBody implements OpenBody {
   readonly #break = (error: unknown): void => {
     this.#reading = undefined;
     if (this.#ending !== undefined) return;
-    this.#ending = { error };
+    this.#end({ error });
     this.#listener.broke(error);
   };
 }

@@ -40,7 +40,7 @@ function noteValue(span: Span, attempt: Attempt, value: unknown): void {
 
 function noteError(span: Span, attempt: Attempt, error: unknown): void {
   const chain = chainOf(error);
-  const [name] = factsOf([Object(error)]);
+  const { name } = factsOf(Object(error));
   noteStatus(span, statusOf(attempt.response ?? responseBehind(chain)));
   span.recordException(error instanceof Error ? error : String(error));
   span.setAttribute("error.type", name || "_OTHER").setStatus({ code: SpanStatusCode.ERROR });

@@ -6,6 +6,15 @@ import { MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE } from "./limits.js";
 
 type Entry = [key: string, value: unknown];
 
+const IN_OPTIONS = "it belongs in the options, which come after the settings";
+/** Where the functions go that are often put into the settings. */
+const RIGHT_PLACES = new Map([
+  ["fallback", "a fallback function is an option of each call"],
+  ["classify", IN_OPTIONS],
+  ["clock", IN_OPTIONS],
+  ["logger", IN_OPTIONS],
+]);
+
 /** The engine reads this as a map. A key may repeat, as in a properties file, so that the engine can say so. */
 class Entries extends Map<string, unknown> {
   readonly list: Entry[] = [];
@@ -47,7 +56,10 @@ class Copier {
       return list;
     }
     // A Set or a Promise has no keys, and would read as no settings at all.
-    if (kind !== undefined && kind !== "Module") this.#refuse(`got a ${kind}, but it must be plain data`);
+    if (kind !== undefined && kind !== "Module") {
+      const place = RIGHT_PLACES.get(this.keys[0]);
+      this.#refuse(`got a ${kind}, but it must be plain data${place ? `; ${place}` : ""}`);
+    }
     const map = new Entries();
     for (const key of Object.keys(node)) this.#addEntry(map, key, node[key as keyof object], depth);
     return map;

@@ -123,6 +123,8 @@ export type HeadersLike = { get(name: string): unknown } | Record<string, unknow
 
 export interface Snapshot {
   state: State;
+  /** Why a self-tuning policy is turning calls away, while it is. */
+  reason?: string;
   /** A percentage, or -1 while there are too few calls. */
   failureRate: number;
   slowCallRate: number;

@@ -13,7 +13,7 @@ export function wrap(
   options: CallOptions<unknown, unknown> | undefined,
 ): Method {
   if (typeof method !== "function") throw invalid("what is wrapped", method, "a function");
-  if (options !== undefined) readCallOptions(options);
+  readCallOptions(options);
   function wrapped(this: unknown, ...args: unknown[]): Promise<unknown> {
     return policy.execute(() => method.apply(this, args), options);
   }

@@ -8,7 +8,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::convert::{nanos, optional_flag, optional_nanos, optional_resend, priority_at};
 use crate::engine::{CallEntry, Engine, Progress, with_decider, with_engine, with_entry};
-use crate::outcome::Report;
+use crate::outcome::{Report, take_report};
 use crate::step;
 
 /// One input to a call, be it through a policy or a fail-over.
@@ -96,8 +96,8 @@ impl Engine {
         } else if let Some(failure) = owner.refuse_fast(&options, now) {
             self.idle_calls.push(id);
             self.details.set(Step::End(Ending::Failed(failure)), Nanos::NEVER, now)
-        } else if owner.is_failover {
-            self.begin_failover(id, options, now)?
+        } else if let Some(failover) = owner.failover {
+            self.begin_failover(id, failover, &options, now)?
         } else {
             entry.progress = Progress::Full(Call::new(owner.deciding().0, options, now));
             self.drive(id, Input::Poll { is_due: false }, now)
@@ -131,10 +131,6 @@ impl Engine {
 
 fn drive(call: u32, input: Input<'_>, now: Nanos) -> u32 {
     with_engine(|engine| engine.drive(call, input, now))
-}
-
-pub(crate) fn take_report() -> Report {
-    with_engine(|engine| engine.report.take().unwrap_or_default())
 }
 
 /// Whether a request may be sent again, as the number that `begin` takes. The commonest method comes as

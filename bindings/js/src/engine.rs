@@ -1,14 +1,13 @@
 //! The tables of policies, calls and permits.
 
 use std::cell::UnsafeCell;
-use std::collections::BTreeMap;
 
 use slab::Slab;
 use tripline::host::{Call, CallOptions, Failover, FailoverCall, FastAttempt, FastTargetAttempt};
 use tripline::{Event, Permit, Policy, ValidSettings};
 
 use crate::entry::PolicyEntry;
-use crate::outcome::Report;
+use crate::outcome::{Report, ReportedError};
 use crate::step::StepDetails;
 
 /// How far a call has come.
@@ -45,8 +44,8 @@ pub(crate) struct Engine {
     pub calls: Vec<CallEntry>,
     /// The ids of the entries whose calls are over.
     pub idle_calls: Vec<u32>,
-    /// By the id of the entry that holds their settings.
-    pub failovers: BTreeMap<u32, Failover>,
+    /// Each belongs to the policy entry that holds its settings.
+    pub failovers: Slab<Failover>,
     /// The call through a fail-over that ended last. The host reads its causes.
     pub ended_failover: Option<Box<FailoverCall>>,
     /// The permits that were granted and are not yet recorded.
@@ -57,6 +56,8 @@ pub(crate) struct Engine {
     pub event: Option<Event>,
     /// The outcome that the host is reporting.
     pub report: Option<Report>,
+    /// The error that the next report is of, and its causes.
+    pub errors: Vec<ReportedError>,
     /// Policies are mostly made in runs with equal settings, which can then share one copy.
     pub last_settings: Option<ValidSettings>,
 }
@@ -69,12 +70,13 @@ thread_local! {
             policies: Slab::new(),
             calls: Vec::new(),
             idle_calls: Vec::new(),
-            failovers: BTreeMap::new(),
+            failovers: Slab::new(),
             ended_failover: None,
             permits: Slab::new(),
             details: StepDetails::NONE,
             event: None,
             report: None,
+            errors: Vec::new(),
             last_settings: None,
         })
     };

@@ -7,8 +7,8 @@ use tripline::{Event, Failure, Histogram, Nanos, Policy, Settings, Topic};
 
 pub(crate) struct PolicyEntry {
     policy: Policy,
-    /// Whether its calls go to the targets of a fail-over, and not through the policy.
-    pub is_failover: bool,
+    /// The id of a fail-over, if calls go to its targets and not through the policy.
+    pub failover: Option<usize>,
     /// It knows each waiting call by its id.
     driver: Driver<u32>,
     fast_path: Option<OpenFastPath>,
@@ -31,7 +31,7 @@ impl PolicyEntry {
     pub fn new(policy: Policy) -> Self {
         Self {
             policy,
-            is_failover: false,
+            failover: None,
             driver: Driver::default(),
             fast_path: None,
             fast_refusal: None,
@@ -133,7 +133,7 @@ impl PolicyEntry {
         if self.fast_path.is_none()
             && self.fast_refusal.is_none()
             && self.driver.is_empty()
-            && !self.is_failover
+            && self.failover.is_none()
         {
             self.ask_for_fast_path(now);
         }

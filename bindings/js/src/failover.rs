@@ -50,13 +50,19 @@ impl Targets for TargetEntries<'_> {
 impl Engine {
     /// Begins the call `id` through its fail-over, and gives its first step.
     #[inline(never)]
-    pub(crate) fn begin_failover(&mut self, id: u32, options: CallOptions, now: Nanos) -> Option<u32> {
+    pub(crate) fn begin_failover(
+        &mut self,
+        id: u32,
+        failover: usize,
+        options: &CallOptions,
+        now: Nanos,
+    ) -> Option<u32> {
         let entry = self.calls.get_mut(id as usize)?;
-        let failover = self.failovers.get_mut(&entry.policy)?;
+        let failover = self.failovers.get_mut(failover)?;
         let begin =
             |TargetId(target), options: &_| self.policies.get_mut(target as usize)?.begin_fast(options, now);
-        let Some(fast) = failover.begin_fast(&options, now, begin) else {
-            entry.progress = Progress::Failover(Box::new(FailoverCall::new(failover, options, now)));
+        let Some(fast) = failover.begin_fast(options, now, begin) else {
+            entry.progress = Progress::Failover(Box::new(FailoverCall::new(failover, *options, now)));
             return self.drive_failover(id, Input::Poll { is_due: false }, now);
         };
         self.details.target = fast.target();
@@ -69,9 +75,10 @@ impl Engine {
     pub(crate) fn succeed_at_target(&mut self, id: u32, now: Nanos) -> Option<u32> {
         let entry = self.calls.get_mut(id as usize)?;
         let Progress::FastAtTarget(fast) = &entry.progress else { return None };
+        let failover = self.failovers.get_mut(self.policies.get(entry.policy as usize)?.failover?)?;
         let target = self.policies.get_mut(fast.target().0 as usize)?;
         let absorb = |_, attempt: &_| target.finish_fast(attempt, now);
-        if !self.failovers.get_mut(&entry.policy)?.finish_fast(fast, now, absorb) {
+        if !failover.finish_fast(fast, now, absorb) {
             return None;
         }
         entry.progress.set_plain(Progress::Over);
@@ -82,7 +89,7 @@ impl Engine {
     /// As `drive`, for a call through a fail-over.
     pub(crate) fn drive_failover(&mut self, id: u32, input: Input<'_>, now: Nanos) -> Option<u32> {
         let entry = self.calls.get_mut(id as usize)?;
-        let failover = self.failovers.get_mut(&entry.policy)?;
+        let failover = self.failovers.get_mut(self.policies.get(entry.policy as usize)?.failover?)?;
         let mut targets = TargetEntries { policies: &mut self.policies, id, needs_attention: false };
         if let Progress::FastAtTarget(fast) = &entry.progress {
             entry.progress = Progress::Failover(Box::new(fast.into_call(failover, &mut targets)));
@@ -123,8 +130,9 @@ impl Engine {
     }
 }
 
-fn with_failover(id: u32, act: impl FnOnce(&mut Failover)) {
-    with_engine(|engine| engine.failovers.get_mut(&id).map(act));
+/// Runs `act` on the fail-over of the policy `id`, if it is one.
+pub(crate) fn with_failover(id: u32, act: impl FnOnce(&mut Failover)) {
+    with_engine(|engine| engine.failovers.get_mut(engine.policies.get(id as usize)?.failover?).map(act));
 }
 
 /// Makes the policy `id` a fail-over. From then on its calls go to its targets.
@@ -132,9 +140,8 @@ fn with_failover(id: u32, act: impl FnOnce(&mut Failover)) {
 pub fn start_failover(id: u32, seed: f64, now: f64) {
     with_engine(|engine| {
         let Some(entry) = engine.policies.get_mut(id as usize) else { return };
-        entry.is_failover = true;
         let settings = entry.deciding().0.settings().clone();
-        engine.failovers.insert(id, Failover::new(settings, seed.to_bits(), nanos(now)));
+        entry.failover = Some(engine.failovers.insert(Failover::new(settings, seed.to_bits(), nanos(now))));
     });
 }
 

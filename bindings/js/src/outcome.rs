@@ -1,5 +1,6 @@
 //! The facts of an attempt, as JavaScript reports them.
 
+use js_sys::Date;
 use tripline::clients::{ErrorFacts, SeenRequest, Thrown};
 use tripline::http::{Hints, Resend};
 use tripline::{Nanos, Outcome, Verdict};
@@ -16,6 +17,23 @@ extern "C" {
 
     #[wasm_bindgen(method)]
     fn get(this: &HeaderSource, name: &str) -> Option<String>;
+}
+
+/// [`ErrorFacts`] that own their text.
+#[derive(Default)]
+pub(crate) struct ReportedError {
+    name: String,
+    classes: String,
+    fields: String,
+    code: String,
+    message: String,
+}
+
+impl ReportedError {
+    fn facts(&self) -> ErrorFacts<'_> {
+        let Self { name, classes, fields, code, message } = self;
+        ErrorFacts { name, classes, fields, code, message }
+    }
 }
 
 /// An outcome that owns its text, between its report and the `finish` or `record` that takes it.
@@ -51,59 +69,53 @@ fn start(report: Report) {
     with_engine(|engine| engine.report = Some(report));
 }
 
+pub(crate) fn take_report() -> Report {
+    with_engine(|engine| engine.report.take().unwrap_or_default())
+}
+
 fn amend(change: impl FnOnce(&mut Report)) {
     with_engine(|engine| change(engine.report.get_or_insert_default()));
 }
 
 /// The engine is not borrowed meanwhile, since reading a header runs the user's code.
-fn read_hints(
-    policy: u32,
-    status: Option<u16>,
-    headers: Option<HeaderSource>,
-    wall_millis: f64,
-) -> Option<Hints> {
+fn read_hints(policy: u32, status: Option<u16>, headers: Option<HeaderSource>) -> Option<Hints> {
     let (status, headers) = status.zip(headers)?;
     let settings = with_decider(policy, |policy| policy.settings().clone())?;
-    let read = || Hints::read(&settings, status, |name| headers.get(name), wall_millis as i64);
+    let read = || Hints::read(&settings, status, |name| headers.get(name), Date::now() as i64);
     settings.wants_hints(status).then(read)
 }
 
 /// Starts a report: with a response, or with a plain value if `status` is 0.
 #[wasm_bindgen(js_name = reportResponse)]
-pub fn report_response(policy: u32, status: u16, headers: Option<HeaderSource>, wall_millis: f64) {
+pub fn report_response(policy: u32, status: u16, headers: Option<HeaderSource>) {
     let status = (status > 0).then_some(status);
-    let hints = read_hints(policy, status, headers, wall_millis).unwrap_or_default();
+    let hints = read_hints(policy, status, headers).unwrap_or_default();
     start(Report { outcome: Outcome { status, hints, ..Outcome::success() }, ..Report::default() });
 }
 
-/// Starts a report with an error. `facts` holds the five of [`ErrorFacts`] for the error, and then for each cause.
+/// Notes the facts of an error for [`report_error`]: first the one that was thrown, and then each cause.
+#[wasm_bindgen(js_name = noteError)]
+pub fn note_error(name: String, classes: String, fields: String, code: String, message: String) {
+    with_engine(|engine| engine.errors.push(ReportedError { name, classes, fields, code, message }));
+}
+
+/// Starts a report with the errors that were noted.
 #[wasm_bindgen(js_name = reportError)]
 pub fn report_error(
     policy: u32,
-    facts: Vec<String>,
     status: u16,
     headers: Option<HeaderSource>,
-    wall_millis: f64,
     may_have_sent: bool,
     is_from_client: bool,
 ) {
-    let chain: Vec<_> = facts
-        .as_chunks()
-        .0
-        .iter()
-        .map(|[name, classes, fields, code, message]| ErrorFacts { name, classes, fields, code, message })
-        .collect();
     let status = (status > 0).then_some(status);
-    let thrown = Thrown { chain: &chain, status, may_have_sent, is_from_client };
-    let mut outcome = thrown.outcome();
-    outcome.hints = read_hints(policy, outcome.status, headers, wall_millis).unwrap_or(outcome.hints);
-    let error = chain.first().copied().unwrap_or_default();
-    start(Report {
-        outcome,
-        error_name: error.name.into(),
-        error_classes: error.classes.into(),
-        request: None,
+    let (mut outcome, error) = with_engine(|engine| {
+        let chain: Vec<_> = engine.errors.iter().map(ReportedError::facts).collect();
+        let outcome = Thrown { chain: &chain, status, may_have_sent, is_from_client }.outcome();
+        (outcome, engine.errors.drain(..).next().unwrap_or_default())
     });
+    outcome.hints = read_hints(policy, outcome.status, headers).unwrap_or(outcome.hints);
+    start(Report { outcome, error_name: error.name, error_classes: error.classes, request: None });
 }
 
 /// Adds to the report a request that the work may have sent.

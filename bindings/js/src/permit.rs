@@ -3,9 +3,9 @@
 use tripline::{Ask, Failure, NextAttempt};
 use wasm_bindgen::prelude::*;
 
-use crate::call::take_report;
 use crate::convert::{millis, nanos, optional_nanos, optional_resend, optional_wait, priority_at};
 use crate::engine::{with_decider, with_engine};
+use crate::outcome::take_report;
 
 /// A retry that `record` has allowed.
 #[wasm_bindgen]

@@ -7,6 +7,7 @@ use wasm_bindgen::prelude::*;
 
 use crate::convert::{from_js, nanos, thrown, to_js};
 use crate::engine::{insert, with_decider, with_engine};
+use crate::failover::with_failover;
 
 fn read_settings(written: JsValue) -> Result<ValidSettings, JsValue> {
     let settings = from_js(written).and_then(|tree| ValidSettings::read(&tree)).map_err(thrown)?;
@@ -26,8 +27,9 @@ pub fn create(settings: JsValue, seed: f64, now: f64) -> Result<u32, JsValue> {
 #[wasm_bindgen]
 pub fn destroy(policy: u32) {
     with_engine(|engine| {
-        engine.policies.try_remove(policy as usize);
-        engine.failovers.remove(&policy);
+        if let Some(failover) = engine.policies.try_remove(policy as usize).and_then(|entry| entry.failover) {
+            engine.failovers.try_remove(failover);
+        }
     });
 }
 
@@ -43,7 +45,7 @@ pub fn reconfigure(policy: u32, settings: JsValue, now: f64) -> Result<(), JsVal
 #[wasm_bindgen]
 pub fn reseed(policy: u32, seed: f64) {
     with_decider(policy, |policy| policy.reseed(seed.to_bits()));
-    with_engine(|engine| engine.failovers.get_mut(&policy).map(|failover| failover.reseed(seed.to_bits())));
+    with_failover(policy, |failover| failover.reseed(seed.to_bits()));
 }
 
 /// The effective settings.
@@ -83,7 +85,7 @@ pub fn reset(policy: u32, now: f64) {
 #[wasm_bindgen]
 pub fn drain(policy: u32) {
     with_decider(policy, Policy::drain);
-    with_engine(|engine| engine.failovers.get_mut(&policy).map(Failover::drain));
+    with_failover(policy, Failover::drain);
 }
 
 /// Corrects the cost of an attempt that started at `sent_at` and has been `charged` so far.

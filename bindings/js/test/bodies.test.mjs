@@ -6,7 +6,7 @@ import { Readable } from "node:stream";
 import { test } from "node:test";
 import { errorCode } from "tripline";
 import { manualPolicy, rejectionOf, track } from "./manual.mjs";
-import { endless, nextEvent, RETRY, reset, turns, until, upstream, windowOf } from "./support.mjs";
+import { endless, nextEvent, RETRY, reset, silence, turns, until, upstream, windowOf } from "./support.mjs";
 import { BODY_CLIENTS } from "./undici.mjs";
 
 const ONE_SLOT = { ...RETRY, bulkhead: { maxConcurrentCalls: 1 }, timeLimiter: { timeoutDuration: "1s" } };
@@ -216,4 +216,24 @@ test("the caller's signal aborts a body that has given up its slot", async (t) =
   caller.abort("left");
   assert.equal(await rejectionOf(response.text()), "left");
   await until(() => requests[0].isClosed);
+});
+
+test("the body of a success that came after its timeout is still cut when it stalls, or when its caller aborts", async (t) => {
+  const { url, requests } = await upstream(t, silence);
+  const { policy, clock } = manualPolicy({
+    retry: { waitDuration: "5s" },
+    timeLimiter: { timeoutDuration: "1s", cancelRunningFuture: false },
+  });
+  const controller = new AbortController();
+  const calls = [policy.fetch(url), policy.fetch(url, { signal: controller.signal })];
+  await until(() => requests.length === 2);
+  await clock.advance(1000);
+  for (const { response } of requests) endless(200)(response);
+  const [stalled, aborted] = (await Promise.all(calls)).map((response) => track(response.text()));
+  controller.abort("stop");
+  await until(() => aborted.status === "rejected");
+  await turns(3);
+  await clock.advance(30_000);
+  await until(() => stalled.status === "rejected" && requests.every(({ isClosed }) => isClosed));
+  assert.deepEqual([errorCode(stalled.error), aborted.error, requests.length], ["TIMEOUT", "stop", 2]);
 });

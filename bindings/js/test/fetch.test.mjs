@@ -292,3 +292,11 @@ test("a long-lived signal keeps no listener and no response", async (t) => {
   assert.equal(getEventListeners(signal, "abort").length, 0);
   await until(() => gc() ?? bodies.filter((body) => body.deref()).length < 5);
 });
+
+test("policy.fetch can stand in for the global fetch, and protects each request once", async (t) => {
+  const { url, requests } = await upstream(t, 503, 200);
+  const { policy } = manualPolicy({ ...RETRY, bulkhead: { maxConcurrentCalls: 1 } });
+  t.mock.method(globalThis, "fetch", (input, init) => policy.fetch(input, init));
+  assert.equal(await (await fetch(url)).text(), "reply 2");
+  assert.deepEqual([requests.length, windowOf(policy)], [2, [2, 1]]);
+});

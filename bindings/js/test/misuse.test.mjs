@@ -23,6 +23,8 @@ test("a bad setting is named, with what is allowed", () => {
       /preset: got "fast", but it must be one of standard, patient, llm, aggressive, conservative/,
     ],
     [Promise.resolve({}), /got a Promise, but it must be plain data/],
+    [{ logger: console }, /logger: .* it belongs in the options/],
+    [{ fallback: () => 1 }, /fallback: .* is an option of each call/],
     [null, /must be a map of settings/],
     [loop, /limit of 64/],
   ];
@@ -62,7 +64,7 @@ test("an argument of the wrong type is named", async () => {
     [() => new Policy("api", {}, { clock: Date }), /clock must be an object with the methods now, setTimer/],
     [() => new Policy("api", {}, { seed: Number.NaN }), /seed must be a finite number/],
     [() => new Policy("api", {}, { loger: console }), /no option "loger": a policy has clock/],
-    [() => policy.execute(Promise.resolve()), /the work must be a function/],
+    [() => policy.execute(Promise.resolve()), /the work must be a function that makes the promise/],
     [() => policy.execute(work, null), /options must be an object/],
     [() => policy.execute(work, new AbortController().signal), /\{ signal \}/],
     [() => policy.execute(work, { signal: new AbortController() }), /signal must be an AbortSignal/],

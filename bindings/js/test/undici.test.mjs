@@ -5,7 +5,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { once } from "node:events";
 import { PassThrough, Readable } from "node:stream";
 import { test } from "node:test";
-import { errorCode, Registry } from "tripline";
+import { errorCode, httpReply, Registry } from "tripline";
 import { interceptor } from "tripline/undici";
 import { manualPolicy, rejectionOf, track } from "./manual.mjs";
 import {
@@ -337,4 +337,11 @@ test("an upgrade is retried until it is granted, and then belongs to the caller"
     ["echo", "hello", [2, 1]],
   );
   await assert.rejects(undici.upgrade(url, { dispatcher, protocol: "echo" }), /bad upgrade/);
+});
+
+test("the reply to a client does not show the upstream's address", async (t) => {
+  const url = await refusedUrl();
+  const { request } = agentWith(t, interceptor(RETRY));
+  const error = await rejectionOf(request(url));
+  assert.deepEqual([error.policy, JSON.parse(httpReply(error).body).policy], [url, "upstream"]);
 });

@@ -1,10 +1,10 @@
 // The public face of a fail-over.
 
 import * as engine from "../../generated/engine.js";
-import { drainTimeout, expectType } from "../arguments.js";
+import { drainTimeout, expectType, expectWork } from "../arguments.js";
 import type { Work } from "../attempt.js";
 import { Call } from "../call.js";
-import { NO_OPTIONS, readCallOptions, readFetchOptions, resendOf } from "../call-options.js";
+import { readCallOptions, readFetchOptions } from "../call-options.js";
 import { invalid, readingSettings } from "../errors.js";
 import type { RegistryEvents } from "../events.js";
 import type { Policy } from "../policy.js";
@@ -49,7 +49,7 @@ export class Failover<Target = unknown> {
     options?: CallOptions<NoInfer<Value>, Fallback>,
   ): Promise<Value | Fallback> {
     try {
-      if (typeof work !== "function") throw invalid("the work", work, "a function");
+      expectWork(work);
       return this.#call(work as Work, options) as Promise<Value | Fallback>;
     } catch (error) {
       return Promise.reject(error);
@@ -61,7 +61,7 @@ export class Failover<Target = unknown> {
     open: (context: FailoverContext<Target>) => AsyncIterable<Item> | PromiseLike<AsyncIterable<Item>>,
     options?: CallOptions<NoInfer<Item>, Fallback>,
   ): Promise<AsyncIterableIterator<Item> | NoInfer<Fallback>> {
-    if (typeof open !== "function") throw invalid("the work", open, "a function");
+    expectWork(open);
     return this.#call(new StreamWork(open as never), options) as Promise<
       AsyncIterableIterator<Item> | Fallback
     >;
@@ -81,14 +81,11 @@ export class Failover<Target = unknown> {
     const options: FetchOptions<unknown, unknown> = given;
     const checked = readFetchOptions(options, options.signal);
     const work = new TargetFetch(path, options, this.targets.listed);
-    const { handle } = this.targets;
-    return new Call(handle, work, checked).begin(resendOf(handle, checked.idempotent, work.facts));
+    return new Call(this.targets.handle, work, checked).begin(work.facts);
   }
 
   #call(work: Work, options: CallOptions<never, unknown> | undefined): Promise<unknown> {
-    const checked = options === undefined ? NO_OPTIONS : readCallOptions(options);
-    const { handle } = this.targets;
-    return new Call(handle, work, checked).begin(resendOf(handle, checked.idempotent));
+    return new Call(this.targets.handle, work, readCallOptions(options)).begin();
   }
 
   /** The policy of one target: its breaker, its limits and its events. */

@@ -5,7 +5,7 @@ import type { Clock } from "../clock.js";
 import { invalid } from "../errors.js";
 import { copyOfInit, FetchWork, injectedResponse, isStream } from "../fetch.js";
 import type { Target } from "../handle.js";
-import { headerOf } from "../outcome.js";
+import { headerOf } from "../outcome/responses.js";
 import type { FetchOptions, RequestFacts } from "../types.js";
 
 function baseOf({ name, value }: Target): { base: URL; headers?: HeadersInit } {

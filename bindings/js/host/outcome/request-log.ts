@@ -228,7 +228,6 @@ function withEarlierHops(requests: Ended[], mark: number): Ended[] {
 
 /** The requests that may be behind the result of an attempt that began at `mark`. */
 export function requestsBehind(clues: Clues, mark: number): { requests: Ended[]; isCertain: boolean } {
-  if (mark === requestLog.mark) return { requests: [], isCertain: false };
   const tied = clues.objects.flatMap(endedBy).filter(({ number }) => number > mark);
   const found = tied.length > 0 ? [...new Set(tied)] : guess(clues, mark);
   // Of several guesses, each is still some other attempt's to find.

@@ -83,7 +83,7 @@ export function markFailure(
 }
 
 export function markedFailure(response: unknown): FailureDetails | undefined {
-  return Object(response)[FAILURE];
+  return (response as Record<symbol, FailureDetails> | null | undefined)?.[FAILURE];
 }
 
 export function isReadable(value: unknown): value is Readable {

@@ -1,5 +1,4 @@
 // Finds the facts in an error. This file knows where each client keeps them; the engine's table knows what they mean.
-// Every failed attempt comes through here, so it uses loops, which V8 runs faster than `flatMap`.
 
 import type { HeadersLike } from "../types.js";
 import type { SeenRequest } from "./request-log.js";
@@ -75,18 +74,25 @@ function textOf(value: unknown): string {
     : "";
 }
 
-/** Each error's name, classes, fields, code and message, as the engine takes them. */
-export function factsOf(chain: ClientError[]): string[] {
-  const facts: string[] = [];
-  for (const error of chain) {
-    const classes = classesOf(error);
+/** What the engine's table knows an error by. The lists are separated by spaces. */
+export interface ErrorFacts {
+  name: string;
+  classes: string;
+  fields: string;
+  code: string;
+  message: string;
+}
+
+export function factsOf(error: ClientError): ErrorFacts {
+  const classes = classesOf(error);
+  return {
     // A subclass that sets no name of its own is still known by its class.
-    const name = error.name === "Error" ? (classes[0] ?? "Error") : textOf(error.name);
-    const fields = Object.keys(error).slice(0, MAX_FIELDS);
-    const code = textOf(error.originalCode ?? error.code ?? error.type);
-    facts.push(name, classes.join(" "), fields.join(" "), code, textOf(error.message));
-  }
-  return facts;
+    name: error.name === "Error" ? (classes[0] ?? "Error") : textOf(error.name),
+    classes: classes.join(" "),
+    fields: Object.keys(error).slice(0, MAX_FIELDS).join(" "),
+    code: textOf(error.originalCode ?? error.code ?? error.type),
+    message: textOf(error.message),
+  };
 }
 
 /** Octokit gives the status 500 to an error that had no response. */
@@ -106,33 +112,44 @@ export function responseBehind(chain: ClientError[]): ResponseLike | undefined {
   return undefined;
 }
 
+/** The headers of the response behind an error, or the metadata of a gRPC status. */
+export function headersBehind(
+  response: ResponseLike | undefined,
+  chain: ClientError[],
+): HeadersLike | undefined {
+  const holder = response ?? chain.find((error) => error.metadata);
+  return holder?.headers ?? holder?.responseHeaders ?? holder?.metadata;
+}
+
 function isStream(body: unknown): boolean {
   return isReadable(body) || Symbol.asyncIterator in Object(body) || "getReader" in Object(body);
 }
 
-type Holder = ClientError | ResponseLike | undefined;
+function ifRequest(place: RequestLike | undefined): RequestLike | undefined {
+  return typeof place?.method === "string" ? place : undefined;
+}
 
-function firstRequestIn(holders: Holder[]): RequestLike | undefined {
-  for (const holder of holders) {
-    const { config, options, request } = (holder ?? {}) as ClientError;
-    // ky's options lack the headers that its `Request` has.
-    const places = request && "clone" in Object(request) && !config ? [request] : [config, options, request];
-    const found = places.find((place) => typeof place?.method === "string");
-    if (found !== undefined) return found;
-  }
-  return undefined;
+function requestIn({ config, options, request }: ClientError): RequestLike | undefined {
+  // ky's options lack the headers that its `Request` has.
+  if (request && !config && "clone" in Object(request)) return ifRequest(request);
+  return ifRequest(config) ?? ifRequest(options) ?? ifRequest(request);
 }
 
 /** The request that axios, got, ky, gaxios or Octokit keeps in its errors and responses. */
-export function shownRequest(holders: Holder[]): SeenRequest | undefined {
-  const request = firstRequestIn(holders);
+export function shownRequest(
+  chain: ClientError[],
+  response: ResponseLike | undefined,
+): SeenRequest | undefined {
+  let request: RequestLike | undefined;
+  for (const error of chain) request ??= requestIn(error);
+  if (response !== undefined) request ??= requestIn(response as ClientError);
   if (request === undefined) return undefined;
   const headers = request.headers ?? request.header;
   return {
     method: request.method as string,
     idempotencyKey: headerOf(headers, "idempotency-key"),
     // Anthropic's errors show a method but no headers. Their classes name the SDK instead.
-    userAgent: headers ? headerOf(headers, "user-agent") : classesOf(Object(holders[0])).join(" "),
+    userAgent: headers ? headerOf(headers, "user-agent") : classesOf(Object(chain[0] ?? response)).join(" "),
     // A `Request` shows every body as a stream.
     hasStreamedBody: !("clone" in request) && (isStream(request.data) || isStream(request.body)),
   };

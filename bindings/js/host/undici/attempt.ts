@@ -4,7 +4,7 @@ import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
 import type { Attempt } from "../attempt.js";
 import { type BodyListener, type OpenBody, SMALL_BODY_BYTES } from "../body.js";
-import { DRAIN_MS, isWorthDraining, MAX_DRAINED_BYTES } from "../drain.js";
+import { DRAIN_MS, isWorthDraining } from "../drain.js";
 import { type Fields, Head } from "./head.js";
 
 type Handler = Dispatcher.DispatchHandler;
@@ -91,7 +91,7 @@ export class UndiciAttempt implements Handler, OpenBody {
     if (this.#ending !== undefined) return done;
     const drop = (): void => this.abort(new Error("the response was discarded"));
     const { headers } = this.#response as Head;
-    if (this.socket || this.#receivedBytes > MAX_DRAINED_BYTES || !isWorthDraining(headers)) drop();
+    if (this.socket || this.#receivedBytes > SMALL_BODY_BYTES || !isWorthDraining(headers)) drop();
     else this.#drainTimer ??= setTimeout(drop, DRAIN_MS).unref();
     return done;
   }
@@ -178,7 +178,7 @@ export class UndiciAttempt implements Handler, OpenBody {
     this.#held.push(chunk);
     if (this.#isReleased) this.flush();
     else if (this.#drainTimer === undefined) this.#pauseSocket(true);
-    else if (this.#receivedBytes > MAX_DRAINED_BYTES) void this.cancel();
+    else if (this.#receivedBytes > SMALL_BODY_BYTES) void this.cancel();
   }
 
   onResponseEnd(_: Controller, trailers: Fields): void {

@@ -15,6 +15,17 @@ export function markedAsGivenUp(fields: Fields): Fields {
     : { ...fields, [ERROR_HEADER]: code };
 }
 
+function valuesIn(fields: Buffer[], name: string): Buffer[] {
+  let values: Buffer[] = [];
+  for (let index = 0; index < fields.length; index += 2) {
+    const field = fields[index];
+    // To decode a name is slow, and its length rules most out. A value may be a list.
+    if (field.length === name.length && String(field).toLowerCase() === name)
+      values = values.concat(fields[index + 1]);
+  }
+  return values;
+}
+
 class HeaderView {
   readonly #fields: Fields;
 
@@ -25,11 +36,10 @@ class HeaderView {
   get(name: string): string | null {
     const fields = this.#fields;
     const wanted = name.toLowerCase();
-    const values = Array.isArray(fields)
-      ? fields.filter((_, index) => index % 2 === 1 && String(fields[index - 1]).toLowerCase() === wanted)
-      : [Object.hasOwn(fields, wanted) ? (fields[wanted] ?? []) : []];
-    const texts = values.flat().map((value) => value.toString("latin1"));
-    return texts.length === 0 ? null : texts.join(", ");
+    let values: (Buffer | string)[] = [];
+    if (Array.isArray(fields)) values = valuesIn(fields, wanted);
+    else if (Object.hasOwn(fields, wanted)) values = values.concat(fields[wanted] ?? []);
+    return values.length === 0 ? null : values.map((value) => value.toString("latin1")).join(", ");
   }
 }
 
