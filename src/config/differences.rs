@@ -80,7 +80,8 @@ pub(super) fn note(block: &Block, parent: &Settings, settings: &Settings, cx: &m
     }
 
     note_record_list(block, settings, cx);
-    const BY_NAME: &str = "these match only errors of the same name, not their subclasses";
+    const BY_NAME: &str =
+        "these match only errors of the same name, since their Java subclasses are not known here";
     if let Some(breaker) = &settings.circuit_breaker {
         note_unmapped(block, "circuitBreaker.ignoreExceptions", &breaker.ignore_exceptions, BY_NAME, cx);
     }

@@ -1,6 +1,6 @@
 //! What a config is read with, besides its files.
 
-use std::collections::BTreeMap;
+use indexmap::IndexMap;
 
 use crate::base::value::Value;
 
@@ -12,7 +12,7 @@ pub(super) const APPLICATION_JSON: &str = "SPRING_APPLICATION_JSON";
 /// also overrides the key that it spells.
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
-    pub(super) variables: BTreeMap<String, String>,
+    pub(super) variables: IndexMap<String, String>,
     pub(super) profiles: Vec<String>,
     /// The document in `SPRING_APPLICATION_JSON`, or its syntax error.
     pub(super) application_json: Option<Result<Value, String>>,
@@ -22,7 +22,7 @@ impl Environment {
     /// Without `profiles`, those of `SPRING_PROFILES_ACTIVE` or `spring.profiles.active` are active.
     /// Each may be a list with commas.
     pub fn new(variables: impl IntoIterator<Item = (String, String)>, profiles: Vec<String>) -> Self {
-        let variables: BTreeMap<_, _> = variables.into_iter().collect();
+        let variables: IndexMap<_, _> = variables.into_iter().collect();
         let json = variables.get(APPLICATION_JSON).filter(|text| !text.trim().is_empty());
         let application_json = json.map(|text| match serde_json::from_str(text) {
             Ok(document @ Value::Map(_)) => Ok(document),

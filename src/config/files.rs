@@ -47,8 +47,24 @@ pub fn missing_files(tree: &Value, environment: &Environment) -> Result<Vec<Stri
     Ok(select(tree, environment)?.missing.into_iter().collect())
 }
 
+/// As [`missing_files`], for the entries of the map under [`FILES_KEY`].
+#[cfg(feature = "text")]
+pub(super) fn missing_among(
+    files: &[(String, Value)],
+    environment: &Environment,
+) -> Result<IndexSet<String>, SettingsError> {
+    Ok(select_among(&Files::of(files), environment)?.missing)
+}
+
 pub(super) fn select<'a>(tree: &'a Value, environment: &Environment) -> Result<Selection<'a>, SettingsError> {
-    let files = Files::of(tree)?;
+    let files = match tree.get(FILES_KEY).map_or(&[][..], Value::entries) {
+        [] => Files { main: "", by_name: HashMap::from([("", scan(tree))]) },
+        files => Files::of(files),
+    };
+    select_among(&files, environment)
+}
+
+fn select_among<'a>(files: &Files<'a>, environment: &Environment) -> Result<Selection<'a>, SettingsError> {
     // The documents without a condition name the profiles, which then choose among the others.
     let own_documents = files.by_name[files.main].iter().flatten();
     let own_trees: Vec<_> = own_documents.filter(|it| it.is_unconditional()).map(|it| it.tree).collect();
@@ -81,18 +97,14 @@ struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    fn of(tree: &'a Value) -> Result<Self, SettingsError> {
-        let scan = |contents: &'a Value| contents.items().iter().map(Directives::of).collect();
-        let files = tree.get(FILES_KEY).map_or(&[][..], Value::entries);
-        let Some((main, _)) = files.first() else {
-            return Ok(Self { main: "", by_name: HashMap::from([("", scan(tree))]) });
-        };
+    /// The first of `files` is the main one.
+    fn of(files: &'a [(String, Value)]) -> Self {
         let by_name = files.iter().map(|(name, contents)| match contents {
             Value::Null => (name.as_str(), Ok(Vec::new())),
             Value::Text(problem) => (name.as_str(), Err(SettingsError::new(problem))),
             documents => (name.as_str(), scan(documents)),
         });
-        Ok(Self { main, by_name: by_name.collect() })
+        Self { main: &files[0].0, by_name: by_name.collect() }
     }
 
     /// Adds a file with its imports and its profiles' files. Without `profiles`, only the documents that
@@ -220,6 +232,10 @@ impl<'a> Files<'a> {
             }
         }
     }
+}
+
+fn scan(documents: &Value) -> Result<Vec<Directives<'_>>, SettingsError> {
+    documents.items().iter().map(Directives::of).collect()
 }
 
 fn has_policies(document: &Directives<'_>) -> bool {

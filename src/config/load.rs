@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::{Config, Environment, FILES_KEY, Format, missing_files, parse_tree};
+use super::{Config, Environment, FILES_KEY, Format, files, parse_tree};
 use crate::base::value::Value;
 use crate::settings::SettingsError;
 
@@ -39,9 +39,9 @@ impl Config {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut files = vec![(name, parse_tree(&bytes, Format::of(path)).map_err(invalid)?)];
         loop {
-            let tree = Value::map([(FILES_KEY, Value::Map(files.clone()))]);
-            let missing = missing_files(&tree, environment).map_err(invalid)?;
+            let missing = files::missing_among(&files, environment).map_err(invalid)?;
             if missing.is_empty() {
+                let tree = Value::map([(FILES_KEY, Value::Map(files))]);
                 return Self::read(&tree, environment).map_err(invalid);
             }
             for name in missing {

@@ -112,7 +112,7 @@ fn properties(text: &str) -> Result<Vec<Value>, SettingsError> {
     let mut documents = Vec::new();
     let mut entries = Vec::new();
     // The library drops a last line that ends in a backslash, unless another follows.
-    let text = text.replace("\r\n", "\n") + "\n\n";
+    let text = join_surrogate_pairs(text).replace("\r\n", "\n") + "\n\n";
     let lines: Vec<_> = text.split(['\n', '\r']).collect();
     let line = |number: usize| lines.get(number.saturating_sub(1)).copied().unwrap_or_default();
     for parsed in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
@@ -129,4 +129,29 @@ fn properties(text: &str) -> Result<Vec<Value>, SettingsError> {
     }
     documents.push(Value::Map(entries));
     Ok(documents)
+}
+
+/// Java escapes a character such as an emoji as two halves, `\ud83d\ude00`. The library refuses each half.
+fn join_surrogate_pairs(mut text: &str) -> String {
+    const ESCAPE_BYTES: usize = 6;
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let pair = |text: &str| {
+        let character = char::decode_utf16([unit(text)?, unit(text.get(ESCAPE_BYTES..)?)?]).next()?.ok()?;
+        (character.len_utf16() == 2).then_some(character)
+    };
+    let mut joined = String::new();
+    while let Some(start) = text.find('\\') {
+        joined += &text[..start];
+        text = &text[start..];
+        if let Some(character) = pair(text) {
+            joined.push(character);
+            text = &text[2 * ESCAPE_BYTES..];
+        } else {
+            // The second of two backslashes starts no escape.
+            let length = if text.starts_with("\\\\") { 2 } else { 1 };
+            joined += &text[..length];
+            text = &text[length..];
+        }
+    }
+    joined + text
 }

@@ -4,6 +4,8 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
+
 use super::environment::APPLICATION_JSON;
 use super::files::Document;
 use super::modules::Module;
@@ -36,7 +38,10 @@ pub(super) fn overrides(
             .iter()
             .any(|it| same_word(it, root))
     };
-    let candidates: Vec<_> = environment.variables.iter().filter(|(name, _)| is_candidate(name)).collect();
+    let mut candidates: Vec<_> =
+        environment.variables.keys().map(String::as_str).filter(|name| is_candidate(name)).collect();
+    // Hosts list variables in different orders, and the last of two spellings wins.
+    candidates.sort_unstable();
     if candidates.is_empty() {
         return Ok(Vec::new());
     }
@@ -44,8 +49,8 @@ pub(super) fn overrides(
 
     let patterns = patterns();
     let mut overrides: Vec<(String, Value)> = Vec::new();
-    let mut lists = HashMap::new();
-    for (variable, text) in candidates {
+    let mut lists = IndexMap::new();
+    for variable in candidates {
         let words: Vec<_> =
             variable.split(['_', '.', '-', '[', ']']).filter(|word| !word.is_empty()).collect();
         let Some(key) = patterns.iter().find_map(|pattern| key_of(&words, pattern, &names)) else {
@@ -60,10 +65,10 @@ pub(super) fn overrides(
             Some((list, _)) => *lists.entry(list.to_owned()).or_insert(overrides.len()),
             None => overrides.len(),
         };
-        let entry = (key, text.as_str().into());
+        let entry = (key, environment.variables[variable].as_str().into());
         match overrides.get_mut(index) {
             Some((_, Value::Map(entries))) => entries.push(entry),
-            _ => overrides.push((variable.clone(), Value::Map(vec![entry]))),
+            _ => overrides.push((variable.to_owned(), Value::Map(vec![entry]))),
         }
     }
 

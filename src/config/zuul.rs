@@ -92,8 +92,7 @@ impl Dialect {
 
     /// The services that have keys of their own.
     pub fn services(&self) -> impl Iterator<Item = &str> {
-        let count = if self.is_used { self.services.len() } else { 0 };
-        self.services.keys().take(count).map(String::as_str).filter(|name| *name != DEFAULT)
+        self.services.keys().map(String::as_str).filter(|name| self.is_used && *name != DEFAULT)
     }
 
     pub fn note_ignored(&self, cx: &mut Reader<'_>) {

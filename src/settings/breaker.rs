@@ -27,33 +27,33 @@ part! {
         /// Whether the window counts calls or seconds.
         "slidingWindowType" sliding_window_type: WindowType = WindowType::CountBased,
             OneOf(WindowType::WORDS), WindowType;
-        /// The size of the window: calls, or at most 3,600 seconds.
+        /// How many calls or seconds the window holds. A time window may have up to 3,600 seconds.
         "slidingWindowSize" sliding_window_size: u32 = 100, Whole(1, MAX_WINDOW_CALLS), u32;
-        /// No rate is judged on fewer calls. A count window's size caps it.
+        /// The breaker stays closed until its window has this many calls, or a count window is full.
         "minimumNumberOfCalls" minimum_number_of_calls: u32 = 100, Whole(1, MAX_COUNT), u32;
         /// The percentage of failures that opens the breaker.
         "failureRateThreshold" failure_rate_threshold: f64 = 50.0, Positive(100.0), f64;
         /// The percentage of slow calls that opens the breaker.
         "slowCallRateThreshold" slow_call_rate_threshold: f64 = 100.0, Positive(100.0), f64;
-        /// A call that takes longer is slow.
+        /// A call that takes longer than this counts as slow.
         "slowCallDurationThreshold" slow_call_duration_threshold: Nanos = Nanos::from_secs(60),
             Duration(Nanos(1)), duration;
-        /// Also opens a closed breaker on that many failures in a row.
+        /// This many failures in a row also open the breaker.
         "consecutiveFailures" consecutive_failures: Option<u32> = None, Whole(1, MAX_COUNT), u32;
         /// How long an open breaker refuses calls before it probes.
         "waitDurationInOpenState" wait_duration_in_open_state: Nanos = Nanos::from_secs(60),
             Duration(MILLISECOND), duration;
-        /// Whether the open wait grows each time the probes fail. On if a multiplier is written.
+        /// Whether the open wait grows each time the probes fail. Writing a multiplier turns this on.
         "enableExponentialBackoff" enable_exponential_backoff: Option<bool> = None, Flag, bool;
-        /// What each open wait is multiplied by.
+        /// The factor by which each open wait grows.
         "exponentialBackoffMultiplier" exponential_backoff_multiplier: Option<f64> = None,
             Positive(MAX_MULTIPLIER), f64;
         /// The longest open wait.
         "exponentialMaxWaitDurationInOpenState" exponential_max_wait_duration_in_open_state: Option<Nanos> = None,
             Duration(MILLISECOND), duration;
-        /// Whether open waits vary, so that breakers do not probe together. On if a factor is written.
+        /// Whether open waits vary, so that breakers do not probe together. Writing `randomizedWaitFactor` turns this on.
         "enableRandomizedWait" enable_randomized_wait: Option<bool> = None, Flag, bool;
-        /// By what share of itself an open wait may be longer or shorter.
+        /// How much an open wait varies. With 0.5, it is up to 50% longer or shorter.
         "randomizedWaitFactor" randomized_wait_factor: Option<f64> = None, Fraction, f64;
         /// Whether the state turns half-open as the wait ends, without a call arriving.
         "automaticTransitionFromOpenToHalfOpenEnabled" automatic_transition_from_open_to_half_open_enabled: bool = false,
@@ -64,14 +64,14 @@ part! {
         /// How long the breaker may stay half-open; 0 sets no limit.
         "maxWaitDurationInHalfOpenState" max_wait_duration_in_half_open_state: Nanos = Nanos::ZERO,
             Duration(Nanos::ZERO), duration;
-        /// Where the breaker goes when it has been half-open for that long.
+        /// The state that the breaker enters after `maxWaitDurationInHalfOpenState`.
         "transitionToStateAfterWaitDuration" transition_to_state_after_wait_duration: State = State::Open,
             OneOf(&["OPEN", "CLOSED"]), State;
         /// After the probes succeed, the admitted share of calls rises from a tenth to all over this time.
         "rampUpDuration" ramp_up_duration: Nanos = Nanos::ZERO, Duration(Nanos::ZERO), duration;
         /// The state at the start. Changing it in a reload moves the breaker there.
         "initialState" initial_state: State = State::Closed, OneOf(State::WORDS), State;
-        /// The HTTP statuses that are failures, in place of `5xx`.
+        /// The HTTP statuses that count as failures. By default they are `5xx`.
         "failureStatuses" failure_statuses: Option<Vec<Status>> = None, Statuses, [Status];
         /// The errors that are failures. Unless all are well-known classes, the default failures count too.
         "recordExceptions" record_exceptions: Vec<Exception> = Vec::new(), Names, [Exception];

@@ -13,7 +13,7 @@ part! {
         "status" status: u32 = 503, Whole(400, 599), u32;
         /// The percentage of attempts whose work begins late.
         "delayRate" delay_rate: f64 = 0.0, Percentage, f64;
-        /// How late it begins. The delay counts as the attempt's own time.
+        /// How long those attempts are delayed. The delay uses up their timeout.
         "delay" delay: Nanos = Nanos::from_secs(1), Duration(Nanos::ZERO), duration;
     }
 }

@@ -1,9 +1,8 @@
 //! Durations as people write them: `10s`, `1.5s`, `1m30s`, `PT10S`, or a number of milliseconds.
 
+use super::MILLISECOND;
 use crate::base::text::{scaled_decimal, split_while};
 use crate::base::time::Nanos;
-
-const MILLISECOND: Nanos = Nanos::from_millis(1);
 
 /// Reads a duration, or gives `None` if the text is not one.
 pub fn parse_duration(text: &str) -> Option<Nanos> {

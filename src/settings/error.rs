@@ -1,8 +1,19 @@
 //! What is wrong with a setting, and where.
 
 use super::schema::{Allowed, Key};
-use crate::base::text::{OneLine, is_maven_token, listed, nearest};
+use crate::base::text::{OneLine, is_maven_token, listed, nearest, same_word};
 use crate::base::value::Value;
+
+/// The names that other libraries give to a setting, with its part and its key here.
+const SYNONYMS: [(&[&str], &str, &str); 7] = [
+    (&["retries", "maxRetries", "attempts", "tries"], "retry", "maxAttempts"),
+    (&["timeout", "timeoutMs"], "timeLimiter", "timeoutDuration"),
+    (&["deadline"], "timeLimiter", "totalDuration"),
+    (&["concurrency", "maxConcurrent"], "bulkhead", "maxConcurrentCalls"),
+    (&["resetTimeout", "halfOpenAfter"], "circuitBreaker", "waitDurationInOpenState"),
+    (&["errorThresholdPercentage"], "circuitBreaker", "failureRateThreshold"),
+    (&["volumeThreshold"], "circuitBreaker", "minimumNumberOfCalls"),
+];
 
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,9 +82,12 @@ impl SettingsError {
 
     pub(crate) fn unknown_key(written: &str, keys: &[Key]) -> Self {
         let names = || keys.iter().map(|key| key.name);
-        let help = match nearest(written, names()) {
-            Some(name) => format!("did you mean \"{name}\"?"),
-            None => format!("the keys here are {}", listed(names())),
+        let synonym = SYNONYMS.iter().find(|(words, ..)| words.iter().any(|word| same_word(word, written)));
+        let help = match (synonym, nearest(written, names())) {
+            (Some((_, _, key)), _) if names().any(|name| name == *key) => format!("did you mean \"{key}\"?"),
+            (Some((_, part, key)), _) => format!("did you mean \"{key}\" inside {part}?"),
+            (None, Some(name)) => format!("did you mean \"{name}\"?"),
+            (None, None) => format!("the keys here are {}", listed(names())),
         };
         Self::new(format!("unknown key; {help}")).under(written)
     }

@@ -132,6 +132,10 @@ impl Scalar for Exception {
     fn show(&self) -> Value {
         self.name.as_str().into()
     }
+
+    fn text_bytes(&self) -> usize {
+        self.name.len()
+    }
 }
 
 impl Item for Exception {}

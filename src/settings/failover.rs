@@ -20,7 +20,7 @@ part! {
     Failover {
         /// Which target gets a call first.
         "order" order: TargetOrder = TargetOrder::Listed, OneOf(TargetOrder::WORDS), TargetOrder;
-        /// The statuses that are a failure of that target alone, and send the call on to another.
+        /// The statuses that show a problem with one target, such as a refused key. The call moves on to another.
         "onStatuses" on_statuses: Vec<Status> = vec![401.into(), 402.into()], Statuses, [Status];
     }
 }

@@ -1,6 +1,7 @@
 //! Settings of the fixed response that a proxy serves when a call fails.
 
 use super::SettingsError;
+use super::scalar::BYTES_PER_ITEM;
 use super::schema::Allowed::{self, HeaderValue, Headers, Text, Whole};
 use super::schema::{Rules, Setting, part};
 use crate::base::text::OneLine;
@@ -12,13 +13,13 @@ const MAX_HEADERS: usize = 100;
 part! {
     /// The response that a proxy or server gives in place of a refusal, a timeout or a failure.
     Fallback {
-        /// Its status.
+        /// The HTTP status of the response.
         "status" status: u32 = 200, Whole(200, 599), u32;
-        /// Its body.
+        /// The body of the response.
         "body" body: String = String::new(), Text, String;
-        /// Its `Content-Type`, unless `headers` has one.
+        /// The `Content-Type` of the response, unless `headers` has one.
         "contentType" content_type: String = "text/plain; charset=utf-8".to_owned(), HeaderValue, String;
-        /// Its other headers, except `Content-Length` and `Transfer-Encoding`.
+        /// Other headers of the response. `Content-Length` and `Transfer-Encoding` are not allowed.
         "headers" headers: Vec<(String, String)> = Vec::new(), Headers, [(String, String)];
     }
 }
@@ -58,6 +59,10 @@ impl Setting for Vec<(String, String)> {
         Value::Map(self.iter().map(|(name, value)| (name.clone(), value.write())).collect())
     }
 
+    fn heap_bytes(&self) -> usize {
+        self.iter().map(|(name, value)| BYTES_PER_ITEM + name.len() + value.len()).sum()
+    }
+
     fn check(&self, _: &Allowed) -> Result<(), SettingsError> {
         self.iter().try_for_each(|(name, value)| {
             check_name(name, self.len())?;
@@ -66,11 +71,14 @@ impl Setting for Vec<(String, String)> {
     }
 }
 
+pub(super) fn is_header_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
 fn check_name(name: &str, count: usize) -> Result<(), SettingsError> {
-    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     let problem = if count > MAX_HEADERS {
         "the headers are past the limit of 100"
-    } else if name.is_empty() || !name.bytes().all(is_token) {
+    } else if !is_header_name(name) {
         "a header's name must be letters, digits, \"-\", \"_\" or \".\""
     } else if name.eq_ignore_ascii_case("content-length") || name.eq_ignore_ascii_case("transfer-encoding") {
         "the server writes this header itself; leave it out"

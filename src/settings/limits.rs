@@ -9,12 +9,12 @@ use crate::base::words::words;
 part! {
     /// Limits how long an attempt, and a whole call, may take.
     TimeLimiter {
-        /// The limit of one attempt: 1s, or none if `totalDuration` or `idleTimeout` is written.
+        /// How long one attempt may take. If you write only `totalDuration` or `idleTimeout`, an attempt has no limit of its own.
         "timeoutDuration" timeout_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
-        /// A deadline over all attempts and waits.
+        /// How long a whole call may take, with all its attempts and waits.
         "totalDuration" total_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
-        /// The longest wait for the next bytes of a body: 30s, or the attempt's limit if that is longer. Only if
-        /// it is written does it apply to event streams, NDJSON, gRPC streams and upgrades.
+        /// How long a body may send nothing. By default it is 30s, or `timeoutDuration` if that is longer. Event
+        /// streams, NDJSON, gRPC streams and upgrades have no such limit unless you write this key.
         "idleTimeout" idle_timeout: Option<Nanos> = None, Duration(MILLISECOND), duration;
         /// Whether the work of an attempt that timed out is told to stop.
         "cancelRunningFuture" cancel_running_future: bool = true, Flag, bool;
@@ -34,11 +34,11 @@ impl Rules for TimeLimiter {}
 part! {
     /// Limits how many calls run at once. Others wait, by priority and then in order of arrival, or are refused.
     Bulkhead {
-        /// The most calls at once. With `adaptive`, the limit at the start.
+        /// How many calls may run at once. With `adaptive`, this is where the limit starts.
         "maxConcurrentCalls" max_concurrent_calls: u32 = 25, Whole(0, MAX_COUNT), u32;
-        /// How long a call waits for a slot: 0, or until its deadline if only `queueCapacity` is written.
+        /// How long a call waits for a free slot. If you write only `queueCapacity`, it waits until its deadline.
         "maxWaitDuration" max_wait_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
-        /// The most calls that wait: 1,000.
+        /// How many calls may wait for a slot. Further calls are refused.
         "queueCapacity" queue_capacity: Option<u32> = None, Whole(0, MAX_COUNT), u32;
         /// Lets the limit follow the measured latency.
         "adaptive" adaptive: Option<Adaptive> = None, Part(Adaptive::KEYS), Adaptive;
@@ -90,20 +90,20 @@ words! {
 part! {
     /// Limits how many calls start in each period; as `costLimiter`, how much they cost together.
     RateLimiter {
-        /// The permits of one period; in `costLimiter`, its total cost.
+        /// How much one period allows. A `rateLimiter` counts calls, and a `costLimiter` adds up their `cost`.
         "limitForPeriod" limit_for_period: u32 = 50, Whole(1, MAX_COUNT), u32;
         /// The length of a period.
         "limitRefreshPeriod" limit_refresh_period: Nanos = Nanos::from_secs(1), Duration(Nanos(1)), duration;
         /// How long a call waits for its permits. One that would have to wait longer is refused at once.
         "timeoutDuration" timeout_duration: Nanos = Nanos::from_secs(5), Duration(Nanos::ZERO), duration;
-        /// Whether no span of one period may hold more than the limit, wherever it starts: false in `rateLimiter`,
-        /// and true in `costLimiter`.
+        /// If true, the limit holds in any span of one period, wherever that starts. If false, the whole limit
+        /// comes back at the start of each period.
         "sliding" sliding: Option<bool> = None, Flag, bool;
-        /// Whether each instance has the limit, or a fleet that shares its state divides it by demand.
+        /// With `instance`, each process has the whole limit. With `fleet`, the processes that share a store divide it by demand.
         "scope" scope: LimitScope = LimitScope::Instance, OneOf(LimitScope::WORDS), LimitScope;
-        /// Whether the health document lists this rate limiter.
+        /// Whether the health document lists this limiter.
         "registerHealthIndicator" register_health_indicator: bool = false, Flag, bool;
-        /// Whether the service itself is reported down while this rate limiter refuses calls.
+        /// Whether the service itself is reported down while this limiter refuses calls.
         "allowHealthIndicatorToFail" allow_health_indicator_to_fail: bool = false, Flag, bool;
     }
 }

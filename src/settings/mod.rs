@@ -123,27 +123,21 @@ impl Settings {
         let Value::Map(entries) = written else {
             return Err(SettingsError::new(format!("got {written}, but it must be a map of settings")));
         };
-        let is_preset = |(key, _): &&(String, Value)| same_word(key, Self::PRESET.name);
         let mut preset: Option<Preset> = None;
-        for (key, name) in entries.iter().filter(is_preset) {
-            preset.merge(name, &Self::PRESET.allowed).map_err(|error| error.under(key))?;
+        let mut parts = Vec::new();
+        for (key, value) in entries {
+            if same_word(key, Self::PRESET.name) {
+                preset.merge(value, &Self::PRESET.allowed).map_err(|error| error.under(key))?;
+            } else if Self::KEYS.iter().any(|part| same_word(part.name, key)) {
+                parts.push((key.clone(), value.clone()));
+            } else {
+                return Err(Self::unknown_key(key));
+            }
         }
         if let Some(Self { circuit_breaker, retry, time_limiter, self_tuning, .. }) = preset.map(Self::from) {
             self = Self { circuit_breaker, retry, time_limiter, self_tuning, ..self };
         }
-
-        let is_known =
-            |name: &str| Self::KEYS.iter().chain([&Self::PRESET]).any(|key| same_word(key.name, name));
-        if let Some((name, _)) = entries.iter().find(|(name, _)| !is_known(name)) {
-            return Err(Self::unknown_key(name));
-        }
-        if !entries.iter().any(|entry| is_preset(&entry)) {
-            return self.merge(written, &Part(Self::KEYS)).map(|()| self);
-        }
-        let mut parts = entries.clone();
-        parts.retain(|entry| !is_preset(&entry));
-        let parts = Value::Map(parts);
-        self.merge(&parts, &Part(Self::KEYS))?;
+        self.merge(&Value::Map(parts), &Part(Self::KEYS))?;
         if preset.is_some() {
             self.outgrow_preset();
         }
@@ -165,27 +159,7 @@ impl Settings {
 
     /// About how much memory the lists and texts take.
     pub(crate) fn bulk(&self) -> usize {
-        const PER_ITEM: usize = 32;
-        let classes =
-            |list: &[Exception]| list.iter().map(|class| PER_ITEM + class.name().len()).sum::<usize>();
-        let statuses = |list: &Option<Vec<Status>>| list.as_ref().map_or(0, |list| list.len() * PER_ITEM);
-        let breaker = self.circuit_breaker.as_ref().map_or(0, |it| {
-            classes(&it.record_exceptions) + classes(&it.ignore_exceptions) + statuses(&it.failure_statuses)
-        });
-        let retry = self.retry.as_ref().map_or(0, |it| {
-            let methods: usize = it.retry_methods.iter().map(|method| PER_ITEM + method.len()).sum();
-            classes(&it.retry_exceptions)
-                + classes(&it.ignore_exceptions)
-                + statuses(&it.retry_statuses)
-                + methods
-        });
-        let fallback = self.fallback.as_ref().map_or(0, |it| {
-            let headers: usize =
-                it.headers.iter().map(|(name, text)| PER_ITEM + name.len() + text.len()).sum();
-            it.body.len() + it.content_type.len() + headers
-        });
-        let patterns = self.proxy.iter().flat_map(|it| &it.matches);
-        breaker + retry + fallback + patterns.map(|pattern| PER_ITEM + pattern.len()).sum::<usize>()
+        self.heap_bytes()
     }
 
     /// Checks every value and fills in the defaults that depend on other keys.

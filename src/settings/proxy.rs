@@ -1,23 +1,24 @@
 //! Settings that only a proxy reads: which requests a policy covers, and what their headers say of them.
 
+use super::fallback::is_header_name;
 use super::schema::Allowed::{self, Flag, Names, Part, Text, Whole};
 use super::schema::{Key, Rules, Setting, merge_fields, part};
 use super::{MAX_COUNT, SettingsError};
-use crate::base::text::same_word;
+use crate::base::text::{OneLine, same_word};
 use crate::base::value::Value;
 
 part! {
     /// How a proxy applies a policy to requests.
     Proxy {
-        /// Further route or cluster names that get this policy. A final `*` stands for any rest.
+        /// More names of routes or clusters that this policy applies to. A `*` at the end matches any text.
         "match" matches: Vec<String> = Vec::new(), Names, [String];
         /// Gives each tenant its own breaker and limits: `{ header: x-tenant }`, or `clientAddress`.
         "key" key: Option<ProxyKey> = None, Part(ProxyKey::KEYS), ProxyKey;
-        /// The most keys that are kept. Past it, new keys share one breaker and one set of limits.
+        /// How many keys are remembered. Once that many are in use, new keys share one breaker and one set of limits.
         "maxKeys" max_keys: u32 = 1_000_000, Whole(1, MAX_COUNT), u32;
-        /// Where a request's priority is: `high`, `normal` or `low`.
+        /// The request header that gives a call's priority, as `high`, `normal` or `low`.
         "priority" priority: Option<RequestHeader> = None, Part(RequestHeader::KEYS), RequestHeader;
-        /// Where a request's cost is, for `costLimiter`.
+        /// The request header that gives a call's cost, which `costLimiter` counts.
         "cost" cost: Option<RequestHeader> = None, Part(RequestHeader::KEYS), RequestHeader;
     }
 }
@@ -28,7 +29,7 @@ impl Rules for Proxy {
         match self.matches.iter().find(has_inner_star) {
             Some(pattern) => Err(SettingsError::at(
                 "match",
-                &format!("got {pattern:?}, but a * may stand only at the end"),
+                &format!("got \"{}\", but a * may stand only at the end", OneLine(pattern)),
             )),
             None => Ok(()),
         }
@@ -50,11 +51,10 @@ impl Rules for RequestHeader {
 }
 
 fn check_header_name(name: &str) -> Result<(), SettingsError> {
-    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     // A pseudo-header such as :authority makes a good key too.
-    let letters = name.strip_prefix(':').unwrap_or(name);
-    if letters.is_empty() || !letters.bytes().all(is_token) {
-        let problem = format!("got {name:?}, but it must be the name of a header, such as x-tenant");
+    if !is_header_name(name.strip_prefix(':').unwrap_or(name)) {
+        let problem =
+            format!("got \"{}\", but it must be the name of a header, such as x-tenant", OneLine(name));
         return Err(SettingsError::at("header", &problem));
     }
     Ok(())
@@ -111,6 +111,10 @@ impl Setting for ProxyKey {
             Self::Header(name) => Value::map([("header", name.as_str().into())]),
             Self::ClientAddress => Value::map([(Self::CLIENT_ADDRESS, Value::Bool(true))]),
         }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        if let Self::Header(name) = self { name.len() } else { 0 }
     }
 
     fn check(&self, _: &Allowed) -> Result<(), SettingsError> {

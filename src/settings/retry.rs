@@ -34,36 +34,36 @@ words! {
 part! {
     /// Sends a failed call again, after a wait.
     Retry {
-        /// The most attempts of one call, the first included.
+        /// How many attempts a call may make, counting the first. With 1, nothing is retried.
         "maxAttempts" max_attempts: u32 = 3, Whole(1, MAX_ATTEMPTS), u32;
-        /// The first wait.
+        /// The wait before the first retry.
         "waitDuration" wait_duration: Nanos = Nanos::from_millis(500), Duration(Nanos::ZERO), duration;
-        /// Whether the waits grow. On if a multiplier is written.
+        /// Whether each wait is longer than the one before. Writing a multiplier turns this on.
         "enableExponentialBackoff" enable_exponential_backoff: Option<bool> = None, Flag, bool;
-        /// What each wait is multiplied by.
+        /// The factor by which each wait grows.
         "exponentialBackoffMultiplier" exponential_backoff_multiplier: Option<f64> = None,
             Positive(MAX_MULTIPLIER), f64;
-        /// The longest backoff. It does not bound a server's `Retry-After`.
+        /// The longest wait between attempts. A server's `Retry-After` may still ask for more.
         "maxWaitDuration" max_wait_duration: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
         /// Resilience4j's name for `maxWaitDuration`.
         "exponentialMaxWaitDuration" exponential_max_wait_duration: Option<Nanos> = None,
             Duration(Nanos::ZERO), duration;
-        /// Whether the waits vary. On if a factor is written.
+        /// Whether the waits vary at random. Writing `randomizedWaitFactor` turns this on.
         "enableRandomizedWait" enable_randomized_wait: Option<bool> = None, Flag, bool;
-        /// By what share of itself a wait may be longer or shorter.
+        /// How much a wait varies. With 0.5, it is up to 50% longer or shorter.
         "randomizedWaitFactor" randomized_wait_factor: Option<f64> = None, Fraction, f64;
-        /// How the waits are spread. It wins over `randomizedWaitFactor`.
+        /// Another way to vary the waits at random. If it is set, `randomizedWaitFactor` has no effect.
         "jitter" jitter: Option<Jitter> = None, OneOf(Jitter::WORDS), Jitter;
-        /// The longest server's wait that is sat out. A longer one ends the call.
+        /// The longest `Retry-After` that a call waits for. If the server asks for more, the call ends.
         "maxRetryAfter" max_retry_after: Nanos = Nanos::from_secs(60), Duration(Nanos::ZERO), duration;
-        /// Whether a server's wait or spent quota holds back that call, or every caller of the policy.
+        /// Who waits when a server sends `Retry-After` or says that its quota is used up: only that call, or every call of the policy.
         "retryAfterScope" retry_after_scope: RetryAfterScope = RetryAfterScope::Call,
             OneOf(RetryAfterScope::WORDS), RetryAfterScope;
         /// Keeps retries and hedges to a share of recent calls.
         "budget" budget: Option<Budget> = None, Part(Budget::KEYS), Budget;
-        /// The HTTP statuses that are retried, in place of 408, 425, 429, 500, 502, 503, 504 and 529.
+        /// The HTTP statuses that are retried. By default they are 408, 425, 429, 500, 502, 503, 504 and 529.
         "retryStatuses" retry_statuses: Option<Vec<Status>> = None, Statuses, [Status];
-        /// The statuses that say that a request was not executed, so that even an unsafe one may be sent again.
+        /// The statuses with which this upstream says that it did nothing. After one of them, even a POST may be sent again.
         "notExecutedStatuses" not_executed_statuses: Vec<Status> = Vec::new(), Statuses, [Status];
         /// HTTP methods that may be sent again, besides the idempotent ones.
         "retryMethods" retry_methods: Vec<String> = Vec::new(), Names, [String];
@@ -71,11 +71,11 @@ part! {
         "idempotent" idempotent: Option<bool> = None, Flag, bool;
         /// Whether a proxy may send a request again because it has an `Idempotency-Key` header.
         "trustIdempotencyKey" trust_idempotency_key: bool = false, Flag, bool;
-        /// The only errors that are retried.
+        /// If this list is not empty, only these errors are retried.
         "retryExceptions" retry_exceptions: Vec<Exception> = Vec::new(), Names, [Exception];
         /// Errors that are never retried.
         "ignoreExceptions" ignore_exceptions: Vec<Exception> = Vec::new(), Names, [Exception];
-        /// Whether giving up on a returned result is an error. Unset, it is, except for an HTTP response.
+        /// What the caller gets when the last attempt returns a result that would be retried: an error if true, and that result if false. By default, an HTTP response is returned and any other result becomes an error.
         "failAfterMaxAttempts" fail_after_max_attempts: Option<bool> = None, Flag, bool;
     }
 }
@@ -105,7 +105,8 @@ impl Retry {
 impl Rules for Retry {
     fn make_way(&mut self, is_written: &dyn Fn(&str) -> bool) {
         if is_written("maxWaitDuration") || is_written("exponentialMaxWaitDuration") {
-            (self.max_wait_duration, self.exponential_max_wait_duration) = (None, None);
+            self.max_wait_duration = None;
+            self.exponential_max_wait_duration = None;
         }
         if is_written("randomizedWaitFactor") || is_written("enableRandomizedWait") {
             self.jitter = None;
@@ -116,9 +117,9 @@ impl Rules for Retry {
 part! {
     /// Keeps retries and hedges to a share of the calls of the last few seconds.
     Budget {
-        /// The share of recent calls that may be sent again.
+        /// How many retries each recent call earns. With 0.2, there is one retry for every five calls.
         "ratio" ratio: f64 = 0.2, Positive(1_000.0), f64;
-        /// So many retries in ten seconds are allowed however few the calls.
+        /// How many retries are allowed in ten seconds even when there are few calls.
         "minRetries" min_retries: u32 = 10, Whole(0, MAX_COUNT), u32;
     }
 }
@@ -128,9 +129,9 @@ impl Rules for Budget {}
 part! {
     /// Starts a second attempt beside a slow first one, and takes whichever answers first.
     Hedge {
-        /// The time after which to hedge. Beside `percentile`, the shortest such time.
+        /// How long the first attempt runs before a second one starts. With `percentile`, this is the minimum.
         "delay" delay: Option<Nanos> = None, Duration(Nanos::ZERO), duration;
-        /// Hedges an attempt that is slower than this percentage of recent ones: 95 if no `delay` is written.
+        /// A second attempt starts once the first is slower than this percentage of recent ones. The default applies only if there is no `delay`.
         "percentile" percentile: Option<f64> = None, Positive(100.0), f64;
     }
 }

@@ -12,6 +12,11 @@ pub(crate) trait Scalar: Sized {
     fn read(value: &Value) -> Option<Self>;
 
     fn show(&self) -> Value;
+
+    /// The length of the text that it holds, if any.
+    fn text_bytes(&self) -> usize {
+        0
+    }
 }
 
 impl<T: Scalar> Setting for T {
@@ -25,7 +30,14 @@ impl<T: Scalar> Setting for T {
     fn write(&self) -> Value {
         self.show()
     }
+
+    fn heap_bytes(&self) -> usize {
+        self.text_bytes()
+    }
 }
+
+/// About what a member of a list takes, without its text.
+pub(super) const BYTES_PER_ITEM: usize = 32;
 
 /// A member of a list.
 pub(crate) trait Item: Scalar {}
@@ -50,6 +62,10 @@ impl<T: Item> Setting for Vec<T> {
 
     fn write(&self) -> Value {
         Value::List(self.iter().map(T::show).collect())
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.iter().map(|item| BYTES_PER_ITEM + item.text_bytes()).sum()
     }
 
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
@@ -125,6 +141,10 @@ impl Scalar for String {
 
     fn show(&self) -> Value {
         self.as_str().into()
+    }
+
+    fn text_bytes(&self) -> usize {
+        self.len()
     }
 }
 

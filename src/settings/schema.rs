@@ -127,6 +127,9 @@ pub(crate) trait Setting {
 
     fn write(&self) -> Value;
 
+    /// About how much memory a copy takes besides the setting itself.
+    fn heap_bytes(&self) -> usize;
+
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
         allowed.check(&self.write())
     }
@@ -159,6 +162,10 @@ impl<T: Setting + Default> Setting for Option<T> {
         self.as_ref().map_or(Value::Null, T::write)
     }
 
+    fn heap_bytes(&self) -> usize {
+        self.as_ref().map_or(0, T::heap_bytes)
+    }
+
     fn check(&self, allowed: &Allowed) -> Result<(), SettingsError> {
         self.as_ref().map_or(Ok(()), |value| value.check(allowed))
     }
@@ -182,12 +189,23 @@ pub(crate) trait Rules {
 pub(crate) struct WrittenKeys(u64);
 
 impl WrittenKeys {
+    /// The keys that `map` gives a value, in any spelling.
+    pub fn of(keys: &[Key], map: &Value) -> Self {
+        let with_values = map.entries().iter().filter(|(_, value)| *value != Value::Null);
+        let indexes = with_values.filter_map(|(name, _)| index_of(keys, name));
+        Self(indexes.fold(0, |bits, index| bits | 1 << index))
+    }
+
     fn bit(keys: &[Key], name: &str) -> u64 {
         keys.iter().position(|key| key.name == name).map_or(0, |index| 1 << index)
     }
 
     pub fn insert(&mut self, keys: &[Key], name: &str) {
         self.0 |= Self::bit(keys, name);
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0 |= other.0;
     }
 
     pub fn contains(self, keys: &[Key], name: &str) -> bool {
@@ -201,9 +219,8 @@ impl PartialEq for WrittenKeys {
     }
 }
 
-/// Whether `map` gives `key` a value, in any spelling.
-pub(crate) fn writes(map: &Value, key: &str) -> bool {
-    map.entries().iter().any(|(name, value)| same_word(name, key) && *value != Value::Null)
+fn index_of(keys: &[Key], written: &str) -> Option<usize> {
+    keys.iter().position(|key| same_word(key.name, written))
 }
 
 pub(crate) fn merge_fields(
@@ -216,9 +233,7 @@ pub(crate) fn merge_fields(
     };
     let mut is_seen = vec![false; keys.len()];
     for (name, value) in entries {
-        let Some(index) = keys.iter().position(|key| same_word(key.name, name)) else {
-            return Err(SettingsError::unknown_key(name, keys));
-        };
+        let index = index_of(keys, name).ok_or_else(|| SettingsError::unknown_key(name, keys))?;
         let key = &keys[index];
         if is_seen[index] {
             return Err(SettingsError::at(key.name, "this key is written twice"));
@@ -288,12 +303,10 @@ macro_rules! part {
 
         impl $crate::settings::schema::Setting for $part {
             fn merge(&mut self, written: &$crate::base::value::Value, _: &Allowed) -> Result<(), $crate::settings::SettingsError> {
-                use $crate::settings::schema::{Rules, merge_fields, writes};
-                self.make_way(&|key| writes(written, key));
-                for key in Self::KEYS.iter().filter(|key| writes(written, key.name)) {
-                    self.written_keys.insert(Self::KEYS, key.name);
-                }
-                merge_fields(Self::KEYS, &mut [$(&mut self.$field),+], written)
+                let keys = $crate::settings::schema::WrittenKeys::of(Self::KEYS, written);
+                $crate::settings::schema::Rules::make_way(self, &|key| keys.contains(Self::KEYS, key));
+                self.written_keys.extend(keys);
+                $crate::settings::schema::merge_fields(Self::KEYS, &mut [$(&mut self.$field),+], written)
             }
 
             fn refine(&mut self, mut newer: Self) {
@@ -306,8 +319,8 @@ macro_rules! part {
                 $crate::settings::schema::Rules::make_way(self, &|key| keys.contains(Self::KEYS, key));
                 $(if keys.contains(Self::KEYS, $key) {
                     self.$field.refine(newer.$field);
-                    self.written_keys.insert(Self::KEYS, $key);
                 })+
+                self.written_keys.extend(keys);
             }
 
             fn forget_written(&mut self) {
@@ -317,6 +330,10 @@ macro_rules! part {
 
             fn write(&self) -> $crate::base::value::Value {
                 $crate::settings::schema::write_fields(Self::KEYS, &[$(&self.$field),+])
+            }
+
+            fn heap_bytes(&self) -> usize {
+                0 $(+ self.$field.heap_bytes())+
             }
 
             fn check(&self, _: &Allowed) -> Result<(), $crate::settings::SettingsError> {

@@ -27,17 +27,17 @@ const SCHEDULE_KEYS: &[&str] = &[
 part! {
     /// What the policy decides by measuring its upstream. The presets `standard`, `patient` and `llm` set these.
     SelfTuning {
-        /// Opens the breaker when every attempt fails, and closes it at the first success. Off if a window, a threshold or an open wait is written.
+        /// Opens the breaker when every attempt fails, and closes it at the first success. Writing a window, a threshold or an open wait turns this off.
         "circuitBreaker" circuit_breaker: bool = true, Flag, bool;
-        /// Once attempts are overdue, admits only as many as the upstream can answer in time. Off if `bulkhead.adaptive` is written.
+        /// Once attempts are overdue, admits only as many as the upstream can answer in time. Writing `bulkhead.adaptive` turns this off.
         "concurrencyLimit" concurrency_limit: bool = true, Flag, bool;
-        /// Allows about one retry for each call while retries help, and few otherwise. Off if `retry.budget` is written.
+        /// Allows about one retry for each call while retries help, and few otherwise. Writing `retry.budget` turns this off.
         "retryBudget" retry_budget: bool = true, Flag, bool;
-        /// Shortens the waits between attempts to fit the deadline, and to 2s in all. Off if `maxAttempts` or a wait is written.
+        /// Shortens the waits between attempts to fit the deadline, and to 2s in all. Writing `maxAttempts` or a wait turns this off.
         "backoff" backoff: bool = true, Flag, bool;
-        /// Hedges or replaces an attempt that later ones have overtaken. Off if `timeoutDuration` or `hedge` is written.
+        /// Hedges or replaces an attempt that later ones have overtaken. Writing `timeoutDuration` or `hedge` turns this off.
         "replaceLostAttempts" replace_lost_attempts: bool = true, Flag, bool;
-        /// Suspects an attempt at a quick upstream after 8s, unless the call has a shorter deadline of its own. Off if a time limit is written.
+        /// Treats an attempt as overdue after 8s if the upstream is usually quick, unless the call has a shorter deadline of its own. Writing a time limit turns this off.
         "earlyOverdue" early_overdue: bool = true, Flag, bool;
         /// Whether a call waits until its deadline for an outage, an overload or a spent budget to pass.
         "patient" patient: bool = false, Flag, bool;

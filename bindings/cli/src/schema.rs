@@ -34,7 +34,11 @@ pub fn run() -> anyhow::Result<()> {
 
 /// The effective values of the part at `path`, when it is turned on and none of its keys is written.
 fn defaults(path: &[&str]) -> Option<Value> {
-    let written = path.iter().rev().fold(json!({}), |inner, key| json!({ *key: inner }));
+    let written = match path {
+        // Alone, it would show every part that it tunes as off.
+        ["selfTuning"] => json!({ "preset": "standard" }),
+        _ => path.iter().rev().fold(json!({}), |inner, key| json!({ *key: inner })),
+    };
     let settings = ValidSettings::read(&serde_json::from_value(written).ok()?).ok()?;
     json!(settings.to_value()).pointer(&format!("/{}", path.join("/"))).cloned()
 }

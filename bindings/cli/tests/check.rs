@@ -141,7 +141,8 @@ fn write_tables(page: &mut String, prefix: &str, keys: &[Key], schemas: &Value) 
                     Nanos::from_millis_f64(millis.as_f64().unwrap()).to_string()
                 }
                 (_, Value::String(text)) => text.clone(),
-                (_, Value::Null | Value::Array(_) | Value::Object(_)) => String::new(),
+                (_, Value::Array(items)) => items.iter().map(Value::to_string).collect::<Vec<_>>().join(", "),
+                (_, Value::Null | Value::Object(_)) => String::new(),
                 (_, other) => other.to_string(),
             };
             let meaning = schemas[key.name]["description"].as_str().unwrap();

@@ -135,3 +135,10 @@ fn a_watched_file_is_loaded_once_it_is_whole() {
     write("app-eu.yml", "policies.d: {}\n");
     assert_eq!(names_after(2), ["cd"]);
 }
+
+#[test]
+fn a_properties_file_may_escape_a_character_as_two_halves() {
+    let text = r"policies.a.fallback.body=\ud83d\uDE00 \u00e9\u00e9 \\ud83d\\ude00";
+    let config = load(&[("a.properties", text)], &[]).unwrap();
+    assert_eq!(setting(&config, "a", "fallback.body"), r"😀 éé \ud83d\ude00");
+}

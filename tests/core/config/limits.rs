@@ -117,3 +117,19 @@ fn names_that_start_from_a_huge_default_are_refused() {
         assert_error(json!({ list: "A".repeat(1 << 20), key: value }), "limit of 32 MiB");
     }
 }
+
+#[test]
+fn every_kind_of_list_and_text_counts_towards_the_limit_on_inherited_copies() {
+    let statuses = json!("500,".repeat(50_000));
+    let name = json!("a".repeat(1 << 20));
+    for (key, value) in [
+        ("retry.notExecutedStatuses", &statuses),
+        ("failover.onStatuses", &statuses),
+        ("proxy.key.header", &name),
+        ("proxy.priority.header", &name),
+    ] {
+        let mut heirs = map(40, |n| (format!("p{n}"), json!({ "extends": "big" })));
+        heirs["big"] = json!({ key: value });
+        assert_error(json!({ "policies": heirs }), "limit of 32 MiB");
+    }
+}

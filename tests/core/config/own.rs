@@ -66,6 +66,13 @@ fn mistakes_are_errors_that_name_their_place() {
 }
 
 #[test]
+fn another_librarys_name_for_a_setting_leads_to_ours() {
+    assert_error(policy(json!({ "retry": { "retries": 3 } })), "did you mean \"maxAttempts\"?");
+    assert_error(policy(json!({ "timeout": 100 })), "did you mean \"timeoutDuration\" inside timeLimiter?");
+    assert_error(policy(json!({ "rateLimiter.timeout": 100 })), "did you mean \"timeoutDuration\"?");
+}
+
+#[test]
 fn a_config_without_policies_must_say_so() {
     assert_error(json!({}), "found no policy");
     assert_error(json!([]), "found no policy");
