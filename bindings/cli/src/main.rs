@@ -13,7 +13,8 @@ mod system;
 
 use clap::Parser;
 
-/// Works with tripline, Resilience4j and Hystrix config files.
+/// Explains the resilience policies in a config file, simulates outages against them, and writes Envoy
+/// configuration. It reads the files of tripline, Resilience4j and Hystrix.
 #[derive(Parser)]
 #[command(name = "tripline", bin_name = "tripline", version)]
 enum Command {

@@ -5,11 +5,9 @@ use std::collections::BinaryHeap;
 
 use tripline::Nanos;
 
-/// Identifies a call. Indexes are reused, so `serial` tells it from a later call with the same index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CallId {
-    pub index: u32,
-    pub serial: u32,
+slotmap::new_key_type! {
+    /// Identifies a call. The id of one that has ended finds no later one.
+    pub struct CallId;
 }
 
 /// An attempt on its way to the upstream and back.
@@ -68,7 +66,9 @@ impl Agenda {
 
     /// The next entry, unless it is later than `limit`.
     pub fn next_until(&mut self, limit: Nanos) -> Option<(Nanos, Due)> {
-        self.0.peek().filter(|entry| entry.0 <= limit)?;
+        if self.0.peek()?.0 > limit {
+            return None;
+        }
         self.0.pop().map(|Entry(at, due)| (at, due))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use slotmap::SlotMap;
 use tripline::host::{Ending, Step, TimedOutSlot};
 use tripline::{Event, Hints, Kind, Nanos, Outcome, Topic};
 
@@ -14,7 +15,6 @@ const GRACE: Nanos = Nanos::from_secs(3_600);
 
 struct Caller {
     call: ActiveCall,
-    serial: u32,
     arrived: Nanos,
     /// The wake-up on the agenda that is still wanted.
     alarm: Nanos,
@@ -25,8 +25,7 @@ struct Host<'a, W> {
     recorder: &'a mut Recorder,
     protection: Protection,
     agenda: Agenda,
-    callers: Vec<Caller>,
-    vacant: Vec<u32>,
+    callers: SlotMap<CallId, Caller>,
     /// The slots of attempts that timed out and were left running.
     timed_out: HashMap<Job, TimedOutSlot>,
     now: Nanos,
@@ -45,8 +44,7 @@ pub fn play(
         recorder,
         protection: Protection::new(plan, seed),
         agenda: Agenda::default(),
-        callers: Vec::new(),
-        vacant: Vec::new(),
+        callers: SlotMap::with_key(),
         timed_out: HashMap::new(),
         now: Nanos::ZERO,
     };
@@ -64,7 +62,7 @@ pub fn play(
         host.arrive(arrival.method);
     }
     host.run_until(host.recorder.duration() + GRACE, on_progress);
-    for caller in host.callers.iter().filter(|caller| !caller.call.is_over()) {
+    for caller in host.callers.values() {
         host.recorder.end(Fate::Failed, caller.arrived, host.now);
     }
 }
@@ -105,22 +103,15 @@ impl<W: World> Host<'_, W> {
 
     fn arrive(&mut self, method: &str) {
         let call = self.protection.begin(method, self.now);
-        let mut caller = Caller { call, serial: 0, arrived: self.now, alarm: Nanos::NEVER };
-        let index = self.vacant.pop().unwrap_or(self.callers.len() as u32);
-        match self.callers.get_mut(index as usize) {
-            Some(previous) => {
-                caller.serial = previous.serial;
-                *previous = caller;
-            }
-            None => self.callers.push(caller),
-        }
-        self.drive(CallId { index, serial: self.callers[index as usize].serial }, None);
+        let id = self.callers.insert(Caller { call, arrived: self.now, alarm: Nanos::NEVER });
+        self.drive(id, None);
         self.attend_to_policies();
     }
 
     fn wake(&mut self, id: CallId) {
-        let caller = &mut self.callers[id.index as usize];
-        if caller.serial == id.serial && caller.alarm == self.now {
+        if let Some(caller) = self.callers.get_mut(id)
+            && caller.alarm == self.now
+        {
             caller.alarm = Nanos::NEVER;
             self.drive(id, None);
         }
@@ -137,10 +128,7 @@ impl<W: World> Host<'_, W> {
 
     /// Gives a call an attempt's outcome or else a poll, unless it has ended, and carries out the next step.
     fn drive(&mut self, id: CallId, answer: Option<(u32, &Outcome<'_>)>) {
-        let caller = &mut self.callers[id.index as usize];
-        if caller.serial != id.serial {
-            return;
-        }
+        let Some(caller) = self.callers.get_mut(id) else { return };
         let step = self.protection.advance(id, &mut caller.call, answer, self.now);
         let target = caller.call.target();
         let job = |attempt| Job { call: id, attempt, target: target as u8 };
@@ -165,8 +153,8 @@ impl<W: World> Host<'_, W> {
                     _ => Fate::Failed,
                 };
                 self.recorder.end(fate, caller.arrived, self.now);
-                caller.serial = caller.serial.wrapping_add(1);
-                return self.vacant.push(id.index);
+                self.callers.remove(id);
+                return;
             }
             _ => {}
         }

@@ -30,14 +30,16 @@ use replay::Recording;
 use scenario::Scenario;
 pub use tables::grouped;
 
+const FILE_HELP: &str = "A YAML, JSON or Java properties file [default: a policy for each preset]";
 const TARGETS_NOTE: &str = "Each policy is a fail-over; its breaker is the first target's. With no protection, \
                             every call goes to the first target.";
 
 /// The arguments of `tripline simulate`.
 #[derive(clap::Args)]
+#[command(mut_arg("file", |file| file.required(false).help(FILE_HELP)))]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    source: Option<Source>,
     /// A policy to compare with no protection. Repeat it for several [default: all in the file, and the
     /// standard preset]
     #[arg(long = "policy", value_name = "NAME")]
@@ -83,7 +85,12 @@ impl Input {
 
 /// Runs the subcommand.
 pub fn run(args: Args) -> Result<()> {
-    let config = args.source.load()?;
+    let config = match &args.source {
+        Some(source) => source.load()?,
+        None => Config::from_settings(
+            Preset::ALL.iter().map(|preset| (preset.as_str(), Settings::from(*preset))),
+        )?,
+    };
     let (name, input) = match &args.replay {
         Some(path) => {
             let recording = Recording::read(path, args.upstream.as_deref())
@@ -103,7 +110,8 @@ pub fn run(args: Args) -> Result<()> {
     };
     if let Some(page) = args.html.as_deref().and_then(system::real_path) {
         let is_page = |input: &Path| system::real_path(input).is_some_and(|input| input == page);
-        ensure!(!is_page(name) && !is_page(&args.source.file), "--html would overwrite {}", page.display());
+        let is_config = args.source.as_ref().is_some_and(|source| is_page(&source.file));
+        ensure!(!is_page(name) && !is_config, "--html would overwrite {}", page.display());
     }
 
     let name = name.file_name().unwrap_or_default().to_string_lossy();
@@ -118,8 +126,8 @@ pub fn run(args: Args) -> Result<()> {
     Ok(printed?)
 }
 
-/// The runs to make, each with its policy's name. The first has no protection.
-fn plans(args: &Args, config: &Config, targets: &[String]) -> Result<Vec<(Option<String>, Plan)>> {
+/// The runs to make. The first has no protection.
+fn plans(args: &Args, config: &Config, targets: &[String]) -> Result<Vec<Plan>> {
     let standard = Settings::from(Preset::Standard).validate()?;
     let mut policies = Vec::new();
     for name in &args.policies {
@@ -132,13 +140,13 @@ fn plans(args: &Args, config: &Config, targets: &[String]) -> Result<Vec<(Option
         if policies.is_empty() {
             policies.extend(config.undeclared().map(|settings| ("default", settings)));
         }
-        ensure!(!policies.is_empty(), "{} declares no policy", args.source.file.display());
+        ensure!(!policies.is_empty(), "the config declares no policy");
         if !policies.iter().any(|(_, settings)| **settings == standard) {
             policies.push(("preset: standard", &standard));
         }
     }
 
-    let mut plans = vec![(None, Plan { settings: Settings::new().validate()?, targets: Vec::new() })];
+    let mut plans = vec![Plan { name: None, settings: Settings::new().validate()?, targets: Vec::new() }];
     for (name, settings) in policies {
         // As in a registry, a policy that is declared as `NAME/TARGET` replaces that target's settings.
         let of_target = |target: &String| -> Result<ValidSettings> {
@@ -146,26 +154,26 @@ fn plans(args: &Args, config: &Config, targets: &[String]) -> Result<Vec<(Option
             Ok(if config.declares(&own_name) { config.get(&own_name)? } else { settings }.clone())
         };
         let targets = targets.iter().map(of_target).collect::<Result<_>>()?;
-        plans.push((Some(name.to_owned()), Plan { settings: settings.clone(), targets }));
+        plans.push(Plan { name: Some(name.to_owned()), settings: settings.clone(), targets });
     }
     Ok(plans)
 }
 
-fn compare(name: &str, input: &Input, plans: &[(Option<String>, Plan)], seed: u64) -> Result<Report> {
+fn compare(name: &str, input: &Input, plans: &[Plan], seed: u64) -> Result<Report> {
     let (description, duration, gap, incident, scenario) = match input {
         Input::Scenario(it) => (it.description.clone(), it.duration, it.gap(), it.incident(), Some(it)),
         Input::Recording(it) => ("Recorded calls.".to_owned(), it.duration(), it.gap(), it.incident(), None),
     };
     let mut runs = Vec::new();
     let mut progress = Progress::new("simulating");
-    for (policy, plan) in plans {
+    for plan in plans {
         let mut recorder = Recorder::new(duration, gap, incident.clone(), input.targets().len());
         let on_progress = &mut |share| progress.show((runs.len() as f64 + share) / plans.len() as f64);
         match input {
             Input::Scenario(it) => host::play(Model::new(it, seed), plan, seed, &mut recorder, on_progress),
             Input::Recording(it) => host::play(it.replay(), plan, seed, &mut recorder, on_progress),
         }
-        runs.push(recorder.into_run(policy.as_deref(), scenario));
+        runs.push(recorder.into_run(plan.name.as_deref(), scenario));
     }
     let incident = incident
         .map(|span| Incident { start_ms: span.start.as_millis_f64(), end_ms: span.end.as_millis_f64() });

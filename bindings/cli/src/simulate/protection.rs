@@ -8,6 +8,8 @@ use super::agenda::CallId;
 
 /// The settings of one run.
 pub struct Plan {
+    /// The policy's name; `None` for the run with no protection.
+    pub name: Option<String>,
     pub settings: ValidSettings,
     /// Each target's own settings. Without any, every call goes to the first target under `settings`.
     pub targets: Vec<ValidSettings>,
@@ -24,13 +26,6 @@ impl ActiveCall {
         match self {
             Self::Single(call) => call.wake_at(),
             Self::Failover(call) => call.wake_at(),
-        }
-    }
-
-    pub fn is_over(&self) -> bool {
-        match self {
-            Self::Single(call) => call.is_over(),
-            Self::Failover(call) => call.is_over(),
         }
     }
 

@@ -32,6 +32,13 @@ fn by_default_the_policies_are_compared_with_the_standard_preset() {
 }
 
 #[test]
+fn with_no_file_the_presets_are_compared() {
+    let runs = report(&["--duration", "1s"])["runs"].take();
+    let names = Value::from_iter(runs.as_array().unwrap().iter().map(|run| run["policy"].clone()));
+    assert_eq!(names, json!([null, "standard", "patient", "llm", "aggressive", "conservative"]));
+}
+
+#[test]
 fn a_hung_attempt_is_never_answered_so_only_a_timeout_ends_it() {
     let policy = json!({ "retry": { "maxAttempts": 2, "waitDuration": 0 }, "timeLimiter": { "timeoutDuration": "1s" } });
     let run = run(policy, "{ duration: 1m, hangRate: 50 }");

@@ -142,7 +142,9 @@ pub struct Clock {
     is_numeric: Option<bool>,
     last_time_of_day: Option<i64>,
     /// Nearly every row has the date of the one before.
-    last_date: Option<(String, i64)>,
+    last_date: LastRead,
+    /// nginx writes whole seconds, so most of its lines have the time of the one before.
+    last_zoned_time: LastRead,
 }
 
 impl Clock {
@@ -170,7 +172,7 @@ impl Clock {
     fn read_calendar(&mut self, cell: &str, date: &str) -> Result<i64> {
         if let Some(time) = time_of_day(cell) {
             if !date.is_empty() {
-                return Ok(self.midnight(date)? + time);
+                return Ok(self.last_date.get_or_read(date, midnight)? + time);
             }
             // With no date, each time is on the day that puts it nearest to the one before.
             let last = self.last_time_of_day.unwrap_or(time);
@@ -183,24 +185,32 @@ impl Clock {
         if let Some((date, time)) = cell.split_once([' ', 'T'])
             && let Some(time) = time_of_day(time.trim())
         {
-            return Ok(self.midnight(date.trim_end_matches(','))? + time);
+            return Ok(self.last_date.get_or_read(date.trim_end_matches(','), midnight)? + time);
         }
-        let zoned = cell
-            .replace(',', ".")
-            .parse()
-            .or_else(|_| DateTime::parse_from_str(cell, "%d/%b/%Y:%H:%M:%S %z"));
-        let instant = zoned
-            .ok()
-            .context("it must be a number of seconds, or a time such as 2025-03-14 09:26:53.5 or 09:26:53")?;
-        Ok(instant.timestamp_micros())
+        self.last_zoned_time.get_or_read(cell, zoned_time)
     }
+}
 
-    fn midnight(&mut self, date: &str) -> Result<i64> {
-        match &self.last_date {
-            Some((last, micros)) if last == date => Ok(*micros),
-            _ => Ok(self.last_date.insert((date.to_owned(), midnight(date)?)).1),
+/// The last text that was read, with its microseconds.
+#[derive(Default)]
+struct LastRead(Option<(String, i64)>);
+
+impl LastRead {
+    fn get_or_read(&mut self, text: &str, read: fn(&str) -> Result<i64>) -> Result<i64> {
+        match &self.0 {
+            Some((last, micros)) if last == text => Ok(*micros),
+            _ => Ok(self.0.insert((text.to_owned(), read(text)?)).1),
         }
     }
+}
+
+fn zoned_time(text: &str) -> Result<i64> {
+    let zoned =
+        text.replace(',', ".").parse().or_else(|_| DateTime::parse_from_str(text, "%d/%b/%Y:%H:%M:%S %z"));
+    let instant = zoned
+        .ok()
+        .context("it must be a number of seconds, or a time such as 2025-03-14 09:26:53.5 or 09:26:53")?;
+    Ok(instant.timestamp_micros())
 }
 
 fn time_of_day(text: &str) -> Option<i64> {
