@@ -1,4 +1,4 @@
-//! Simulates a fleet of 1,000 instances with 100 policies each, and prints the figures of docs/fleet.md.
+//! Simulates a fleet of 1,000 instances with 100 policies each, and prints the figures of docs/fleet-protocol.md.
 //!
 //! `cargo run --release --example fleet [INSTANCES]`. The fleet's code is the real one; time and the store are
 //! simulated, so every run gives the same tables. Only the last line is measured on this machine.

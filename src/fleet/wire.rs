@@ -1,4 +1,4 @@
-//! The text of reports, summaries and overrides. docs/fleet.md specifies it.
+//! The text of reports, summaries and overrides. docs/fleet-protocol.md specifies it.
 
 use std::fmt::Write;
 use std::ops::{Index, IndexMut};

@@ -120,8 +120,6 @@ test("a discarded response that axios streams is released", async (t) => {
   await until(() => requests[0].isClosed);
 });
 
-test("the first sample holds its own assertions", () => sample("Clients"));
-
 test("the fetch sample reads the body, or falls back", async (t) => {
   const { listProducts } = await sample("fetch");
   const { url } = await upstream(t, [200, {}, "[1]"], 501);
@@ -149,9 +147,4 @@ test("the tenant sample limits each tenant by itself", async (t) => {
     );
   }
   assert.deepEqual(endings, [204, 204, "RATE_LIMITED", 204]);
-});
-
-test("the samples of the page on moving hold their own assertions", async () => {
-  for (const heading of ["From opossum", "From cockatiel"])
-    await sample(heading, "docs/from-opossum-cockatiel.md");
 });

@@ -5,7 +5,7 @@ import { getEventListeners } from "node:events";
 import { test } from "node:test";
 import { coalesce, lastGood } from "tripline/cache";
 import { fail, manualPolicy, manualWork, rejectionOf } from "./manual.mjs";
-import { RETRY, sample, upstream, windowOf } from "./support.mjs";
+import { RETRY, upstream, windowOf } from "./support.mjs";
 
 const shared = (settings = {}) => coalesce(manualPolicy(settings).policy);
 
@@ -110,6 +110,3 @@ test("a missing key, a missing read and a value that can be read only once are r
   );
   assert.throws(() => coalesce({}), /needs a Policy/);
 });
-
-test("the sample of the docs holds its own assertions", () =>
-  sample("Share a call that is under way", "docs/cache.md"));

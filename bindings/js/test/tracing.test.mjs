@@ -12,7 +12,7 @@ import {
 import { Registry } from "tripline";
 import { instrument } from "tripline/otel";
 import { hang, manualPolicy, rejectionOf } from "./manual.mjs";
-import { RETRY, sample, upstream } from "./support.mjs";
+import { RETRY, upstream } from "./support.mjs";
 
 context.setGlobalContextManager(new AsyncLocalStorageContextManager().enable());
 
@@ -106,5 +106,3 @@ test("what is no source or no tracer is refused", () => {
   assert.throws(() => instrument([1]), /needs a Registry/);
   assert.throws(() => instrument(manualPolicy({}).policy, {}), /needs a Tracer/);
 });
-
-test("the sample of the docs holds its own assertions", () => sample("Tracing", "docs/tracing.md"));

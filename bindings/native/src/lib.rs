@@ -1,8 +1,7 @@
 //! Circuit breaker, retry, timeout, bulkhead, rate limiter and hedge for threads, tokio, tower and reqwest.
 //!
-//! Every decision is made by the `tripline` core, so a [`Policy`] behaves here as it does in Node and in
-//! Envoy. Its parts apply in this order, outermost first: fallback, total deadline, retry, circuit breaker,
-//! rate limiter, bulkhead, attempt timeout.
+//! A [`Policy`] protects your calls to one upstream. Make it once and clone it: the clones share one state. The
+//! `standard` preset measures the upstream and sets its own thresholds. Here it retries a call that fails once:
 //!
 //! ```
 //! use tripline_native::{Policy, Preset};
@@ -15,6 +14,15 @@
 //! assert_eq!(stock, 42);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! [`Policy::execute`] does the same for a future. When the upstream keeps failing, the circuit breaker opens, and
+//! calls end at once with [`Error::CircuitBreakerOpen`] until it is well again.
+//!
+//! **A policy runs your closure again after a failure.** If the closure writes, begin the call with
+//! `policy.call().idempotent(false)`.
+//!
+//! A [`Registry`] keeps policies in a config file, or one for each tenant. A [`Failover`] spreads calls over several
+//! upstreams. Every decision is made by the `tripline` core, so a policy acts here as it does in Node and in Envoy.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -77,7 +85,5 @@ pub use tripline::{
     State, Topic, TransitionError, ValidSettings, Value, Verdict, Warning, config, settings, telemetry,
 };
 
-/// Runs the samples of the manual.
-#[cfg(all(doctest, feature = "file", feature = "reqwest", feature = "tower"))]
-#[doc = include_str!("../../../docs/rust.md")]
-struct Manual;
+#[cfg(all(doctest, feature = "file", feature = "redis", feature = "reqwest", feature = "tower"))]
+mod manual;

@@ -1,6 +1,6 @@
 //! One breaker and one rate limit across a fleet, on Redis or Valkey. No call ever waits for the store.
 //!
-//! Start with [`share_state`]. docs/fleet.md has an example, the guarantees and the format.
+//! Start with [`share_state`]. docs/fleet.md has an example and the guarantees.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -153,8 +153,3 @@ fn log(LogLine { level, text }: &LogLine) {
         Level::Warn | Level::Error => tracing::warn!(target: "tripline", "{text}"),
     }
 }
-
-/// Compiles the sample of the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/fleet.md")]
-struct Manual;

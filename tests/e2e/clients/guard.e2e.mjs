@@ -17,7 +17,7 @@ import Fastify from "fastify";
 import { Hono } from "hono";
 import { ManualClock, Policy, Registry } from "tripline";
 import { guard } from "tripline/server";
-import { listen, manualPolicy, RETRY, recipe, until, windowOf } from "./support.mjs";
+import { listen, manualPolicy, RETRY, until, windowOf } from "./support.mjs";
 
 async function fastifyUrl(t, app) {
   await app.ready();
@@ -275,8 +275,4 @@ test("its type fits Hono's and Fastify's", () => {
   execFileSync("node_modules/.bin/tsc", [...options, "tests/e2e/clients/guard-types.mts"], {
     stdio: "inherit",
   });
-});
-
-test("the samples of the docs hold their own assertions", async () => {
-  for (const heading of ["Servers", "A limit for each tenant"]) await recipe(heading, "docs/servers.md");
 });

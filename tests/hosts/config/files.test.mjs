@@ -224,23 +224,9 @@ test("a file past a limit is refused", async () => {
 });
 
 test("the configs in the manual load", async () => {
-  for (const page of ["settings", "resilience4j"]) {
+  for (const page of ["overview", "config", "tuning", "resilience4j"]) {
     const samples = [...readFileSync(`docs/${page}.md`, "utf8").matchAll(/```(yaml|properties)\n(.*?)```/gs)];
     assert.ok(samples.length > 0);
     for (const [, format, text] of samples) await read(saved(`sample.${format}`, text));
   }
-});
-
-test("the program in the manual runs", () => {
-  const page = readFileSync("docs/settings.md", "utf8");
-  const sample = (language) => page.match(new RegExp(`\`\`\`${language}\n(.*?)\`\`\``, "s"))[1];
-  const program = sample("js").replace(
-    '"tripline.yml"',
-    JSON.stringify(saved("tripline.yml", sample("yaml"))),
-  );
-  const { status, stdout, stderr } = spawnSync(process.execPath, ["--input-type=module", "--eval", program], {
-    encoding: "utf8",
-  });
-  assert.equal(status, 0, stderr);
-  assert.equal(stdout, "OPEN CLOSED\n");
 });

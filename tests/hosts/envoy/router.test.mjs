@@ -229,7 +229,7 @@ describe("beside Envoy's own settings", { concurrency: true }, () => {
   });
 });
 
-const manual = readFileSync(new URL("../../../docs/envoy.md", import.meta.url), "utf8");
+const manual = readFileSync(new URL("../../../docs/envoy-setup.md", import.meta.url), "utf8");
 const samples = [...manual.matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => load(text));
 
 test("the manual's policies are ones that the filter takes", () => {

@@ -1,10 +1,11 @@
 //! What the manual teaches, on the scenarios and policies that it uses.
 
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{POLICIES, ROOT, figure, file, name, printed, report};
+use crate::{POLICIES, ROOT, figure, file, name, report};
 
 /// The runs with no protection and with each of `policies`, for two seeds.
 fn runs<const N: usize>(scenario: &str, policies: &[&str]) -> [[Value; N]; 2] {
@@ -98,7 +99,20 @@ fn samples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
 }
 
-/// Each sample shows one table. `TRIPLINE_REGENERATE=1` rewrites those that are stale.
+/// What a command of the manual prints. Its `tripline.yml` is the first YAML sample of its page.
+fn output_of(command: &str, page: &str) -> String {
+    let config = samples(page, "yaml").first().map(file);
+    let arguments = command.split(' ').map(|word| match (word, &config) {
+        ("tripline.yml", Some(config)) => name(config),
+        _ => word,
+    });
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_tripline")).current_dir(ROOT).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Each sample shows one paragraph of the output. `TRIPLINE_REGENERATE=1` rewrites those that are stale.
 #[test]
 fn the_manual_shows_what_its_commands_print() {
     let mut checked = 0;
@@ -108,8 +122,8 @@ fn the_manual_shows_what_its_commands_print() {
         let mut fresh = page.clone();
         for sample in samples(&page, "console") {
             let (command, shown) = sample.split_once('\n').unwrap();
-            let Some(arguments) = command.strip_prefix("$ tripline simulate ") else { continue };
-            let output = printed(&arguments.split(' ').collect::<Vec<_>>());
+            let Some(arguments) = command.strip_prefix("$ tripline ") else { continue };
+            let output = output_of(arguments, &page);
             let title = shown.lines().next().unwrap();
             let table = output.split("\n\n").find(|table| table.starts_with(title)).unwrap();
             fresh = fresh.replace(sample, &format!("{command}\n{table}\n"));
@@ -129,7 +143,7 @@ fn the_manual_shows_what_its_commands_print() {
 
 #[test]
 fn the_manuals_scenarios_and_calls_can_be_played() {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/command.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/simulator.md")).unwrap();
     for (language, option) in [("yaml", "--scenario"), ("csv", "--replay")] {
         assert!(!samples(&page, language).is_empty());
         for sample in samples(&page, language).into_iter().map(file) {
