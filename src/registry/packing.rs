@@ -13,7 +13,8 @@ use crate::settings::ValidSettings;
 
 /// How many live keys are examined for each that becomes live.
 const TRIM_STEPS: usize = 16;
-/// One in this many packed keys that are looked up is no visitor, so a key that has become busy soon stays live.
+/// One in this many packed keys that are looked up may take the place of an unused one, so a key that has become
+/// busy soon stays live.
 const STAYS_ONE_IN: u32 = 32;
 
 impl<H: Member> Registry<H> {
@@ -27,7 +28,14 @@ impl<H: Member> Registry<H> {
         if self.table[index].live().is_some() {
             return Found::Live(self.table.member(index));
         }
-        let spare = self.trim_live(now);
+        self.unpacked = self.unpacked.wrapping_add(1);
+        let mut displaced = None;
+        if self.unpacked.is_multiple_of(STAYS_ONE_IN) && !self.has_live_room() {
+            displaced = self.table.step_live().and_then(|other| self.take_if_unused(other, now));
+        }
+        let is_visitor = displaced.is_none();
+        let spare = displaced.or_else(|| self.trim_live(now));
+
         let entry = &self.table[index];
         let name = &mut self.names[entry.name];
         let member = make(&name.settings, spare);
@@ -47,8 +55,7 @@ impl<H: Member> Registry<H> {
             self.capacity.release();
         }
         self.table.set_live(index, member, is_permanent);
-        self.unpacked = self.unpacked.wrapping_add(1);
-        if !self.unpacked.is_multiple_of(STAYS_ONE_IN) {
+        if is_visitor {
             self.table.set_visitor(index);
         }
         Found::Made(self.table.member(index))
@@ -58,18 +65,27 @@ impl<H: Member> Registry<H> {
     pub(super) fn trim_live(&mut self, now: Nanos) -> Option<H> {
         let mut spare = None;
         for _ in 0..TRIM_STEPS {
-            if self.table.evictable_live_count() < self.capacity.live_per_shard {
+            if self.has_live_room() {
                 break;
             }
             let Some(index) = self.table.take_visitor().or_else(|| self.table.step_live()) else { break };
-            let Some(packed) = self.pack_if_unused(index, now) else { continue };
-            if let Some(member) = spare.take() {
-                H::retire(member);
+            if let Some(member) = self.take_if_unused(index, now)
+                && let Some(earlier) = spare.replace(member)
+            {
+                earlier.retire();
             }
-            spare =
-                if packed.is_expired(now) { self.evict(index) } else { self.table.set_packed(index, packed) };
         }
         spare
+    }
+
+    fn has_live_room(&self) -> bool {
+        self.table.evictable_live_count() < self.capacity.live_per_shard
+    }
+
+    /// Packs a live key, or evicts it if it has nothing to remember. Gives its handle, unless it must stay live.
+    fn take_if_unused(&mut self, index: usize, now: Nanos) -> Option<H> {
+        let packed = self.pack_if_unused(index, now)?;
+        if packed.is_expired(now) { self.evict(index) } else { self.table.set_packed(index, packed) }
     }
 
     /// Gives a live key's packed state and adds its totals to those of its name, unless the key must stay live.
