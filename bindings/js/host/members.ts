@@ -22,8 +22,11 @@ export class Member implements Owner {
   readonly key: string | undefined;
   /** What `registry.get` gives. */
   readonly policy: Policy;
-  /** That policy's handle, and those of older `Policy` objects for the same key that users still call. */
-  handles: Handle[];
+  /**
+   * The list of `handles`, once it is not just the policy's own. If each member made one, V8 would see the first
+   * ones live long, and put all later ones in its old generation.
+   */
+  #handles: Handle[] | undefined = undefined;
   readonly #members: Members;
 
   /** `returning` is a policy that was evicted and is being used again. */
@@ -33,9 +36,13 @@ export class Member implements Owner {
     this.key = key;
     this.#members = members;
     this.policy = returning ?? Policy.adopt(new Handle(id, name, members.options, this));
-    this.handles = [this.policy.handle];
     this.policy.handle.owner = this;
     this.subscribe();
+  }
+
+  /** The policy's handle, and those of older `Policy` objects for the same key that users still call. */
+  get handles(): readonly Handle[] {
+    return this.#handles ?? [this.policy.handle];
   }
 
   /** Tells the engine which events the registry's logger and listeners want. */
@@ -59,7 +66,7 @@ export class Member implements Owner {
   join(handle: Handle): void {
     const former = handle.listeners;
     handle.owner = this;
-    this.handles.push(handle);
+    this.#handles = [...this.handles, handle];
     const listeners = this.listenersFor();
     if (former !== undefined) listeners.own.addAll(former.own);
     listeners.subscribe(this.id);
@@ -70,8 +77,8 @@ export class Member implements Owner {
   }
 
   free(handle: Handle): void {
-    this.handles = this.handles.filter((other) => other !== handle);
-    if (this.handles.length === 0) engine.destroy(this.id);
+    this.#handles = this.handles.filter((other) => other !== handle);
+    if (this.#handles.length === 0) engine.destroy(this.id);
   }
 
   dispose(): void {

@@ -51,7 +51,8 @@ pub fn scrape_registry(members: &Members, now: f64, names: &js_sys::Array) -> Ve
 /// The row of policies that share a name, each at the time on its own clock.
 #[wasm_bindgen(js_name = scrapePolicies)]
 pub fn scrape_policies(ids: &[u32], times: &[f64]) -> Vec<f64> {
-    let (mut folded, mut settings) = (None, Vec::new());
+    let mut folded = None;
+    let mut settings = Vec::new();
     for (id, now) in ids.iter().zip(times) {
         with_policy(*id, |policy| {
             settings.push(policy.settings().clone());
@@ -59,6 +60,8 @@ pub fn scrape_policies(ids: &[u32], times: &[f64]) -> Vec<f64> {
         });
     }
     let mut row = Vec::new();
-    folded.inspect(|readings| push_row(readings, &settings, &mut row));
+    if let Some(readings) = &folded {
+        push_row(readings, &settings, &mut row);
+    }
     row
 }

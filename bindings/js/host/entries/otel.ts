@@ -29,7 +29,7 @@ function observe(meter: Meter, families: Family[]): Scrapes {
     Array.from(new Set(family.series.map(({ suffix }) => suffix)), (suffix) => ({
       instrument: createInstrument(meter, family, suffix),
       isGauge: family.type === "gauge",
-      members: family.series.filter((series) => series.suffix === suffix),
+      allSeries: family.series.filter((series) => series.suffix === suffix),
     })),
   );
 
@@ -38,12 +38,13 @@ function observe(meter: Meter, families: Family[]): Scrapes {
   const collect: BatchObservableCallback = (result) => {
     const rows: Rows = new Map([...scrapes].flatMap((scrape) => [...scrape()]));
     for (const name of new Set([...rows.keys(), ...earlier.keys()])) {
-      const [row, earlierRow] = [rows.get(name), earlier.get(name)];
-      for (const { instrument, members, isGauge } of groups) {
-        for (const { column, labels } of members) {
+      const row = rows.get(name);
+      const earlierRow = earlier.get(name);
+      for (const { instrument, allSeries, isGauge } of groups) {
+        for (const { column, labels } of allSeries) {
+          let value = read(row, column);
           // The SDK repeats a series' last value for ever, so a breaker that is gone would stay open.
-          const value =
-            read(row, column) ?? (isGauge && read(earlierRow, column) !== undefined ? 0 : undefined);
+          if (isGauge && read(earlierRow, column) !== undefined) value ??= 0;
           if (value !== undefined) result.observe(instrument, value, { name, ...labels });
         }
       }
