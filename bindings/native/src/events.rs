@@ -63,15 +63,18 @@ impl Listeners {
         self.all.swap(Some(Arc::new(all)))
     }
 
-    /// Runs the user's code, so the policy's lock must not be held.
-    #[inline]
-    pub fn tell(&self, event: Event) {
-        if self.want(event.topic()) {
-            self.tell_each(event);
+    /// Runs the user's code, so the policy's lock must not be held. The event is made only if there is a listener.
+    #[inline(always)]
+    pub fn tell(&self, event: impl FnOnce() -> Event) {
+        if self.topics.load(Relaxed) != 0 {
+            self.tell_each(event());
         }
     }
 
     fn tell_each(&self, event: Event) {
+        if !self.want(event.topic()) {
+            return;
+        }
         let Some(listeners) = &*self.all.load() else { return };
         for listener in listeners.iter().filter(|listener| listener.topic == event.topic()) {
             // A listener's panic must not undo a decision that is made. The panic hook has reported it.

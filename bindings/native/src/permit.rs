@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use tripline::host::{FastAttempt, FastRefusal};
+use tripline::host::FastAttempt;
 use tripline::{Ask, Decision, Kind, Nanos, Outcome, Refusal, Verdict};
 
 use crate::Policy;
-use crate::call::absorb_under_lock;
 
 /// Permission to start one attempt. Report the attempt's outcome with [`record`](Self::record).
 ///
@@ -46,14 +45,16 @@ impl Policy {
     #[inline]
     pub fn acquire(&self) -> Result<Permit, Refusal> {
         let shared = &self.shared;
-        match shared.shards.begin(&Ask::default().options(), shared.clock.now()) {
-            Some(Ok(attempt)) => Ok(Permit { policy: self.clone(), grant: Grant::Fast(attempt) }),
-            Some(Err(failure)) => {
-                shared.listeners.tell(FastRefusal::event(&failure));
-                Err(Refusal { code: failure.code, retry_after: failure.retry_after })
-            }
-            None => self.acquire_with(Ask::default()),
+        let options = Ask::default().options();
+        let now = shared.clock.now();
+        if let Some(attempt) = shared.shards.admit(&options, now) {
+            return Ok(Permit { policy: self.clone(), grant: Grant::Fast(attempt) });
         }
+        if let Some(failure) = shared.shards.refuse(&options, now) {
+            shared.tell_refusal(&failure);
+            return Err(Refusal { code: failure.code, retry_after: failure.retry_after });
+        }
+        self.acquire_with(Ask::default())
     }
 
     /// May the retry that [`Permit::record`] allowed start now? It is the next attempt of the same call.
@@ -105,15 +106,9 @@ impl Permit {
     pub fn record(mut self, outcome: &Outcome<'_>) -> Decision {
         let shared = &self.policy.shared;
         if let Grant::Fast(attempt) = &self.grant
-            && outcome.is_routine(|| shared.settings())
-            && let now = shared.clock.now()
-            && let Some(duration) = shared
-                .shards
-                .absorb(attempt, Nanos::ZERO, now)
-                .or_else(|| absorb_under_lock(shared, attempt, Nanos::ZERO, now))
+            && shared.absorb(attempt, outcome, Nanos::ZERO, shared.clock.now())
         {
             self.grant = Grant::Recorded;
-            shared.listeners.tell(FastAttempt::event(duration));
             return Decision::SUCCESS;
         }
         self.record_in_core(outcome)

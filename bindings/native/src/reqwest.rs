@@ -25,7 +25,7 @@ use reqwest_middleware::{Middleware, Next};
 use tripline::http::Resend;
 use tripline::{Kind, Outcome};
 
-use crate::call::{BodyWatch, Ended, Judge, UploadTimer, drive};
+use crate::call::{ActiveCall, BodyWatch, Ended, Judge, UploadTimer, drive};
 use crate::classify::{Redirects, of_error};
 pub use crate::failover::endpoint::Endpoint;
 use crate::http::exchange::{Protocol, RequestFacts, body_of, injected_response, mark_last_response};
@@ -108,7 +108,8 @@ impl Middleware for PolicyMiddleware {
                 let mut extensions = extensions.clone();
                 async move { Ok((next.run(request, &mut extensions).await?, extensions)) }
             };
-            let (response, written) = drive(policy, options, upload, send, judge, to_result).await?;
+            let (response, written) =
+                drive(ActiveCall::new(policy, options, upload), send, judge, to_result).await?;
             *extensions = written;
             Ok(response)
         })
@@ -138,18 +139,13 @@ struct ByResponse {
 }
 
 impl Judge<Answered, reqwest_middleware::Error> for ByResponse {
-    fn judge(
-        &self,
-        result: reqwest_middleware::Result<Answered>,
-        policy: &Policy,
-    ) -> (reqwest_middleware::Result<Answered>, Outcome<'static>) {
-        let outcome = match &result {
+    fn judge(&self, result: &mut reqwest_middleware::Result<Answered>, policy: &Policy) -> Outcome<'static> {
+        match result {
             Ok((response, _)) => {
                 self.protocol.judge_head(policy, response.status(), response.headers(), response.extensions())
             }
-            Err(error) => of_error(error, Kind::Transport, self.redirects, policy),
-        };
-        (result, outcome)
+            Err(error) => of_error(&*error, Kind::Transport, self.redirects, policy),
+        }
     }
 
     fn body(&self, (response, _): &Answered) -> Option<tripline::host::Body> {

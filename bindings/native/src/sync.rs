@@ -14,6 +14,7 @@ pub(crate) use loom::{
     thread,
 };
 
+#[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     #[cfg(not(tripline_loom))]
     return mutex.lock();

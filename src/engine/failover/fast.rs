@@ -78,6 +78,12 @@ impl FastTargetAttempt {
         self.target
     }
 
+    /// The attempt as the target's fast path knows it.
+    #[inline]
+    pub fn at_target(&self) -> &FastAttempt {
+        &self.attempt
+    }
+
     /// The attempt to start.
     #[inline]
     pub fn attempt(&self) -> Attempt {

@@ -5,51 +5,47 @@ use std::fmt::Display;
 use std::mem::replace;
 use std::sync::Arc;
 
-use tripline::host::{Body, Call, CallOptions, Ending, FastAttempt, FastRefusal, Step};
+use tripline::host::{Body, Call, CallOptions, Ending, FastAttempt, Step};
 use tripline::{Failure, Nanos, Outcome, Verdict};
 
-use super::{Input, UploadTimer, Waiter};
-use crate::failover::{ListedTarget, RoutedCall};
+use super::core_call::CoreCall;
+use super::{Input, Sleeper, UploadTimer, Waiter};
+use crate::failover::{FastRoute, ListedTarget, RoutedCall};
 use crate::shared::{Locked, Shared};
 use crate::sync::MutexGuard;
 use crate::{Details, Policy};
 
 /// Dropping it cancels the call, which frees whatever that holds. It owns its policy once it outlives `execute`.
 pub(crate) struct ActiveCall<P: Borrow<Policy>> {
-    policy: P,
+    pub policy: P,
     pub options: CallOptions,
     progress: Progress,
     /// The time of the next input.
     pub now: Nanos,
     /// The timer of a streamed request body, which only the first attempt sends.
-    pub upload: Option<Arc<UploadTimer>>,
+    upload: Option<Arc<UploadTimer>>,
     /// The attempt whose work is running on this thread right now. If the call is dropped meanwhile, it panicked.
     pub working: Option<u32>,
 }
 
+/// The larger states are boxed, so that a healthy call's future has little to carry.
+#[repr(u8)]
 enum Progress {
     /// Not begun, or over.
     Idle,
     Fast(FastAttempt),
-    /// It is boxed, so that a healthy call's future has little to carry.
     Core(Box<CoreCall>),
-    /// A call through a fail-over. It is kept when it is over, for the causes of its error.
+    /// A call through a fail-over, on the fast path of its target.
+    FastAtTarget(Box<FastRoute>),
+    /// Any other call through a fail-over. It is kept when it is over, for the causes of its error.
     Routed(Box<RoutedCall>),
 }
 
-struct CoreCall {
-    call: Call,
-    /// It is made when the call first waits.
-    waiter: Option<Arc<Waiter>>,
-    /// The call's place in [`Locked::sleepers`].
-    sleeper: Option<usize>,
-}
-
 impl<P: Borrow<Policy>> ActiveCall<P> {
+    /// A call that has yet to [begin](Self::begin).
     #[inline(always)]
-    pub fn new(policy: P, options: CallOptions) -> Self {
-        let now = policy.borrow().shared.clock.now();
-        Self { policy, options, progress: Progress::Idle, now, upload: None, working: None }
+    pub fn new(policy: P, options: CallOptions, upload: Option<Arc<UploadTimer>>) -> Self {
+        Self { policy, options, progress: Progress::Idle, now: Nanos::ZERO, upload, working: None }
     }
 
     #[inline(always)]
@@ -64,52 +60,61 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
 
     /// Moves the call into one that can live in a response's body.
     pub fn take_owned(&mut self) -> ActiveCall<Policy> {
-        let progress = replace(&mut self.progress, Progress::Idle);
-        let Self { options, now, .. } = *self;
-        ActiveCall { policy: self.policy().clone(), options, progress, now, upload: None, working: None }
+        let mut owned = ActiveCall::new(self.policy().clone(), self.options, None);
+        owned.progress = replace(&mut self.progress, Progress::Idle);
+        owned.now = self.now;
+        owned
+    }
+
+    #[inline(always)]
+    pub fn read_clock(&mut self) {
+        self.now = self.shared().clock.now();
     }
 
     /// Gives the first step.
     #[inline(always)]
     pub fn begin(&mut self) -> Step {
-        match self.shared().shards.begin(&self.options, self.now) {
-            Some(answer) => self.begin_fast(answer),
-            None => self.begin_under_lock(),
+        self.read_clock();
+        match self.shared().shards.admit(&self.options, self.now) {
+            Some(attempt) => self.begin_fast(attempt),
+            None => self.begin_otherwise(),
         }
     }
 
     #[inline(always)]
-    fn begin_fast(&mut self, answer: Result<FastAttempt, Failure>) -> Step {
-        match answer {
-            Ok(attempt) => {
-                self.progress.set_plain(Progress::Fast(attempt));
-                Step::Start(attempt.attempt())
-            }
-            Err(failure) => {
-                self.shared().listeners.tell(FastRefusal::event(&failure));
-                Step::End(Ending::Failed(failure))
-            }
-        }
+    fn begin_fast(&mut self, attempt: FastAttempt) -> Step {
+        self.progress.set_plain(Progress::Fast(attempt));
+        Step::Start(attempt.attempt())
     }
 
     #[cold]
-    fn begin_under_lock(&mut self) -> Step {
+    fn begin_otherwise(&mut self) -> Step {
         let shared = &self.policy.borrow().shared;
-        let mut guard = shared.lock();
-        if let Some(router) = &mut guard.router {
-            let call = RoutedCall::new(router, self.options, self.now);
-            let first_step = call.fast_start();
-            guard.active_calls += 1;
-            self.progress = Progress::Routed(Box::new(call));
-            if let Some(step) = first_step {
-                return step;
-            }
+        if let Some(failure) = shared.shards.refuse(&self.options, self.now) {
+            shared.tell_refusal(&failure);
+            return Step::End(Ending::Failed(failure));
         }
+        let mut guard = shared.lock();
         // The fast path may have been closed only for another thread's input. Closing it again would send the
         // next thread here too, for ever.
-        if let Some(answer) = shared.shards.begin(&self.options, self.now) {
+        if let Some(attempt) = shared.shards.admit(&self.options, self.now) {
             drop(guard);
-            return self.begin_fast(answer);
+            return self.begin_fast(attempt);
+        }
+        if let Some(failure) = shared.shards.refuse(&self.options, self.now) {
+            drop(guard);
+            shared.tell_refusal(&failure);
+            return Step::End(Ending::Failed(failure));
+        }
+        guard.active_calls += 1;
+        if let Some(router) = &mut guard.router {
+            if let Some(route) = FastRoute::begin(router, &self.options, self.now) {
+                drop(guard);
+                let attempt = route.attempt.attempt();
+                self.progress = Progress::FastAtTarget(Box::new(route));
+                return Step::Start(attempt);
+            }
+            self.progress = Progress::Routed(RoutedCall::new(router, self.options, self.now));
         }
         self.progress.give_input(shared, guard, &self.options, self.now, &"", |call| call.poll())
     }
@@ -118,29 +123,19 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     #[inline(always)]
     pub fn absorb(&mut self, outcome: &Outcome<'_>) -> bool {
         let shared = self.shared();
-        let Progress::Fast(attempt) = &self.progress else { return self.absorb_at_target(outcome) };
-        if !outcome.is_routine(|| shared.settings()) {
-            return false;
+        match &self.progress {
+            Progress::Fast(attempt) if shared.absorb(attempt, outcome, self.upload_wait(), self.now) => {
+                self.progress.set_plain(Progress::Idle);
+            }
+            Progress::FastAtTarget(route)
+                if outcome.is_routine(|| route.target.policy.shared.settings())
+                    && route.absorb(shared, self.upload_wait(), self.now) =>
+            {
+                self.progress = Progress::Idle;
+            }
+            _ => return false,
         }
-        let upload_wait = self.upload_wait();
-        let counted = shared.shards.absorb(attempt, upload_wait, self.now);
-        let Some(duration) = counted.or_else(|| absorb_under_lock(shared, attempt, upload_wait, self.now))
-        else {
-            return false;
-        };
-        self.progress.set_plain(Progress::Idle);
-        self.shared().listeners.tell(FastAttempt::event(duration));
         true
-    }
-
-    #[cold]
-    fn absorb_at_target(&mut self, outcome: &Outcome<'_>) -> bool {
-        let Progress::Routed(call) = &self.progress else { return false };
-        let is_absorbed = call.absorb(self.shared(), outcome, self.upload_wait(), self.now);
-        if is_absorbed {
-            self.progress = Progress::Idle;
-        }
-        is_absorbed
     }
 
     #[inline(always)]
@@ -148,23 +143,30 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         self.upload.as_ref().map_or(Nanos::ZERO, |upload| upload.read(self.now).waited)
     }
 
-    /// Reports how an attempt, or its body, ended.
-    #[cold]
-    pub fn finish(&mut self, attempt: u32, outcome: &Outcome<'_>, cause: &dyn Display) -> Step {
-        self.input(cause, |call| call.finish(attempt, outcome))
-    }
-
-    /// Reports a result that has a body to follow.
-    pub fn answer(&mut self, attempt: u32, outcome: &Outcome<'_>, body: Body, cause: &dyn Display) -> Step {
+    /// Reports an attempt's result. `body` is what follows it, if the attempt is not finished with it.
+    pub fn report(
+        &mut self,
+        attempt: u32,
+        outcome: &Outcome<'_>,
+        body: Option<Body>,
+        cause: &dyn Display,
+    ) -> Step {
         let shared = self.shared();
-        if let Progress::Fast(fast) = &self.progress
+        if let (Progress::Fast(fast), Some(body)) = (&self.progress, body)
             && outcome.is_routine(|| shared.settings())
             && let Some(answered) = shared.shards.answer(fast, body, self.upload_wait(), self.now)
         {
             self.progress = Progress::Fast(answered);
             return Step::Answered(Ending::Served);
         }
-        self.input(cause, |call| call.answer(attempt, outcome, body))
+        self.input(cause, |call| call.report(attempt, outcome, body))
+    }
+
+    /// Times the `body` of a call that is over, so that a stall still ends it. `attempt` is the one that answered.
+    pub fn resume_body(&mut self, attempt: u32, body: Body) {
+        let call =
+            self.policy().with_locked(|locked, now| Call::resume_body(&mut locked.core, attempt, body, now));
+        self.progress = Progress::Core(CoreCall::uncounted(call));
     }
 
     /// Tells the core if this process has stalled past the time at which the call should have been woken.
@@ -174,9 +176,10 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         if late == Nanos::ZERO {
             return;
         }
+        let note = |policy: &Policy| policy.shared.lock().core.note_timer(self.now - late, self.now);
         match &self.progress {
-            Progress::Routed(call) => call.note_timer(self.now - late, self.now),
-            _ => self.shared().lock().core.note_timer(self.now - late, self.now),
+            Progress::Routed(call) => call.policies().for_each(note),
+            _ => note(self.attempts_policy()),
         }
     }
 
@@ -196,20 +199,23 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_over(&self) -> bool {
         match &self.progress {
             Progress::Idle => true,
-            Progress::Fast(_) | Progress::Core(_) => false,
             Progress::Routed(call) => call.is_over(),
+            _ => false,
         }
     }
 
     /// In a fail-over, the target that the last step concerns.
-    #[inline]
+    #[inline(always)]
     pub fn target(&self) -> Option<&Arc<ListedTarget>> {
-        let Progress::Routed(call) = &self.progress else { return None };
-        Some(call.target())
+        match &self.progress {
+            Progress::FastAtTarget(route) => Some(&route.target),
+            Progress::Routed(call) => Some(call.target()),
+            _ => None,
+        }
     }
 
     /// The policy that admitted the attempt which the last step concerns.
@@ -222,28 +228,26 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     pub fn details<E>(&self, failure: Failure, status: Option<u16>, cause: Option<E>) -> Details<E> {
         let mut details = Details::new(self.shared().label.clone(), failure, status, cause);
         if let Progress::Routed(call) = &self.progress {
-            details.causes = call.causes(self.policy().name(), &failure).map(Arc::new);
+            details.causes = Some(Arc::new(call.causes(self.policy().name(), &failure)));
         }
         details
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wake_at(&self) -> Nanos {
-        match &self.progress {
-            Progress::Idle => Nanos::NEVER,
-            Progress::Fast(attempt) => attempt.wake_at(),
-            Progress::Core(core) => core.call.wake_at(),
-            Progress::Routed(call) => call.wake_at(),
+        if let Progress::Fast(attempt) = &self.progress {
+            return attempt.wake_at();
         }
+        self.progress.wake_at()
     }
 
     /// What ends the call's wait before its time, once it has slept or queued.
-    #[inline]
+    #[inline(always)]
     pub fn waiter(&self) -> Option<&Waiter> {
         match &self.progress {
-            Progress::Idle | Progress::Fast(_) => None,
-            Progress::Core(core) => core.waiter.as_deref(),
-            Progress::Routed(call) => call.waiter.as_deref(),
+            Progress::Core(call) => call.sleeper.waiter(),
+            Progress::Routed(call) => call.sleeper.waiter(),
+            _ => None,
         }
     }
 
@@ -251,11 +255,11 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     fn abandon(&mut self) {
         const PANIC: Outcome<'_> =
             Outcome { verdict: Some(Verdict::Failure), retry: Some(false), ..Outcome::error("Panic") };
-        self.now = self.shared().clock.now();
+        self.read_clock();
         let panicked = self.working;
         let _ = self.input(&"", |call| {
             if let Some(attempt) = panicked {
-                let _ = call.finish(attempt, &PANIC);
+                let _ = call.report(attempt, &PANIC, None);
             }
             call.cancel();
             Step::End(Ending::Cancelled)
@@ -272,18 +276,6 @@ impl<P: Borrow<Policy>> Drop for ActiveCall<P> {
     }
 }
 
-/// Tries again once another thread's input is over, since that closed the fast path.
-#[cold]
-pub(crate) fn absorb_under_lock(
-    shared: &Shared,
-    attempt: &FastAttempt,
-    upload_wait: Nanos,
-    now: Nanos,
-) -> Option<Nanos> {
-    let _guard = shared.lock();
-    shared.shards.absorb(attempt, upload_wait, now)
-}
-
 impl Progress {
     /// Replaces a state that owns no memory. An assignment would call the destructor on every healthy call.
     #[inline(always)]
@@ -292,74 +284,58 @@ impl Progress {
         std::mem::forget(replace(self, next));
     }
 
-    /// Gives the call an input in the core. An idle call begins there, and one on the fast path moves there.
+    fn wake_at(&self) -> Nanos {
+        match self {
+            Self::Idle => Nanos::NEVER,
+            Self::Fast(attempt) => attempt.wake_at(),
+            Self::Core(core) => core.call.wake_at(),
+            Self::FastAtTarget(route) => route.attempt.wake_at(),
+            Self::Routed(call) => call.wake_at(),
+        }
+    }
+
+    /// Gives the call an input in the core. An idle call begins there, and one on a fast path moves there.
     #[inline]
     fn give_input(
         &mut self,
         shared: &Shared,
-        guard: MutexGuard<'_, Locked>,
+        mut guard: MutexGuard<'_, Locked>,
         options: &CallOptions,
         now: Nanos,
         cause: &dyn Display,
         input: impl FnOnce(&mut Input<'_, '_>) -> Step,
     ) -> Step {
-        if let Self::Routed(call) = self {
-            return call.give_input(shared, guard, now, cause, input);
-        }
-        let (step, is_over) = shared.decide(guard, now, cause, |locked| {
-            match self {
-                Self::Fast(attempt) => {
-                    *self = CoreCall::boxed(attempt.into_call(locked.core.settings(), options))
-                }
-                Self::Idle => {
-                    locked.active_calls += 1;
-                    *self = CoreCall::boxed(Call::new(&mut locked.core, *options, now));
-                }
-                Self::Core(_) | Self::Routed(_) => {}
+        shared.close_fast_path(&mut guard);
+        match self {
+            Self::Idle => {
+                self.set_plain(Self::Core(CoreCall::new(Call::new(&mut guard.core, *options, now))))
             }
-            let Self::Core(call) = self else { unreachable!("a routed call was given its input above") };
-            (call.drive(locked, now, input), call.call.is_over())
-        });
-        if is_over {
-            *self = Self::Idle;
+            Self::Fast(attempt) => {
+                let call = CoreCall::new(attempt.into_call(guard.core.settings(), options));
+                self.set_plain(Self::Core(call));
+            }
+            Self::FastAtTarget(route) => *self = Self::Routed(route.to_call(guard.router())),
+            Self::Core(_) | Self::Routed(_) => {}
         }
-        step
-    }
-}
-
-impl CoreCall {
-    #[inline]
-    fn boxed(call: Call) -> Progress {
-        Progress::Core(Box::new(Self { call, waiter: None, sleeper: None }))
-    }
-
-    #[inline]
-    fn drive(
-        &mut self,
-        locked: &mut Locked,
-        now: Nanos,
-        input: impl FnOnce(&mut Input<'_, '_>) -> Step,
-    ) -> Step {
-        let Locked { core, driver, sleepers, .. } = locked;
-        if let Some(place) = self.sleeper.take() {
-            sleepers.remove(place);
+        match self {
+            Self::Core(core) => {
+                let step = core.drive(&mut guard, now, input);
+                shared.follow_up(guard, now, cause);
+                if core.call.is_over() {
+                    *self = Self::Idle;
+                } else if let Step::Start(_) = step {
+                    // The wait is over, so the attempt's polls need not look at the waiter.
+                    core.sleeper = Sleeper::default();
+                }
+                step
+            }
+            Self::Routed(call) => {
+                let step = call.drive(&mut guard, now, input);
+                shared.follow_up(guard, now, cause);
+                call.follow_up_at_targets(now, cause);
+                step
+            }
+            _ => unreachable!("the call has just moved to the core"),
         }
-        let step = driver.drive(
-            &mut self.call,
-            || Arc::clone(self.waiter.get_or_insert_default()),
-            |call| match input(&mut Input::Own { call, core, now }) {
-                // A retry with no wait saves a round of the lock.
-                Step::Sleep if call.wake_at() <= now => call.poll(core, now),
-                step => step,
-            },
-        );
-        if let Step::Sleep | Step::Queue = step {
-            self.sleeper = Some(sleepers.insert(Arc::clone(self.waiter.get_or_insert_default())));
-        }
-        if self.call.is_over() {
-            let has_failed = matches!(step, Step::End(Ending::Failed(failure)) if failure.attempts > 0);
-            locked.end_call(!has_failed);
-        }
-        step
     }
 }

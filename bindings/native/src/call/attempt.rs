@@ -54,14 +54,9 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     #[inline(always)]
-    pub(super) fn new(
-        policy: &'a Policy,
-        call: &ActiveCall<&Policy>,
-        id: CallId,
-        attempt: tripline::host::Attempt,
-    ) -> Self {
+    pub(super) fn new(call: &ActiveCall<&'a Policy>, id: CallId, attempt: tripline::host::Attempt) -> Self {
         Self {
-            policy: Cow::Borrowed(policy),
+            policy: Cow::Borrowed(call.policy),
             target: call.target().cloned(),
             call: id,
             attempt,

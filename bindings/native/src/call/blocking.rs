@@ -6,9 +6,9 @@ use tripline::Nanos;
 use tripline::host::Step;
 use tripline::http::Resend;
 
-use super::ActiveCall;
 use super::attempt::CallId;
 use super::ending::{Ended, LastResult};
+use super::{ActiveCall, Waiter};
 use crate::classify::learn;
 use crate::{Attempt, Call, Classify, Error, Policy, WorkError};
 
@@ -83,15 +83,15 @@ impl<'a, C> Call<'a, C> {
         options.resend = options.resend.min(Some(Resend::Always));
         let id = CallId::next();
         let mut last = LastResult::NONE;
-        let mut call = ActiveCall::new(policy, options);
+        let mut call = ActiveCall::new(policy, options, None);
         let mut step = call.begin();
         loop {
             step = match step {
                 Step::Start(attempt) => {
                     call.working = Some(attempt.number);
-                    let result = work(Attempt::new(policy, &call, id, attempt));
+                    let result = work(Attempt::new(&call, id, attempt));
                     call.working = None;
-                    call.now = policy.shared.clock.now();
+                    call.read_clock();
                     if result.is_err() {
                         learn::<E, Form>();
                     }
@@ -104,8 +104,7 @@ impl<'a, C> Call<'a, C> {
                     } else if call.absorb(&outcome) {
                         return Ended::Served(result);
                     }
-                    let step =
-                        last.report(&result, &outcome, |cause| call.finish(attempt.number, &outcome, cause));
+                    let step = last.report(&mut call, attempt.number, &result, &outcome, None);
                     match last.keep(&call, result, step) {
                         Break(ended) => return ended,
                         Continue(step) => step,
@@ -142,7 +141,7 @@ fn wait(call: &mut ActiveCall<&Policy>, step: Step) {
     if step != Step::Queue {
         clock.skip_to(wake_at);
     }
-    let was_woken = call.waiter().is_some_and(|waiter| waiter.block(clock.until(wake_at)));
+    let was_woken = call.waiter().unwrap_or(&Waiter::default()).block(clock.until(wake_at));
     call.now = if was_woken {
         clock.now()
     } else {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::ops::ControlFlow;
 
-use tripline::host::{Ending, Step};
+use tripline::host::{Body, Ending, Step};
 use tripline::{ErrorCode, Event, Failure, Outcome};
 
 use super::ActiveCall;
@@ -41,7 +41,7 @@ impl<T, E> Ended<T, E> {
 impl Policy {
     #[inline]
     pub(crate) fn fallback_started(&self, code: ErrorCode) {
-        self.shared.listeners.tell(Event::Fallback(code));
+        self.shared.listeners.tell(|| Event::Fallback(code));
     }
 
     #[inline]
@@ -62,18 +62,20 @@ pub(super) struct LastResult<E> {
 impl<E: Display + 'static> LastResult<E> {
     pub const NONE: Self = Self { error: None, status: None };
 
-    /// Notes a result's status, and calls `input` with the result as the cause for a log line.
+    /// Reports a result to its call, with the result as the cause for any log line.
     #[inline]
     pub fn report<T>(
         &mut self,
+        call: &mut ActiveCall<&Policy>,
+        attempt: u32,
         result: &Result<T, E>,
         outcome: &Outcome<'_>,
-        input: impl FnOnce(&dyn Display) -> Step,
+        body: Option<Body>,
     ) -> Step {
         self.status = outcome.status;
         match result {
-            Ok(_) => input(&Status(outcome.status)),
-            Err(error) => input(&Cause(error)),
+            Ok(_) => call.report(attempt, outcome, body, &Status(outcome.status)),
+            Err(error) => call.report(attempt, outcome, body, &Cause(error)),
         }
     }
 

@@ -29,22 +29,16 @@ impl Input<'_, '_> {
         }
     }
 
+    /// Reports an attempt's result, or the end of its body. `body` is what follows the result, if anything does.
     #[inline]
-    pub fn finish(&mut self, attempt: u32, outcome: &Outcome<'_>) -> Step {
+    pub fn report(&mut self, attempt: u32, outcome: &Outcome<'_>, body: Option<Body>) -> Step {
         match self {
-            Self::Own { call, core, now } => call.finish(core, attempt, outcome, *now),
+            Self::Own { call, core, now } => match body {
+                Some(body) => call.answer(core, attempt, outcome, body, *now),
+                None => call.finish(core, attempt, outcome, *now),
+            },
             Self::Routed { call, failover, targets, now } => {
-                call.report(failover, *targets, attempt, outcome, None, *now)
-            }
-        }
-    }
-
-    #[inline]
-    pub fn answer(&mut self, attempt: u32, outcome: &Outcome<'_>, body: Body) -> Step {
-        match self {
-            Self::Own { call, core, now } => call.answer(core, attempt, outcome, body, *now),
-            Self::Routed { call, failover, targets, now } => {
-                call.report(failover, *targets, attempt, outcome, Some(body), *now)
+                call.report(failover, *targets, attempt, outcome, body, *now)
             }
         }
     }

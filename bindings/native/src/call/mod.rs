@@ -3,7 +3,9 @@
 mod active;
 mod attempt;
 mod blocking;
+mod core_call;
 mod detach;
+mod drive;
 mod ending;
 mod future;
 mod input;
@@ -16,7 +18,7 @@ mod watch;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use active::{ActiveCall, absorb_under_lock};
+pub(crate) use active::ActiveCall;
 pub use attempt::Attempt;
 #[cfg(feature = "tokio")]
 pub use detach::task::detachable;
@@ -26,11 +28,11 @@ use tripline::Priority;
 use tripline::host::CallOptions;
 use tripline::http::Request;
 pub(crate) use upload::UploadTimer;
-pub(crate) use waiter::Waiter;
+pub(crate) use waiter::{Sleeper, Sleepers, Waiter};
 #[cfg(any(feature = "tower", feature = "reqwest"))]
 pub(crate) use {
+    drive::{Judge, drive},
     ending::Ended,
-    future::{Judge, drive},
     watch::BodyWatch,
 };
 

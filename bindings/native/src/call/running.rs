@@ -19,12 +19,11 @@ pub(super) struct RunningAttempts<'p, F> {
 }
 
 impl<'p, F> RunningAttempts<'p, F> {
-    #[inline]
-    pub fn new(room: Pin<&'p mut Option<F>>) -> Self {
-        Self { first: room, first_number: 0, second: None, timed_out: None }
+    /// `room` may hold a running attempt, whose number is then `number`.
+    pub fn new(room: Pin<&'p mut Option<F>>, number: u32) -> Self {
+        Self { first: room, first_number: number, second: None, timed_out: None }
     }
 
-    #[inline]
     pub fn start(&mut self, number: u32, work: impl FnOnce() -> F) {
         self.detach_timed_out();
         if self.first.is_none() {
@@ -35,7 +34,6 @@ impl<'p, F> RunningAttempts<'p, F> {
         }
     }
 
-    #[inline]
     pub fn stop(&mut self, number: u32) {
         if number == self.first_number {
             self.first.set(None);
@@ -49,7 +47,6 @@ impl<'p, F> RunningAttempts<'p, F> {
         self.timed_out = Some((number, slot, policy.clone()));
     }
 
-    #[inline]
     fn detach_timed_out(&mut self) {
         if let Some((number, slot, policy)) = self.timed_out.take() {
             let_go_on(&policy, slot, || self.stop(number));
@@ -57,7 +54,6 @@ impl<'p, F> RunningAttempts<'p, F> {
     }
 
     /// Polls the attempts, each with its number in `working`. Gives the first result, with its attempt's number.
-    #[inline]
     pub fn poll(&mut self, working: &mut Option<u32>, cx: &mut Context<'_>) -> Poll<(u32, F::Output)>
     where
         F: Future,
@@ -88,7 +84,6 @@ impl<'p, F> RunningAttempts<'p, F> {
 }
 
 impl<F> Drop for RunningAttempts<'_, F> {
-    #[inline]
     fn drop(&mut self) {
         self.detach_timed_out();
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
+use std::mem::replace;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -10,8 +11,9 @@ use futures_core::{FusedStream, Stream};
 use tripline::Outcome;
 use tripline::host::Body;
 
+use super::ActiveCall;
+use super::drive::{Judge, drive};
 use super::ending::Ended;
-use super::future::{Judge, drive};
 use super::watch::BodyWatch;
 use crate::classify::{Cause, learn};
 use crate::{Attempt, Call, Classify, Error, Policy, Standard, WorkError};
@@ -70,7 +72,9 @@ impl<'a, C> Call<'a, C> {
             }
         };
         let judge = ByFirstItem(classifier.clone());
-        let opened = drive(policy, options, None, until_first_item, judge, Ended::into_result).await?;
+        let opened =
+            drive(ActiveCall::new(policy, options, None), until_first_item, judge, Ended::into_result)
+                .await?;
         Ok(PolicyStream { opened, classifier, error: PhantomData })
     }
 }
@@ -85,23 +89,16 @@ struct Opened<S, T> {
 struct ByFirstItem<C>(C);
 
 impl<S, T, E, C: Classify<T, E>> Judge<Opened<S, T>, E> for ByFirstItem<C> {
-    fn judge(
-        &self,
-        result: Result<Opened<S, T>, E>,
-        policy: &Policy,
-    ) -> (Result<Opened<S, T>, E>, Outcome<'static>) {
+    fn judge(&self, result: &mut Result<Opened<S, T>, E>, policy: &Policy) -> Outcome<'static> {
         // A classifier takes a `Result` of the item, so the item is taken out for it and then put back.
-        let (item, opened) = match result {
-            Ok(mut opened) => match opened.first.take() {
-                Some(first) => (Ok(first), Some(opened)),
-                None => return (Ok(opened), Outcome::success()),
-            },
+        let (item, rest) = match replace(result, Ok(Opened { first: None, rest: None, watch: None })) {
+            Ok(Opened { first: None, .. }) => return Outcome::success(),
+            Ok(Opened { first: Some(first), rest, .. }) => (Ok(first), rest),
             Err(error) => (Err(error), None),
         };
         let outcome = self.0.classify(&item, policy);
-        let put_back =
-            |first| Opened { first: Some(first), ..opened.expect("an item comes from an open stream") };
-        (item.map(put_back), outcome)
+        *result = item.map(|first| Opened { first: Some(first), rest, watch: None });
+        outcome
     }
 
     fn body(&self, opened: &Opened<S, T>) -> Option<Body> {

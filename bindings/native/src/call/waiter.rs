@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
+use slab::Slab;
 use web_time::Instant;
 
 use crate::sync::{Mutex, lock, park, thread};
@@ -22,6 +23,38 @@ struct Unpark(thread::Thread);
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
+    }
+}
+
+/// The waiters of the calls that a drain must wake.
+pub(crate) type Sleepers = Slab<Arc<Waiter>>;
+
+/// A call's waiter, which is made when the call first waits, and its place among the policy's [`Sleepers`].
+#[derive(Default)]
+pub(crate) struct Sleeper {
+    waiter: Option<Arc<Waiter>>,
+    place: Option<usize>,
+}
+
+impl Sleeper {
+    #[inline]
+    pub fn waiter(&self) -> Option<&Waiter> {
+        self.waiter.as_deref()
+    }
+
+    pub fn share_waiter(&mut self) -> Arc<Waiter> {
+        Arc::clone(self.waiter.get_or_insert_default())
+    }
+
+    pub fn join(&mut self, sleepers: &mut Sleepers) {
+        self.place = Some(sleepers.insert(self.share_waiter()));
+    }
+
+    #[inline]
+    pub fn leave(&mut self, sleepers: &mut Sleepers) {
+        if let Some(place) = self.place.take() {
+            sleepers.remove(place);
+        }
     }
 }
 

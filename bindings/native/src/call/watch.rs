@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
-use tripline::host::{BodyWait, Ending, Step};
+use tripline::host::{Body, BodyWait, Ending, Step};
 use tripline::{Nanos, Outcome};
 
 use super::ActiveCall;
@@ -26,6 +26,7 @@ pub(crate) struct BodyWatch {
 struct Reading {
     call: ActiveCall<Policy>,
     attempt: u32,
+    body: Body,
     wait: BodyWait,
 }
 
@@ -35,30 +36,30 @@ impl Reading {
     }
 
     /// Tells the core who holds the body up, now that `due` has come.
-    fn poll(&mut self, wait: BodyWait, due: Nanos) -> Step {
+    fn poll(&mut self, due: Nanos) -> Step {
         self.call.now = self.clock().after(due);
         self.call.note_lateness();
         self.call.input(&"", |call| {
-            call.note_body(wait);
+            call.note_body(self.wait);
             call.poll()
         })
     }
 
     fn end(&mut self, outcome: &Outcome<'_>, cause: &dyn Display) {
-        self.call.now = self.clock().now();
+        self.call.read_clock();
         if !self.call.absorb(outcome) {
             let Self { attempt, wait, .. } = *self;
             let _ = self.call.input(cause, |call| {
                 call.note_body(wait);
-                call.finish(attempt, outcome)
+                call.report(attempt, outcome, None)
             });
         }
     }
 }
 
 impl BodyWatch {
-    pub(super) fn new(call: ActiveCall<Policy>, attempt: u32) -> Self {
-        let reading = Reading { wait: BodyWait::Reader(call.now), call, attempt };
+    pub(super) fn new(call: ActiveCall<Policy>, attempt: u32, body: Body) -> Self {
+        let reading = Reading { wait: BodyWait::Reader(call.now), call, attempt, body };
         Self {
             reading: Arc::new(Mutex::new(reading)),
             stall_timer: None,
@@ -77,8 +78,14 @@ impl BodyWatch {
     pub fn poll_stall<E>(&mut self, cx: &mut Context<'_>) -> Poll<Details<E>> {
         let mut reading = self.reading.lock();
         if let BodyWait::Reader(_) = reading.wait {
-            reading.call.now = reading.clock().now();
-            reading.wait = BodyWait::Upstream(reading.call.now);
+            let Reading { call, attempt, body, wait } = &mut *reading;
+            // The call ends if its reader stays away, or as a late success. Its body can stall after that.
+            if call.is_over() {
+                call.resume_body(*attempt, *body);
+                self.stall_timer = None;
+            }
+            call.read_clock();
+            *wait = BodyWait::Upstream(call.now);
         }
         loop {
             let timer =
@@ -86,8 +93,7 @@ impl BodyWatch {
             ready!(timer.poll(reading.clock(), cx));
             let due = timer.time();
             self.stall_timer = None;
-            let wait = reading.wait;
-            if let Step::End(Ending::Failed(failure)) = reading.poll(wait, due) {
+            if let Step::End(Ending::Failed(failure)) = reading.poll(due) {
                 return Poll::Ready(reading.call.details(failure, None, None));
             }
         }
@@ -136,7 +142,8 @@ impl Reading {
                 continue;
             }
             *timer = None;
-            let _ = self.poll(BodyWait::Reader(since), due);
+            self.wait = BodyWait::Reader(since);
+            let _ = self.poll(due);
         }
         Poll::Ready(())
     }

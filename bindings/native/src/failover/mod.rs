@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use call::FailoverCall;
 use routed::NamedValue;
-pub(crate) use routed::{ListedTarget, RoutedCall, Router, TargetPolicies};
+pub(crate) use routed::{FastRoute, ListedTarget, RoutedCall, Router, TargetPolicies};
 use smol_str::SmolStr;
 pub(crate) use targets::SharedFailover;
 use tripline::config::Config;
@@ -196,8 +196,3 @@ pub(crate) struct Causes {
     pub message: String,
     pub targets: Vec<TargetFailure>,
 }
-
-/// Runs the samples of the manual.
-#[cfg(all(doctest, feature = "reqwest"))]
-#[doc = include_str!("../../../../docs/failover.md")]
-struct Manual;

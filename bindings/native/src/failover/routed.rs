@@ -13,13 +13,12 @@ use tripline::host::{
     Call, CallOptions, Ending, Failover, FailoverCall, FastAttempt, FastTargetAttempt, Step, TargetId,
     Targets,
 };
-use tripline::{Failure, Nanos, Outcome};
+use tripline::{Failure, Nanos};
 
 use super::{Causes, TargetFailure};
 use crate::Policy;
-use crate::call::{Input, Waiter};
+use crate::call::{Input, Sleeper};
 use crate::shared::{Locked, Shared};
-use crate::sync::MutexGuard;
 
 /// A target's name and value. The value is a `T` of the fail-over's own type.
 #[derive(Clone, Debug)]
@@ -43,180 +42,161 @@ pub(crate) struct Router {
     pub targets: TargetList,
 }
 
-enum Stage {
-    /// The first attempt began on its target's fast path, and may end there.
-    Fast(FastTargetAttempt),
-    Core(Box<FailoverCall>),
+/// A first attempt that began on its target's fast path, and may end there.
+pub(crate) struct FastRoute {
+    pub attempt: FastTargetAttempt,
+    pub target: Arc<ListedTarget>,
+}
+
+impl FastRoute {
+    #[inline]
+    pub fn begin(router: &mut Router, options: &CallOptions, now: Nanos) -> Option<Self> {
+        let targets = std::slice::from_ref(&router.targets);
+        let admit = |id, options: &_| find(targets, id).policy.shared.shards.admit(options, now);
+        let attempt = router.core.begin_fast(options, now, admit)?;
+        Some(Self { target: Arc::clone(find(targets, attempt.target())), attempt })
+    }
+
+    /// Ends the call with a routine success, if its target's fast path can count it. `own` is the fail-over's.
+    pub fn absorb(&self, own: &Shared, upload_wait: Nanos, now: Nanos) -> bool {
+        let target = &self.target.policy.shared;
+        let Some(duration) = target.count_success(self.attempt.at_target(), upload_wait, now) else {
+            return false;
+        };
+        let mut guard = own.lock();
+        guard.router().core.finish_fast(&self.attempt, now, |_, _| true);
+        guard.end_call(true);
+        own.follow_up(guard, now, &"");
+        target.listeners.tell(|| FastAttempt::event(duration));
+        true
+    }
+
+    /// The call whose running attempt this is.
+    pub fn to_call(&self, router: &mut Router) -> Box<RoutedCall> {
+        let mut lists = SmallVec::from_buf([Arc::clone(&router.targets)]);
+        if !router.targets.iter().any(|listed| listed.id == self.target.id) {
+            lists.insert(0, [Arc::clone(&self.target)].into());
+        }
+        let mut sleeper = Sleeper::default();
+        let mut owed = SmallVec::from_slice(&[self.target.id]);
+        let mut targets = TargetPolicies { lists: &lists, sleeper: &mut sleeper, owed: &mut owed };
+        let call = self.attempt.into_call(&mut router.core, &mut targets);
+        // The target counted the attempt as a call of its own while it was on its fast path.
+        targets.with_locked(self.target.id, |target, _| target.active_calls -= 1);
+        Box::new(RoutedCall { call, lists, sleeper, owed })
+    }
 }
 
 pub(crate) struct RoutedCall {
-    stage: Stage,
+    call: FailoverCall,
     /// Each list of targets that the call has seen, oldest first. It may still run at a target that was removed.
     lists: SmallVec<[TargetList; 1]>,
-    /// It is made when the call first waits.
-    pub waiter: Option<Arc<Waiter>>,
-    /// The call's place in [`Locked::sleepers`].
-    sleeper: Option<usize>,
+    pub sleeper: Sleeper,
+    owed: OwedTargets,
 }
 
+/// The targets that have events to tell of, waiters to wake or a fast path to open, after the present input.
+type OwedTargets = SmallVec<[TargetId; 4]>;
+
 fn find(lists: &[TargetList], id: TargetId) -> &Arc<ListedTarget> {
-    let mut newest_first = lists.iter().rev().flat_map(|list| list.iter());
+    let newest = lists.iter().rev().find_map(|list| list.iter().find(|target| target.id == id));
     // A call that no target has seen yet has no id of its own to give.
-    newest_first.find(|target| target.id == id).unwrap_or(&lists[0][0])
+    newest.unwrap_or(&lists[0][0])
 }
 
 impl RoutedCall {
-    pub fn new(router: &mut Router, options: CallOptions, now: Nanos) -> Self {
-        let lists = SmallVec::from_buf([Arc::clone(&router.targets)]);
-        let admit = |id, options: &_| find(&lists, id).policy.shared.shards.admit(options, now);
-        let stage = match router.core.begin_fast(&options, now, admit) {
-            Some(fast) => Stage::Fast(fast),
-            None => Stage::Core(Box::new(FailoverCall::new(&mut router.core, options, now))),
-        };
-        Self { stage, lists, waiter: None, sleeper: None }
-    }
-
-    /// The first step of a call that began on a fast path. Any other call is polled for it.
-    pub fn fast_start(&self) -> Option<Step> {
-        let Stage::Fast(fast) = &self.stage else { return None };
-        Some(Step::Start(fast.attempt()))
-    }
-
-    /// Ends the call with a success, if its target's fast path can count it. `shared` is the fail-over's own.
-    pub fn absorb(&self, shared: &Shared, outcome: &Outcome<'_>, upload_wait: Nanos, now: Nanos) -> bool {
-        let Stage::Fast(fast) = &self.stage else { return false };
-        let target = &self.target().policy.shared;
-        if !outcome.is_routine(|| target.settings()) {
-            return false;
-        }
-        let mut duration = None;
-        shared.decide(shared.lock(), now, &"", |locked| {
-            let absorb = |_, attempt: &_| {
-                duration = target.shards.absorb(attempt, upload_wait, now);
-                duration.is_some()
-            };
-            if locked.router.as_mut().is_some_and(|router| router.core.finish_fast(fast, now, absorb)) {
-                locked.end_call(false);
-            }
-        });
-        duration.inspect(|duration| target.listeners.tell(FastAttempt::event(*duration))).is_some()
+    pub fn new(router: &mut Router, options: CallOptions, now: Nanos) -> Box<Self> {
+        Box::new(Self {
+            call: FailoverCall::new(&mut router.core, options, now),
+            lists: SmallVec::from_buf([Arc::clone(&router.targets)]),
+            sleeper: Sleeper::default(),
+            owed: SmallVec::new(),
+        })
     }
 
     pub fn is_over(&self) -> bool {
-        matches!(&self.stage, Stage::Core(call) if call.is_over())
+        self.call.is_over()
     }
 
     pub fn wake_at(&self) -> Nanos {
-        match &self.stage {
-            Stage::Fast(fast) => fast.wake_at(),
-            Stage::Core(call) => call.wake_at(),
-        }
+        self.call.wake_at()
     }
 
     /// The target that the last step concerns.
     pub fn target(&self) -> &Arc<ListedTarget> {
-        let id = match &self.stage {
-            Stage::Fast(fast) => fast.target(),
-            Stage::Core(call) => call.target(),
-        };
-        find(&self.lists, id)
+        find(&self.lists, self.call.target())
     }
 
-    pub fn note_timer(&self, due: Nanos, now: Nanos) {
-        for target in self.lists.iter().flat_map(|list| list.iter()) {
-            target.policy.shared.lock().core.note_timer(due, now);
-        }
+    /// The policy of every target that the call may use.
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        self.lists.iter().flat_map(|list| list.iter()).map(|target| &target.policy)
     }
 
     /// What each target did to a call that has ended in `failure`.
-    pub fn causes(&self, name: &str, failure: &Failure) -> Option<Causes> {
-        let Stage::Core(call) = &self.stage else { return None };
+    pub fn causes(&self, name: &str, failure: &Failure) -> Causes {
         let name_of = |id| find(&self.lists, id).named.name.clone();
-        let targets = call.causes().map(|(id, failure)| TargetFailure { target: name_of(id), failure });
-        Some(Causes { message: call.message(name, failure, name_of), targets: targets.collect() })
+        let targets = self.call.causes().map(|(id, failure)| TargetFailure { target: name_of(id), failure });
+        Causes { message: self.call.message(name, failure, name_of), targets: targets.collect() }
     }
 
-    /// Gives the call an input. `guard` is the lock of `shared`, the fail-over's own policy.
-    pub fn give_input(
+    /// Gives the call an input. `own` is the state of the fail-over's own policy.
+    pub fn drive(
         &mut self,
-        shared: &Shared,
-        guard: MutexGuard<'_, Locked>,
+        own: &mut Locked,
         now: Nanos,
-        cause: &dyn Display,
         input: impl FnOnce(&mut Input<'_, '_>) -> Step,
     ) -> Step {
-        let (step, owed) = shared.decide(guard, now, cause, |locked| self.drive(locked, now, input));
-        // Listeners and wakers may use the fail-over, so they run only now that its lock is free.
-        for id in owed {
-            let target = &find(&self.lists, id).policy.shared;
-            target.decide(target.lock(), now, cause, |_| ());
+        let Self { call, lists, sleeper, owed } = self;
+        sleeper.leave(&mut own.sleepers);
+        let is_draining = own.core.is_draining();
+        let Router { core: failover, targets: list } = own.router();
+        if is_draining {
+            failover.drain();
+        }
+        if lists.last().is_none_or(|last| !Arc::ptr_eq(last, list)) {
+            lists.push(Arc::clone(list));
+        }
+
+        let mut targets = TargetPolicies { lists, sleeper, owed };
+        let step = input(&mut Input::Routed { call, failover, targets: &mut targets, now });
+        if let Step::End(Ending::Served) = step {
+            // That lets the target open its fast path again.
+            targets.with_locked(call.target(), |target, _| target.ledger.note_call(true));
+            targets.owe(call.target());
+        }
+
+        if call.is_over() {
+            own.end_call(true);
+        } else if let Step::Sleep | Step::Queue = step {
+            sleeper.join(&mut own.sleepers);
         }
         step
     }
 
-    fn drive(
-        &mut self,
-        locked: &mut Locked,
-        now: Nanos,
-        input: impl FnOnce(&mut Input<'_, '_>) -> Step,
-    ) -> (Step, SmallVec<[TargetId; 4]>) {
-        let Router { core: failover, targets: list } =
-            locked.router.as_deref_mut().expect("only a fail-over's policy routes calls");
-        if locked.core.is_draining() {
-            failover.drain();
+    /// Ends an input at the targets. Listeners and wakers may use the fail-over, so its lock must not be held.
+    pub fn follow_up_at_targets(&mut self, now: Nanos, cause: &dyn Display) {
+        for id in self.owed.drain(..) {
+            let target = &find(&self.lists, id).policy.shared;
+            let mut guard = target.lock();
+            target.close_fast_path(&mut guard);
+            target.follow_up(guard, now, cause);
         }
-        if self.lists.last().is_none_or(|last| !Arc::ptr_eq(last, list)) {
-            self.lists.push(Arc::clone(list));
-        }
-        if let Some(place) = self.sleeper.take() {
-            locked.sleepers.remove(place);
-        }
-
-        let mut targets =
-            TargetPolicies { lists: &self.lists, waiter: &mut self.waiter, owed: SmallVec::new() };
-        if let Stage::Fast(fast) = self.stage {
-            self.stage = Stage::Core(Box::new(fast.into_call(failover, &mut targets)));
-            // The target counted the attempt as a call of its own while it was on its fast path.
-            targets.with_locked(fast.target(), |target, _| target.active_calls -= 1);
-            targets.owe(fast.target());
-        }
-        let Stage::Core(call) = &mut self.stage else { unreachable!("it has just left the fast path") };
-        let step = input(&mut Input::Routed { call, failover, targets: &mut targets, now });
-        if let Step::End(Ending::Served) = step {
-            // That lets the target open its fast path again.
-            targets.with_locked(call.target(), |target, _| target.note_call(true));
-            targets.owe(call.target());
-        }
-        let owed = targets.owed;
-
-        if call.is_over() {
-            // The fail-over's own policy must never open its fast path.
-            locked.end_call(false);
-        } else if let Step::Sleep | Step::Queue = step {
-            self.sleeper = Some(locked.sleepers.insert(Arc::clone(self.waiter.get_or_insert_default())));
-        }
-        (step, owed)
     }
 }
 
 /// The core's way to the targets' policies, for one input.
 pub(crate) struct TargetPolicies<'a> {
     lists: &'a [TargetList],
-    waiter: &'a mut Option<Arc<Waiter>>,
-    /// The targets that have events to tell of, or waiters to wake.
-    owed: SmallVec<[TargetId; 4]>,
+    sleeper: &'a mut Sleeper,
+    owed: &'a mut OwedTargets,
 }
 
 impl TargetPolicies<'_> {
-    fn with_locked<T>(
-        &mut self,
-        id: TargetId,
-        act: impl FnOnce(&mut Locked, &mut Option<Arc<Waiter>>) -> T,
-    ) -> T {
+    fn with_locked<T>(&mut self, id: TargetId, act: impl FnOnce(&mut Locked, &mut Sleeper) -> T) -> T {
         let shared = &find(self.lists, id).policy.shared;
         let mut locked = shared.lock();
         shared.close_fast_path(&mut locked);
-        let answer = act(&mut locked, self.waiter);
+        let answer = act(&mut locked, self.sleeper);
         if locked.needs_follow_up() {
             self.owe(id);
         }
@@ -241,8 +221,8 @@ impl Targets for TargetPolicies<'_> {
         call: &mut Call,
         input: impl FnOnce(&mut Call, &mut tripline::Policy) -> T,
     ) -> T {
-        self.with_locked(target, |Locked { core, driver, .. }, waiter| {
-            driver.drive(call, || Arc::clone(waiter.get_or_insert_default()), |call| input(call, core))
+        self.with_locked(target, |Locked { core, driver, .. }, sleeper| {
+            driver.drive(call, || sleeper.share_waiter(), |call| input(call, core))
         })
     }
 }

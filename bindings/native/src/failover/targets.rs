@@ -69,7 +69,7 @@ impl SharedFailover {
     }
 
     fn with_router<T>(&self, act: impl FnOnce(&mut Router) -> T) -> T {
-        act(self.own.shared.lock().router.as_deref_mut().expect("it is set as the fail-over is made"))
+        act(self.own.shared.lock().router())
     }
 }
 

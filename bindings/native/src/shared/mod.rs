@@ -11,13 +11,12 @@ use std::task::Waker;
 
 use arc_swap::{ArcSwap, Guard};
 use shards::{Ledger, Shards};
-use slab::Slab;
 use smallvec::SmallVec;
-use tripline::host::Driver;
-use tripline::{Event, Nanos, Settings, ValidSettings};
+use tripline::host::{Driver, FastAttempt, FastRefusal};
+use tripline::{Event, Failure, Nanos, Outcome, Settings, ValidSettings};
 
 use crate::Policy;
-use crate::call::Waiter;
+use crate::call::{Sleepers, Waiter};
 use crate::events::Listeners;
 use crate::failover::Router;
 use crate::label::Label;
@@ -41,32 +40,26 @@ pub(crate) struct Shared {
 pub(crate) struct Locked {
     pub core: tripline::Policy,
     pub driver: Driver<Arc<Waiter>>,
-    /// The calls that are asleep, so that a drain can wake them.
-    pub sleepers: Slab<Arc<Waiter>>,
+    pub sleepers: Sleepers,
     /// Those who wait for the last call to end.
     pub drainers: Vec<Arc<Waiter>>,
     /// The calls and permits that have not ended. Those on the fast path are added as it closes.
     pub active_calls: i64,
     /// Set if this is a fail-over's own policy, whose calls all go to its targets.
     pub router: Option<Box<Router>>,
-    /// How many calls in a row the fast path could have served or refused.
-    routine_calls: u8,
-    ledger: Ledger,
+    pub ledger: Ledger,
 }
 
 impl Locked {
-    /// Opening and closing the fast path has a cost, which pays only if the next call can use it.
-    const ROUTINE_CALLS_TO_OPEN: u8 = 2;
-
-    /// Notes the end of a call that went through the lock.
+    /// Notes the end of a call that went through the lock, and whether the fast path could have taken it.
     pub fn end_call(&mut self, was_routine: bool) {
         self.active_calls -= 1;
-        self.note_call(was_routine);
+        self.ledger.note_call(was_routine);
     }
 
-    /// The same for a fail-over's call, which the fail-over counts as active and its target does not.
-    pub fn note_call(&mut self, was_routine: bool) {
-        self.routine_calls = if was_routine { self.routine_calls.saturating_add(1) } else { 0 };
+    /// The router of a fail-over's own policy.
+    pub fn router(&mut self) -> &mut Router {
+        self.router.as_deref_mut().expect("only a fail-over's policy routes calls")
     }
 
     /// Whether [lending](Shared::lend) the core may have left an event untold, or a waiter asleep.
@@ -94,11 +87,10 @@ impl Shared {
         let locked = Locked {
             core,
             driver: Driver::default(),
-            sleepers: Slab::new(),
+            sleepers: Sleepers::new(),
             drainers: Vec::new(),
             active_calls: 0,
             router: None,
-            routine_calls: 0,
             ledger: Ledger::default(),
         };
         Self {
@@ -115,10 +107,12 @@ impl Shared {
         Borrowed(self.settings.load())
     }
 
+    #[inline]
     pub fn lock(&self) -> MutexGuard<'_, Locked> {
         lock(&self.locked)
     }
 
+    /// Hands the fast path's counts to the core, as must be done before any input.
     #[inline]
     pub fn close_fast_path(&self, locked: &mut Locked) {
         if locked.ledger.is_open() {
@@ -126,21 +120,46 @@ impl Shared {
         }
     }
 
-    /// Gives the core an input, after the fast path's counts. Then it wakes waiters and tells of the events.
-    ///
-    /// `cause` is the last error, for the log.
+    /// Tells the listeners of a call that the fast path refused.
     #[inline]
-    pub fn decide<T>(
+    pub fn tell_refusal(&self, failure: &Failure) {
+        self.listeners.tell(|| FastRefusal::event(failure));
+    }
+
+    /// Counts an attempt's success on the fast path, which ends its call. Gives `false` if the core must be told.
+    #[inline(always)]
+    pub fn absorb(
         &self,
-        mut guard: MutexGuard<'_, Locked>,
+        attempt: &FastAttempt,
+        outcome: &Outcome<'_>,
+        upload_wait: Nanos,
         now: Nanos,
-        cause: &dyn Display,
-        input: impl FnOnce(&mut Locked) -> T,
-    ) -> T {
-        self.close_fast_path(&mut guard);
-        let answer = input(&mut guard);
-        self.follow_up(guard, now, cause);
-        answer
+    ) -> bool {
+        if !outcome.is_routine(|| self.settings()) {
+            return false;
+        }
+        let Some(duration) = self.count_success(attempt, upload_wait, now) else { return false };
+        self.listeners.tell(|| FastAttempt::event(duration));
+        true
+    }
+
+    /// As [`absorb`](Self::absorb) for a routine success, but tells no listener. Gives the duration that it counted.
+    #[inline(always)]
+    pub fn count_success(&self, attempt: &FastAttempt, upload_wait: Nanos, now: Nanos) -> Option<Nanos> {
+        let counted = self.shards.absorb(attempt, upload_wait, now);
+        counted.or_else(|| self.count_success_under_lock(attempt, upload_wait, now))
+    }
+
+    /// Tries again once another thread's input is over, since that closed the fast path.
+    #[cold]
+    fn count_success_under_lock(
+        &self,
+        attempt: &FastAttempt,
+        upload_wait: Nanos,
+        now: Nanos,
+    ) -> Option<Nanos> {
+        let _guard = self.lock();
+        self.shards.absorb(attempt, upload_wait, now)
     }
 
     /// Lends the core with every success counted, and runs no listener. The next input catches up on that.
@@ -155,16 +174,22 @@ impl Shared {
         answer
     }
 
-    fn follow_up(&self, mut guard: MutexGuard<'_, Locked>, now: Nanos, cause: &dyn Display) {
-        let Locked { core, driver, drainers, active_calls, routine_calls, ledger, .. } = &mut *guard;
+    /// Ends an input: opens the fast path if it can, releases the lock, wakes waiters and tells of the events.
+    ///
+    /// `cause` is the last error, for the log.
+    pub fn follow_up(&self, mut guard: MutexGuard<'_, Locked>, now: Nanos, cause: &dyn Display) {
+        let Locked { core, driver, drainers, active_calls, router, ledger, .. } = &mut *guard;
         let mut wakers = SmallVec::<[Waker; 1]>::new();
         while let Some(waiter) = driver.next_to_wake(core) {
-            wakers.extend(waiter.notify());
+            if let Some(waker) = waiter.notify() {
+                wakers.push(waker);
+            }
         }
         if *active_calls == 0 && !drainers.is_empty() {
             wakers.extend(drainers.drain(..).filter_map(|drainer| drainer.notify()));
         }
-        if *routine_calls >= Locked::ROUTINE_CALLS_TO_OPEN && driver.is_empty() {
+        // No attempt runs through a fail-over's own policy.
+        if ledger.is_worth_opening() && driver.is_empty() && router.is_none() {
             self.shards.open(ledger, core, now);
         }
         let mut events = SmallVec::<[Event; 2]>::new();
@@ -174,10 +199,12 @@ impl Shared {
             }
         }
         drop(guard);
-        wake_all(wakers);
+        if !wakers.is_empty() {
+            wake_all(wakers);
+        }
         for event in &events {
             crate::events::log(event, &self.label, cause);
-            self.listeners.tell(*event);
+            self.listeners.tell(|| *event);
         }
     }
 }
@@ -192,9 +219,14 @@ pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
 }
 
 impl Policy {
+    /// Gives the core an input, after the fast path's counts.
     pub(crate) fn with_locked<T>(&self, act: impl FnOnce(&mut Locked, Nanos) -> T) -> T {
         let now = self.shared.clock.now();
-        self.shared.decide(self.shared.lock(), now, &"", |locked| act(locked, now))
+        let mut guard = self.shared.lock();
+        self.shared.close_fast_path(&mut guard);
+        let answer = act(&mut guard, now);
+        self.shared.follow_up(guard, now, &"");
+        answer
     }
 
     /// Runs `act` on the core, under the lock and with every success counted. It may change anything.

@@ -7,7 +7,7 @@
 use std::mem::take;
 use std::sync::OnceLock;
 
-use tripline::host::{BatchedCounts, Body, CallOptions, FastAttempt, FastPath, FastPathLimits};
+use tripline::host::{BatchedCounts, Body, CallOptions, FastAttempt, FastPath};
 use tripline::{Failure, Histogram, Nanos};
 
 use super::seqlock::{FastPathSnapshot, SeqLock};
@@ -25,13 +25,13 @@ struct Field {
 /// Names the snapshot that the word was opened with.
 const TAG: Field = Field { shift: 52, bits: 12 };
 /// How many more calls may run. Calls take these without a bulkhead too, which is how they are counted.
-const SLOTS: Field = Field { shift: 40, bits: 12 };
+const SLOTS: Field = Field { shift: 41, bits: 11 };
 /// The rate limiter's permits that are left. While calls are refused, how many more may be.
-const PERMITS: Field = Field { shift: 26, bits: 14 };
+const PERMITS: Field = Field { shift: 21, bits: 20 };
 /// The successes in the histogram's first bucket. Counting them here saves a second atomic write.
-const QUICK: Field = Field { shift: 13, bits: 13 };
+const QUICK: Field = Field { shift: 9, bits: 12 };
 /// The other successes.
-const SLOWER: Field = Field { shift: 0, bits: 13 };
+const SLOWER: Field = Field { shift: 0, bits: 9 };
 
 const CLOSED: u64 = 0;
 
@@ -59,18 +59,6 @@ impl Field {
     }
 }
 
-/// Takes a call's slot and permits out of a word.
-#[inline(always)]
-fn admit(
-    word: u64,
-    limits: &FastPathLimits,
-    options: &CallOptions,
-    now: Nanos,
-) -> Option<(u64, FastAttempt)> {
-    let word = PERMITS.take(SLOTS.take(word, 1)?, limits.permits_for(options))?;
-    Some((word, limits.begin(options, now)?))
-}
-
 #[derive(Default)]
 #[repr(C, align(128))]
 struct Shard {
@@ -92,9 +80,29 @@ pub(crate) struct Ledger {
     permits: u64,
     /// Quick successes that the core's histogram has yet to get.
     quick: u64,
+    /// It rises with each call that the fast path can take, and falls with each other.
+    score: u64,
 }
 
 impl Ledger {
+    /// Opening and closing has a cost, which pays only if the next call can use the fast path. So it opens after
+    /// two routine calls, stays open through one failure, and stays closed after two in a row.
+    const SCORE_TO_OPEN: u64 = 2;
+    const TOP_SCORE: u64 = Self::SCORE_TO_OPEN + 1;
+
+    /// Notes a call that went through the lock, and whether the fast path could have served or refused it.
+    pub fn note_call(&mut self, was_routine: bool) {
+        if was_routine { self.note_routine_calls(1) } else { self.score = self.score.saturating_sub(1) }
+    }
+
+    fn note_routine_calls(&mut self, calls: u64) {
+        self.score = (self.score + calls).min(Self::TOP_SCORE);
+    }
+
+    pub fn is_worth_opening(&self) -> bool {
+        self.score >= Self::SCORE_TO_OPEN
+    }
+
     pub fn is_open(&self) -> bool {
         self.is_open
     }
@@ -109,29 +117,26 @@ pub(crate) struct Shards {
 }
 
 impl Shards {
-    /// Begins a call or refuses it, or gives `None` if the core must be asked.
+    /// Begins a call, with a slot and its permits from this thread's word.
     #[inline(always)]
-    pub fn begin(&self, options: &CallOptions, now: Nanos) -> Option<Result<FastAttempt, Failure>> {
+    pub fn admit(&self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
         self.update(
             self.own()?,
             #[inline(always)]
-            |word, snapshot| match snapshot {
-                FastPathSnapshot::Admit(limits) => {
-                    admit(word, &limits, options, now).map(|(word, attempt)| (word, Ok(attempt)))
-                }
-                FastPathSnapshot::Refuse(refusal) => {
-                    Some((PERMITS.take(word, 1)?, Err(refusal.refuses(options, now)?)))
-                }
+            |word, snapshot| {
+                let FastPathSnapshot::Admit(limits) = snapshot else { return None };
+                let word = PERMITS.take(SLOTS.take(word, 1)?, limits.permits_for(options))?;
+                Some((word, limits.begin(options, now)?))
             },
         )
     }
 
-    /// As [`begin`](Self::begin), but leaves any refusal to the core. A fail-over needs it from there.
+    /// Refuses a call, if the core need not be asked for that.
     #[inline]
-    pub fn admit(&self, options: &CallOptions, now: Nanos) -> Option<FastAttempt> {
-        self.update(self.own()?, |word, snapshot| match snapshot {
-            FastPathSnapshot::Admit(limits) => admit(word, &limits, options, now),
-            FastPathSnapshot::Refuse(_) => None,
+    pub fn refuse(&self, options: &CallOptions, now: Nanos) -> Option<Failure> {
+        self.update(self.own()?, |word, snapshot| {
+            let FastPathSnapshot::Refuse(refusal) = snapshot else { return None };
+            Some((PERMITS.take(word, 1)?, refusal.refuses(options, now)?))
         })
     }
 
@@ -231,6 +236,7 @@ impl Shards {
             successes += QUICK.get(word) + SLOWER.get(word);
             ledger.quick += QUICK.get(word);
         }
+        ledger.note_routine_calls(successes);
         match ledger.snapshot {
             Some(FastPathSnapshot::Admit(limits)) => {
                 let calls = successes.saturating_add_signed(running);

@@ -42,7 +42,7 @@ thread_local! {
     static LAST: Cell<Reading> = const { Cell::new(Reading { thread: Thread::Unknown, ticks: 0, time: Nanos::ZERO }) };
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn now() -> Nanos {
     let last = LAST.get();
     if last.thread == Thread::Worker || (last.thread == Thread::Plain && !is_in_runtime()) {
@@ -56,6 +56,7 @@ pub(super) fn now() -> Nanos {
     read_clock(last.thread)
 }
 
+#[inline(never)]
 fn read_clock(before: Thread) -> Nanos {
     let thread = if before == Thread::MayBePaused { before } else { kind_of_thread() };
     #[cfg(feature = "tokio")]

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_timer::Delay;
 use tripline::Nanos;
@@ -13,75 +14,73 @@ use super::alarms::{Alarm, NEAR};
 /// Its first poll sets it, so work that is ready at once never pays for a timer.
 pub(crate) struct Timer {
     time: Nanos,
-    stage: Stage,
-}
-
-enum Stage {
-    Unset {
-        #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
-        made_at: Nanos,
-    },
-    /// The time is far off, and the call shares a tokio timer with others.
+    /// How far off `time` was when the timer was made. The first poll takes this.
     #[cfg(feature = "tokio")]
-    Shared(Alarm),
+    wait: Nanos,
+    /// While the time is far off, the call shares a tokio timer with others.
     #[cfg(feature = "tokio")]
-    Tokio(Pin<Box<tokio::time::Sleep>>),
-    /// There is no tokio runtime, so `futures-timer`'s thread keeps the time.
-    Thread(Delay),
+    alarm: Option<Alarm>,
+    sleep: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 
 impl Timer {
-    #[inline]
+    #[inline(always)]
+    #[cfg_attr(not(feature = "tokio"), allow(unused_variables))]
     pub fn new(time: Nanos, now: Nanos) -> Self {
-        Self { time, stage: Stage::Unset { made_at: now } }
+        Self {
+            time,
+            #[cfg(feature = "tokio")]
+            wait: time - now,
+            #[cfg(feature = "tokio")]
+            alarm: None,
+            sleep: None,
+        }
     }
 
     pub fn time(&self) -> Nanos {
         self.time
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self, clock: &Clock, cx: &mut Context<'_>) -> Poll<()> {
+        #[cfg(feature = "tokio")]
+        if std::mem::take(&mut self.wait) > NEAR
+            && let Clock::System { origin } = clock
+            && self.time + *origin != Nanos::NEVER
+            && let Some(alarm) = Alarm::set(self.time + *origin, cx.waker())
+        {
+            self.alarm = Some(alarm);
+            return Poll::Pending;
+        }
+        self.poll_further(clock, cx)
+    }
+
+    fn poll_further(&mut self, clock: &Clock, cx: &mut Context<'_>) -> Poll<()> {
         if self.time == Nanos::NEVER {
             return Poll::Pending;
         }
         #[cfg(feature = "tokio")]
-        match (&self.stage, clock) {
-            (Stage::Unset { made_at }, Clock::System { origin }) if self.time - *made_at > NEAR => {
-                let due = self.time + *origin;
-                if due != Nanos::NEVER
-                    && let Some(alarm) = Alarm::set(due, cx.waker())
-                {
-                    self.stage = Stage::Shared(alarm);
-                    return Poll::Pending;
-                }
-            }
-            (Stage::Shared(alarm), _) if alarm.is_waiting(cx.waker()) => return Poll::Pending,
-            _ => {}
+        if self.alarm.as_ref().is_some_and(|alarm| alarm.is_waiting(cx.waker())) {
+            return Poll::Pending;
+        } else {
+            self.alarm = None;
         }
-        self.poll_own_timer(clock, cx)
+        let sleep = match &mut self.sleep {
+            Some(sleep) => sleep,
+            None if clock.now() >= self.time => return Poll::Ready(()),
+            None if matches!(clock, Clock::Manual(_)) => return Poll::Pending,
+            None => self.sleep.insert(sleep(clock.until(self.time))),
+        };
+        sleep.as_mut().poll(cx)
     }
+}
 
-    fn poll_own_timer(&mut self, clock: &Clock, cx: &mut Context<'_>) -> Poll<()> {
-        match &mut self.stage {
-            // Work that uses up the task's budget at every poll must not starve its own timeout.
-            #[cfg(feature = "tokio")]
-            Stage::Tokio(sleep) => Pin::new(&mut tokio::task::coop::unconstrained(sleep)).poll(cx),
-            Stage::Thread(delay) => Pin::new(delay).poll(cx),
-            _ if clock.now() >= self.time => Poll::Ready(()),
-            _ if matches!(clock, Clock::Manual(_)) => Poll::Pending,
-            _ => {
-                self.stage = Self::own_timer(clock.until(self.time));
-                self.poll_own_timer(clock, cx)
-            }
-        }
+/// A timer of tokio's or, outside its runtime, one that `futures-timer`'s thread keeps.
+fn sleep(wait: Duration) -> Pin<Box<dyn Future<Output = ()> + Send + Sync>> {
+    #[cfg(feature = "tokio")]
+    if tokio::runtime::Handle::try_current().is_ok() {
+        // Work that uses up the task's budget at every poll must not starve its own timeout.
+        return Box::pin(tokio::task::coop::unconstrained(tokio::time::sleep(wait)));
     }
-
-    fn own_timer(wait: std::time::Duration) -> Stage {
-        #[cfg(feature = "tokio")]
-        if tokio::runtime::Handle::try_current().is_ok() {
-            return Stage::Tokio(Box::pin(tokio::time::sleep(wait)));
-        }
-        Stage::Thread(Delay::new(wait))
-    }
+    Box::pin(Delay::new(wait))
 }

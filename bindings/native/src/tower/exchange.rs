@@ -7,12 +7,12 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
-use tripline::Outcome;
 use tripline::http::Resend;
+use tripline::{Outcome, Settings};
 
 use super::replay::Replay;
 use super::{RequestBody, ResponseBody, ResponseFuture};
-use crate::call::{BodyWatch, Ended, Judge, drive};
+use crate::call::{ActiveCall, BodyWatch, Ended, Judge, drive};
 use crate::http::exchange::{Protocol, RequestFacts, body_of, mark_last_response};
 use crate::http::response_body::BoxError;
 use crate::{Policy, WorkError, detachable};
@@ -39,7 +39,7 @@ type End<C, E, G> = fn(&Policy, Ended<Answer<C>, E>, Protocol) -> Result<Answer<
 /// Sends `request` to `inner` under the policy.
 pub(super) fn exchange<R: Replay<B>, S, B, C, E, G, Form>(
     policy: Policy,
-    inner: S,
+    mut inner: S,
     request: Request<B>,
     replay: R,
     Side { is_proxied, to_error, judge_error, end }: Side<C, S::Error, E, G>,
@@ -61,48 +61,57 @@ where
     };
     let upload = (!facts.is_replayable).then(Arc::default);
     let protocol = facts.protocol();
-    let options = facts.options(&policy.shared.settings());
-    let goes_on = policy.lets_work_go_on();
+    let settings = policy.shared.settings();
+    let options = facts.options(&settings);
+    let goes_on = lets_work_go_on(&settings);
+    drop(settings);
 
     let mut original = Some(request.into_parts());
     Box::pin(async move {
         let policy = &policy;
-        let timer = upload.clone();
+        let call = ActiveCall::new(policy, options, upload.clone());
+        // The closure borrows these, so that the future holds them only once.
+        let (original, inner) = (&mut original, &mut inner);
         let send = move |_| {
-            let (head, mut body) = match &original {
+            let (head, mut body) = match original {
                 Some((head, body)) if options.resend != Some(Resend::Never) => (head.clone(), R::copy(body)),
                 _ => original.take().expect("a request is replayable or sent once"),
             };
-            if let Some(timer) = &timer {
+            if let Some(timer) = &upload {
                 body = replay.restore(RequestBody::new(body, timer, policy));
             }
-            let response = call_when_ready(inner.clone(), Request::from_parts(head, body), goes_on);
-            async move { Ok(response.await.map_err(to_error)?.map(ResponseBody::new)) }
+            let convert =
+                move |result: Result<Response<C>, _>| Ok(result.map_err(to_error)?.map(ResponseBody::new));
+            call_when_ready(inner.clone(), Request::from_parts(head, body), goes_on, convert)
         };
-        let mut ended =
-            drive(policy, options, upload, send, ByResponse { protocol, judge_error }, |ended| ended).await;
-        if let Ended::Failed { details, value: Some(response) } = &mut ended {
-            mark_last_response(response.headers_mut(), &details.failure);
-        }
-        end(policy, ended, protocol)
+        let mark_and_end = |mut ended: Ended<Answer<C>, E>| {
+            if let Ended::Failed { details, value: Some(response) } = &mut ended {
+                mark_last_response(response.headers_mut(), &details.failure);
+            }
+            end(policy, ended, protocol)
+        };
+        drive(call, send, ByResponse { protocol, judge_error }, mark_and_end).await
     })
 }
 
-impl Policy {
-    pub(super) fn lets_work_go_on(&self) -> bool {
-        self.shared.settings().time_limiter.as_ref().is_some_and(|limits| !limits.cancel_running_future)
-    }
+pub(super) fn lets_work_go_on(settings: &Settings) -> bool {
+    settings.time_limiter.as_ref().is_some_and(|limits| !limits.cancel_running_future)
 }
 
-/// One attempt. If it `goes_on`, the service's future outlives a timeout.
-pub(super) async fn call_when_ready<S: Service<Q, Future: Send + 'static>, Q>(
+/// One attempt, which gives what `convert` makes of its result. If it `goes_on`, the service's future outlives a timeout.
+#[allow(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(super) fn call_when_ready<S: Service<Q, Future: Send + 'static>, Q, R>(
     mut inner: S,
     request: Q,
     goes_on: bool,
-) -> Result<S::Response, S::Error> {
-    poll_fn(|cx| inner.poll_ready(cx)).await?;
-    let response = inner.call(request);
-    if goes_on { detachable(response).await } else { response.await }
+    convert: impl FnOnce(Result<S::Response, S::Error>) -> R,
+) -> impl Future<Output = R> {
+    async move {
+        if let Err(error) = poll_fn(|cx| inner.poll_ready(cx)).await {
+            return convert(Err(error));
+        }
+        convert(if goes_on { detachable(inner.call(request)).await } else { inner.call(request).await })
+    }
 }
 
 struct ByResponse<E> {
@@ -111,18 +120,13 @@ struct ByResponse<E> {
 }
 
 impl<C: Watchable, E> Judge<Answer<C>, E> for ByResponse<E> {
-    fn judge(
-        &self,
-        result: Result<Answer<C>, E>,
-        policy: &Policy,
-    ) -> (Result<Answer<C>, E>, Outcome<'static>) {
-        let outcome = match &result {
+    fn judge(&self, result: &mut Result<Answer<C>, E>, policy: &Policy) -> Outcome<'static> {
+        match result {
             Ok(response) => {
                 self.protocol.judge_head(policy, response.status(), response.headers(), response.extensions())
             }
             Err(error) => (self.judge_error)(error, policy),
-        };
-        (result, outcome)
+        }
     }
 
     fn body(&self, response: &Answer<C>) -> Option<tripline::host::Body> {

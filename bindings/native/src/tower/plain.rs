@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use tower_service::Service;
 
 use super::client::ServiceError;
-use super::exchange::call_when_ready;
+use super::exchange::{call_when_ready, lets_work_go_on};
 use super::{ClientLayer, ClientService, Cloned};
 use crate::{Error, Policy};
 
@@ -93,10 +93,9 @@ where
     E: std::error::Error + Send + 'static,
 {
     Box::pin(async move {
-        let goes_on = policy.lets_work_go_on();
+        let goes_on = lets_work_go_on(&policy.shared.settings());
         let attempt = move |_| {
-            let response = call_when_ready(inner.clone(), request.clone(), goes_on);
-            async move { response.await.map_err(to_error) }
+            call_when_ready(inner.clone(), request.clone(), goes_on, move |result| result.map_err(to_error))
         };
         policy.execute(attempt).await
     })

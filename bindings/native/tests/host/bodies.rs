@@ -205,6 +205,42 @@ async fn a_large_body_that_nobody_reads_gives_up_its_slot_and_stays_readable() {
     }
 }
 
+#[tokio::test]
+async fn a_body_that_gave_up_its_slot_still_times_out_when_its_reader_comes_back() {
+    for host in HOSTS {
+        let caller = Caller::new(host, with_slots(1, Some(200))).await;
+        let mut body = caller.get("stalls").await.unwrap();
+        body.frame().await.unwrap().unwrap();
+        eventually(|| held(&caller.policy) == (0, 0)).await;
+
+        tokio::time::pause();
+        let rest = timeout(ms(60_000), read(Some(body))).await;
+        tokio::time::resume();
+        assert!(rest.expect("the idle time ends the wait").is_err(), "{host:?}");
+        assert!(caller.policy.drain(ms(0)).await, "{host:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_body_of_a_success_that_came_after_its_timeout_is_timed_too() {
+    let policy = policy(json!({
+        "retry": { "waitDuration": "5s" },
+        "timeLimiter": { "timeoutDuration": "1s", "cancelRunningFuture": false, "idleTimeout": "3s" },
+    }));
+    let late = async || {
+        sleep(ms(2_000)).await;
+        Body::from_stream(stream::pending::<io::Result<Bytes>>())
+    };
+    let app = Router::new().route("/", get(late)).layer(ServerLayer::new(policy.clone()));
+    let start = tokio::time::Instant::now();
+
+    let response = app.oneshot(Request::new(Body::empty())).await.unwrap();
+    assert_eq!((response.status().as_u16(), start.elapsed()), (200, ms(2_000)));
+    timeout(ms(60_000), read(Some(response.into_body()))).await.unwrap().unwrap_err();
+    assert_eq!(start.elapsed(), ms(5_000));
+    assert!(policy.drain(ms(0)).await);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_slow_reader_is_never_a_stall() {
     let caller = Caller::new(Host::Server, with_slots(1, Some(100))).await;

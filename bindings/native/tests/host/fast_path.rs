@@ -13,7 +13,7 @@ use tripline_native::{Call, Counter, Error, Policy, State, Topic};
 use crate::{DOWN, OK, manual, ms, poll_once, settings};
 
 /// More permits than a shard can hold, so that a call which takes them always asks the core.
-const MANY: u32 = 20_000;
+const MANY: u32 = 1 << 20;
 
 /// Settings for calls that take `permits` each.
 fn random_settings(rng: &mut Rng, permits: u32) -> Json {
@@ -51,7 +51,7 @@ fn random_settings(rng: &mut Rng, permits: u32) -> Json {
         ),
         ("hedge", json!({ "delay": rng.u32(20..400) })),
     ];
-    let never_reached = ("rateLimiter", json!({ "limitForPeriod": permits * 100_000 }));
+    let never_reached = ("rateLimiter", json!({ "limitForPeriod": permits * 2_000 }));
     [never_reached].into_iter().chain(parts.into_iter().filter(|_| rng.u8(..3) > 0)).collect()
 }
 
@@ -132,7 +132,7 @@ fn a_call_that_began_as_not_idempotent_is_not_sent_again_after_a_reload() {
 #[test]
 fn failures_keep_their_place_in_the_window_whichever_threads_make_the_calls() {
     for seed in 0..20 {
-        let json = json!({ "circuitBreaker": { "slidingWindowSize": 30, "minimumNumberOfCalls": 5 }, "rateLimiter": { "limitForPeriod": MANY * 100_000 } });
+        let json = json!({ "circuitBreaker": { "slidingWindowSize": 30, "minimumNumberOfCalls": 5 }, "rateLimiter": { "limitForPeriod": MANY * 2_000 } });
         let (mut rng, (policy, _), (asked, _)) = (Rng::with_seed(seed), manual(json.clone()), manual(json));
         for _ in 0..12 {
             // Each turn is a new thread's, on the next shard.
@@ -157,17 +157,19 @@ fn failures_keep_their_place_in_the_window_whichever_threads_make_the_calls() {
 #[test]
 fn counts_are_exact_past_what_a_shard_can_hold() {
     let (policy, clock) = manual(json!({ "circuitBreaker": {}, "rateLimiter": {
-        "limitForPeriod": 50_000, "limitRefreshPeriod": "1h", "timeoutDuration": 0,
+        "limitForPeriod": 50_000 * 100, "limitRefreshPeriod": "1h", "timeoutDuration": 0,
     }}));
-    let work = |n: u64| policy.execute_blocking(|_| OK.inspect(|()| clock.advance(ms(n % 2 * 2))));
+    let work = |n: u64| {
+        policy.call().permits(100).execute_blocking(|_| OK.inspect(|()| clock.advance(ms(n % 2 * 2))))
+    };
     assert_eq!((0..60_000).filter(|n| work(*n).is_ok()).count(), 50_000);
     policy.transition_to(State::ForcedOpen).unwrap();
-    assert!((0..40_000).all(|n| work(n).is_err()));
+    assert!((0..1_100_000).all(|n| work(n).is_err()));
 
     let counters = policy.counters();
     assert_eq!(
         (counters[Counter::SuccessfulAttempts], counters[Counter::RefusedByBreaker]),
-        (50_000, 40_000)
+        (50_000, 1_100_000)
     );
     assert_eq!(counters.durations.counts[..2], [25_000, 25_000]);
     assert_eq!(counters.durations.total_micros, 25_000 * 2_000);
