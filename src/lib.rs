@@ -6,8 +6,9 @@
 //! use tripline::settings::{Preset, Settings};
 //! use tripline::{Ask, Nanos, Outcome, Policy};
 //!
+//! let seed = 7; // the only source of randomness, which spreads the waits
 //! let mut now = Nanos::ZERO;
-//! let mut policy = Policy::new(Settings::from(Preset::Aggressive).validate()?, 7, now);
+//! let mut policy = Policy::new(Settings::from(Preset::Aggressive).validate()?, seed, now);
 //! let mut ask = Ask::default();
 //!
 //! for status in [503, 200] {

@@ -1,4 +1,5 @@
 policies:
+  # Fixed numbers and short waits, so that the tour in run.mjs takes seconds. Most routes need only `preset: standard`.
   amadeus:
     circuitBreaker:
       slidingWindowSize: 10

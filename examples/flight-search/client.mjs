@@ -27,7 +27,8 @@ export async function createFlightClient(baseUrl, { logger = console, ...options
 
   function get(path, query) {
     const url = `${baseUrl}${path}?${new URLSearchParams(query)}`;
-    return amadeus.fetch(url, url, {
+    const key = url; // The answer depends on nothing else.
+    return amadeus.fetch(key, url, {
       read: readJson,
       fallback(error) {
         logger.error(`${path} failed: ${errorCode(error)}`);

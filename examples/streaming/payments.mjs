@@ -61,13 +61,18 @@ export class Payments {
 
   /** Sends the queue through the same policy, so it waits out an open breaker and takes one slot at most. */
   async drainForever() {
-    // Moving on after a failure keeps one bad payment from holding up those behind it.
-    for (let position = 0; ; ) {
-      const payment = this.#sql.next.get(position);
-      position = payment?.rowid ?? 0;
-      if (payment && this.#sending.has(payment.orderId)) continue;
-      const status = payment && (await this.#send(payment).catch(() => "queued"));
-      if (!payment || status === "queued") await sleep(DRAIN_PAUSE_MS);
+    while (true) {
+      await this.#drainOnce();
+      await sleep(DRAIN_PAUSE_MS);
+    }
+  }
+
+  /** It moves on after a failure, so that one bad payment does not hold up those behind it. */
+  async #drainOnce() {
+    for (let payment = this.#sql.next.get(0); payment; payment = this.#sql.next.get(payment.rowid)) {
+      if (this.#sending.has(payment.orderId)) continue;
+      const status = await this.#send(payment).catch(() => "queued");
+      if (status === "queued") await sleep(DRAIN_PAUSE_MS);
     }
   }
 

@@ -1,3 +1,4 @@
+# The policies that docs/tuning.md compares. Try: tripline simulate policies.yaml --scenario overload
 policies:
   retries:
     retry: { maxAttempts: 3, waitDuration: 200ms, jitter: full }

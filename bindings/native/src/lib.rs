@@ -26,7 +26,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tokio` (default) | tokio's clock and timers. Without it, futures run on any executor. |
+//! | `tokio` (default) | tokio's clock and timers. Futures run on any executor, with or without it. |
 //! | `file` (default) | `Registry::load`, for YAML, JSON and properties files |
 //! | `reqwest` | `reqwest::PolicyMiddleware`; a policy knows reqwest's responses and errors |
 //! | `tower` | `tower::ClientLayer` and `tower::ServerLayer`, and the next three |

@@ -70,7 +70,7 @@ test("the first page shows the output of both its programs", () => {
 test("the README's example retries and gets its flights", async () => {
   assert.equal(
     withoutJitter(await printedBy(programsOf("README.md")[0].code)),
-    "amadeus: attempt 1 failed, retry in a moment (connection reset)\n[ 'LH 400', 'BA 117' ] CLOSED",
+    "flights: attempt 1 failed, retry in a moment (connection reset)\n[ 'LH 400', 'BA 117' ] CLOSED",
   );
 });
 

@@ -1,13 +1,11 @@
 //! Simulates a fleet of 1,000 instances with 100 policies each, and prints the figures of docs/fleet-protocol.md.
 //!
 //! `cargo run --release --example fleet [INSTANCES]`. The fleet's code is the real one; time and the store are
-//! simulated, so every run gives the same tables. Only the last line is measured on this machine.
+//! simulated, so every run gives the same tables.
 
 #[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../../tests/core/fleet/world.rs"]
+#[path = "../../core/fleet/world.rs"]
 mod world;
-
-use std::time::Instant;
 
 use tripline::{Ask, Outcome, State};
 use world::World;
@@ -65,30 +63,6 @@ fn print_agreement(world: &mut World, what: &str, state: State) {
     world.run(1_100);
 }
 
-fn print_cost_of_a_call() {
-    const CALLS: u32 = 100_000;
-    let settings =
-        r#"{ "circuitBreaker": true, "rateLimiter": { "limitForPeriod": 2e9, "scope": "fleet" } }"#;
-    let mut world = World::new(settings, 1).with_instances(2);
-    let (shared, now) = world.policy(0);
-    let mut alone = tripline::Policy::new(shared.settings().clone(), 1, now);
-    let mut best = [f64::MAX; 2];
-    for _ in 0..20 {
-        for (policy, best) in [&mut alone, &mut *shared].into_iter().zip(&mut best) {
-            let began = Instant::now();
-            for _ in 0..CALLS {
-                let permit = policy.acquire(Ask::default(), now).expect("the limit is out of reach");
-                std::hint::black_box(policy.record(permit, &Outcome::success(), now));
-            }
-            *best = best.min(began.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS));
-        }
-    }
-    println!(
-        "\nA call through a breaker and a rate limiter: {:.1} ns alone, {:.1} ns in a fleet",
-        best[0], best[1]
-    );
-}
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let instances: usize = std::env::args().nth(1).map_or(Ok(1_000), |count| count.parse())?;
     let start = |settings: &str| {
@@ -127,6 +101,5 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         policy.transition_to(state, now)?;
         print_agreement(&mut world, what, state);
     }
-    print_cost_of_a_call();
     Ok(())
 }
