@@ -50,6 +50,18 @@ impl Policy {
         policy
     }
 
+    /// Becomes a new policy with the same settings and subscriptions. It saves a host with many keys from making one.
+    pub fn restart(&mut self, seed: u64, now: Nanos) {
+        let Self { settings: _, parts, counters, events, stall, rng, now: latest } = self;
+        *parts = Parts::new(now);
+        *counters = Counters::default();
+        events.pending.clear();
+        *stall = Stall::default();
+        *rng = Rng::new(seed);
+        *latest = now;
+        self.apply_settings();
+    }
+
     /// The effective settings.
     #[inline]
     pub fn settings(&self) -> &ValidSettings {

@@ -27,8 +27,12 @@ impl ListenerId {
 pub(crate) struct Listener {
     pub id: ListenerId,
     pub topic: Topic,
-    pub hear: Arc<dyn Fn(&Event) + Send + Sync>,
+    /// Whether it was added to this policy, and not to its registry.
+    pub is_own: bool,
+    pub hear: Arc<Hear>,
 }
+
+type Hear = dyn Fn(&Event, &Label) + Send + Sync;
 
 /// A policy's listeners. Calls read them without a lock; they are replaced under the policy's lock.
 #[derive(Default)]
@@ -42,6 +46,15 @@ impl Listeners {
     #[inline]
     pub fn want(&self, topic: Topic) -> bool {
         self.topics.load(Relaxed) & 1 << topic as u16 != 0
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.topics.load(Relaxed) == 0
+    }
+
+    pub fn any(&self, is_wanted: impl Fn(&Listener) -> bool) -> bool {
+        !self.is_empty() && self.all.load().as_ref().is_some_and(|all| all.iter().any(is_wanted))
     }
 
     pub fn subscribe(&self, core: &mut tripline::Policy) {
@@ -63,22 +76,14 @@ impl Listeners {
         self.all.swap(Some(Arc::new(all)))
     }
 
-    /// Runs the user's code, so the policy's lock must not be held. The event is made only if there is a listener.
-    #[inline(always)]
-    pub fn tell(&self, event: impl FnOnce() -> Event) {
-        if self.topics.load(Relaxed) != 0 {
-            self.tell_each(event());
-        }
-    }
-
-    fn tell_each(&self, event: Event) {
+    pub fn tell(&self, event: Event, label: &Label) {
         if !self.want(event.topic()) {
             return;
         }
         let Some(listeners) = &*self.all.load() else { return };
         for listener in listeners.iter().filter(|listener| listener.topic == event.topic()) {
             // A listener's panic must not undo a decision that is made. The panic hook has reported it.
-            let _ = catch_unwind(AssertUnwindSafe(|| (listener.hear)(&event)));
+            let _ = catch_unwind(AssertUnwindSafe(|| (listener.hear)(&event, label)));
         }
     }
 }
@@ -159,7 +164,8 @@ impl Policy {
     /// ```
     pub fn on(&self, topic: Topic, listener: impl Fn(&Event) + Send + Sync + 'static) -> ListenerId {
         let id = ListenerId::next();
-        self.change_listeners(|listeners| listeners.push(Listener { id, topic, hear: Arc::new(listener) }));
+        let hear = Arc::new(move |event: &Event, _: &Label| listener(event));
+        self.change_listeners(|listeners| listeners.push(Listener { id, topic, is_own: true, hear }));
         id
     }
 

@@ -1,6 +1,6 @@
 //! What errors and log lines call a policy.
 
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 /// `name`, or `name[key]`. A short label is copied into an error without touching a shared count.
 #[derive(Clone, PartialEq, Eq)]
@@ -11,7 +11,7 @@ pub(crate) struct Label {
 
 impl Label {
     pub fn new(name: &str, key: Option<&str>) -> Self {
-        let text = key.map_or_else(|| name.into(), |key| format_smolstr!("{name}[{key}]"));
+        let text = key.map_or_else(|| name.into(), |key| SmolStr::from_iter([name, "[", key, "]"]));
         Self { text, name_length: name.len() }
     }
 

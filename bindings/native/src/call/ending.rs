@@ -41,7 +41,7 @@ impl<T, E> Ended<T, E> {
 impl Policy {
     #[inline]
     pub(crate) fn fallback_started(&self, code: ErrorCode) {
-        self.shared.listeners.tell(|| Event::Fallback(code));
+        self.shared.tell(|| Event::Fallback(code));
     }
 
     #[inline]

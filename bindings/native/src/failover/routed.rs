@@ -67,7 +67,7 @@ impl FastRoute {
         guard.router().core.finish_fast(&self.attempt, now, |_, _| true);
         guard.end_call(true);
         own.follow_up(guard, now, &"");
-        target.listeners.tell(|| FastAttempt::event(duration));
+        target.tell(|| FastAttempt::event(duration));
         true
     }
 

@@ -41,24 +41,11 @@ impl fmt::Display for RegistryEvent<'_> {
     }
 }
 
-#[derive(Clone)]
-pub(super) struct RegistryListener {
-    id: ListenerId,
-    topic: Topic,
-    hear: Arc<dyn Fn(RegistryEvent<'_>) + Send + Sync>,
-}
-
-impl RegistryListener {
-    /// Adds it to a policy's own listeners, unless it is there. `core` is that policy's.
-    pub fn attach(&self, policy: &Policy, core: &mut tripline::Policy) {
-        let Self { id, topic, hear } = self.clone();
-        let label = policy.shared.label.clone();
-        policy.shared.listeners.change(core, |listeners| {
-            if listeners.iter().all(|listener| listener.id != id) {
-                let hear = Arc::new(move |event: &Event| hear(RegistryEvent { label: &label, event }));
-                listeners.push(Listener { id, topic, hear });
-            }
-        });
+/// Adds a registry's listener to a policy's, unless it is there. `core` is that policy's.
+pub(super) fn attach(listener: &Listener, policy: &Policy, core: &mut tripline::Policy) {
+    let listeners = &policy.shared.listeners;
+    if !listeners.any(|other| other.id == listener.id) {
+        listeners.change(core, |all| all.push(listener.clone()));
     }
 }
 
@@ -80,19 +67,20 @@ impl Registry {
         topic: Topic,
         listener: impl Fn(RegistryEvent<'_>) + Send + Sync + 'static,
     ) -> ListenerId {
-        let listener = RegistryListener { id: ListenerId::next(), topic, hear: Arc::new(listener) };
-        self.0.listeners.write().push(listener.clone());
+        let hear = Arc::new(move |event: &Event, label: &Label| listener(RegistryEvent { label, event }));
+        let listener = Listener { id: ListenerId::next(), topic, is_own: false, hear };
+        self.0.listeners.rcu(|all| all.iter().chain([&listener]).cloned().collect::<Vec<_>>());
         for policy in self.live(|_| true) {
-            policy.with_locked(|locked, _| listener.attach(&policy, &mut locked.core));
+            policy.with_locked(|locked, _| attach(&listener, &policy, &mut locked.core));
         }
         listener.id
     }
 
     /// Removes a listener that [`on`](Self::on) added.
     pub fn off(&self, id: ListenerId) {
-        // It is dropped after the lock is released, because its destructor may use the registry.
-        let _removed: Vec<_> =
-            self.0.listeners.write().extract_if(.., |listener| listener.id == id).collect();
+        self.0
+            .listeners
+            .rcu(|all| all.iter().filter(|listener| listener.id != id).cloned().collect::<Vec<_>>());
         for policy in self.live(|_| true) {
             policy.off(id);
         }

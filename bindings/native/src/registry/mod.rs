@@ -11,9 +11,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 pub use events::RegistryEvent;
-use events::RegistryListener;
 use failovers::KnownFailover;
 use parking_lot::{Mutex, RwLock};
 use tripline::config::{Config, Notice};
@@ -21,6 +20,9 @@ use tripline::registry::{DEFAULT_MAX_KEYS, Found, KeyHasher, Lookup, Member, OVE
 use tripline::telemetry::Readings;
 use tripline::{Nanos, SettingsError, ValidSettings, Value};
 
+use crate::events::Listener;
+use crate::label::Label;
+use crate::shared::Shared;
 use crate::time::Clock;
 use crate::{Options, Policy};
 
@@ -54,7 +56,7 @@ struct Inner {
     seed: Option<u64>,
     on_create: ArcSwapOption<OnCreate>,
     /// Each policy gets a copy of these as it is made.
-    listeners: RwLock<Vec<RegistryListener>>,
+    listeners: ArcSwap<Vec<Listener>>,
     failovers: Mutex<Vec<KnownFailover>>,
     is_draining: AtomicBool,
 }
@@ -64,6 +66,16 @@ pub(crate) type OnCreate = Box<dyn Fn(&str, Option<&str>, &mut tripline::Policy,
 
 struct Handle(Policy);
 
+impl Handle {
+    /// The policy of a key that was packed or evicted, if a key with these settings can take it over.
+    fn reusable_for(&mut self, settings: &ValidSettings) -> Option<&mut Shared> {
+        if self.has_listeners() || self.0.shared.lock().core.settings() != settings {
+            return None;
+        }
+        Arc::get_mut(&mut self.0.shared)
+    }
+}
+
 impl Member for Handle {
     /// The registry's lock is held, so no listener may run: it could ask the registry for a policy.
     fn with_policy<T>(&self, act: impl FnOnce(&mut tripline::Policy) -> T) -> T {
@@ -72,6 +84,10 @@ impl Member for Handle {
 
     fn is_held(&self) -> bool {
         Arc::strong_count(&self.0.shared) > 1
+    }
+
+    fn has_listeners(&self) -> bool {
+        self.0.shared.listeners.any(|listener| listener.is_own)
     }
 }
 
@@ -101,7 +117,7 @@ impl Registry {
             clock: options.make_clock(),
             seed: options.seed,
             on_create: None.into(),
-            listeners: RwLock::default(),
+            listeners: ArcSwap::default(),
             failovers: Mutex::default(),
             is_draining: AtomicBool::new(false),
         }))
@@ -143,12 +159,19 @@ impl Registry {
         name: &str,
         key: Option<&str>,
     ) -> Result<Policy, SettingsError> {
-        let clock = &self.0.clock;
-        let make = |settings: &ValidSettings, _spare| {
-            Handle(Policy::assemble(name, key, settings.clone(), self.seed_for(name, key), clock.clone()))
+        let now = self.0.clock.now();
+        let make = |settings: &ValidSettings, spare: Option<Handle>| {
+            let seed = self.seed_for(name, key);
+            if let Some(mut spare) = spare
+                && let Some(shared) = spare.reusable_for(settings)
+            {
+                shared.restart(Label::new(name, key), seed, now);
+                return spare;
+            }
+            Handle(Policy::assemble(name, key, settings.clone(), Some(seed), self.0.clock.clone()))
         };
         let mut locked = shard.0.write();
-        let overflow = match locked.get(lookup, clock.now(), make)? {
+        let overflow = match locked.get(lookup, now, make)? {
             Found::Live(Handle(policy)) => return Ok(policy.clone()),
             Found::Made(Handle(policy)) => {
                 let policy = policy.clone();
@@ -169,13 +192,16 @@ impl Registry {
     }
 
     /// Policies that drew the same jitter would retry and probe together.
-    fn seed_for(&self, name: &str, key: Option<&str>) -> Option<u64> {
-        self.0.seed.map(|seed| BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)))
+    fn seed_for(&self, name: &str, key: Option<&str>) -> u64 {
+        match self.0.seed {
+            Some(seed) => BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, name, key)),
+            None => RandomState::new().hash_one(()),
+        }
     }
 
     /// A policy with a name's settings that is no member of the registry, and its seed.
     pub(crate) fn policy_outside(&self, name: &str) -> Result<(Policy, u64), SettingsError> {
-        let seed = self.seed_for(name, None).unwrap_or_else(|| RandomState::new().hash_one(()));
+        let seed = self.seed_for(name, None);
         let settings = self.config().get(name)?.clone();
         Ok((Policy::assemble(name, None, settings, Some(seed), self.0.clock.clone()), seed))
     }
@@ -185,8 +211,8 @@ impl Registry {
     fn prepare(&self, policy: &Policy) -> bool {
         let Inner { clock, on_create, listeners, is_draining, .. } = &*self.0;
         let core = &mut policy.shared.lock().core;
-        for listener in listeners.read().iter() {
-            listener.attach(policy, core);
+        for listener in listeners.load().iter() {
+            events::attach(listener, policy, core);
         }
         if is_draining.load(Relaxed) {
             core.drain();

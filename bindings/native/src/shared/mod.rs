@@ -103,6 +103,16 @@ impl Shared {
         }
     }
 
+    /// Becomes a new policy with the same settings, clock and listeners, which is quicker than making one.
+    /// No call holds it, so none runs or waits.
+    pub fn restart(&mut self, label: Label, seed: u64, now: Nanos) {
+        self.label = label;
+        self.shards = Shards::default();
+        let mut locked = self.lock();
+        locked.core.restart(seed, now);
+        locked.ledger = Ledger::default();
+    }
+
     pub fn settings(&self) -> Borrowed {
         Borrowed(self.settings.load())
     }
@@ -120,10 +130,18 @@ impl Shared {
         }
     }
 
+    /// Runs the user's code, so the policy's lock must not be held. The event is made only if there is a listener.
+    #[inline(always)]
+    pub fn tell(&self, event: impl FnOnce() -> Event) {
+        if !self.listeners.is_empty() {
+            self.listeners.tell(event(), &self.label);
+        }
+    }
+
     /// Tells the listeners of a call that the fast path refused.
     #[inline]
     pub fn tell_refusal(&self, failure: &Failure) {
-        self.listeners.tell(|| FastRefusal::event(failure));
+        self.tell(|| FastRefusal::event(failure));
     }
 
     /// Counts an attempt's success on the fast path, which ends its call. Gives `false` if the core must be told.
@@ -139,7 +157,7 @@ impl Shared {
             return false;
         }
         let Some(duration) = self.count_success(attempt, upload_wait, now) else { return false };
-        self.listeners.tell(|| FastAttempt::event(duration));
+        self.tell(|| FastAttempt::event(duration));
         true
     }
 
@@ -204,7 +222,7 @@ impl Shared {
         }
         for event in &events {
             crate::events::log(event, &self.label, cause);
-            self.listeners.tell(|| *event);
+            self.tell(|| *event);
         }
     }
 }

@@ -144,7 +144,34 @@ fn every_tenants_limit_holds_while_threads_pack_and_scrape_its_key() {
         call_each() + other.join().unwrap()
     });
     assert_eq!(admitted, TENANTS as usize);
-    assert!(registry.policies().len() < 11_000);
+    assert!(registry.policies().len() < 13_000);
+}
+
+#[test]
+fn a_key_inherits_nothing_from_those_that_were_packed_for_it() {
+    let registry = Registry::new(config(
+        "policies: { db: { circuitBreaker: { consecutiveFailures: 1 } }, cache: { circuitBreaker: {} } }",
+    ));
+    let (sender, heard) = std::sync::mpsc::channel();
+    let own_sender = sender.clone();
+    registry.on(Topic::StateChange, move |event| sender.send(event.key().unwrap().to_owned()).unwrap());
+    let listened = registry.get_keyed("db", "listened").unwrap();
+    listened.on(Topic::StateChange, move |_| own_sender.send("its own".to_owned()).unwrap());
+    drop(listened);
+
+    for key in (0..20_000).map(|number| number.to_string()) {
+        let other = registry.get_keyed("cache", &key).unwrap();
+        assert_eq!(
+            other.settings().circuit_breaker,
+            registry.get("cache").unwrap().settings().circuit_breaker
+        );
+        let policy = registry.get_keyed("db", &key).unwrap();
+        assert_eq!((policy.state(), policy.counters()), (State::Closed, Default::default()));
+        let _ = policy.execute_blocking(|_| DOWN);
+        assert_eq!(heard.try_iter().collect::<Vec<_>>(), [key]);
+    }
+    let _ = registry.get_keyed("db", "listened").unwrap().execute_blocking(|_| DOWN);
+    assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["listened", "its own"]);
 }
 
 #[test]
