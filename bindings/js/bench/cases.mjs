@@ -66,14 +66,46 @@ function opossumBreaker(Opossum, work, { parts, timeout = 10_000 }) {
   });
 }
 
+const { hrtime } = process;
+
+function now() {
+  const time = hrtime();
+  return time[0] * 1e3 + time[1] / 1e6;
+}
+
+/** A queue with no policy. It times each call's wait and work, and starts the call in its own async context. */
+function queueFloor(slots, work) {
+  const durations = new Float64Array(2);
+  const waiting = [];
+  let next = 0;
+  let running = 0;
+  function start(arrived, resolve, reject) {
+    const started = now();
+    durations[0] += started - arrived;
+    work().then((value) => {
+      durations[1] += now() - started;
+      if (next < waiting.length) waiting[next++]();
+      else if (--running === 0) next = waiting.length = 0;
+      resolve(value);
+    }, reject);
+  }
+  return () =>
+    new Promise((resolve, reject) => {
+      const arrived = now();
+      if (running < slots) {
+        running++;
+        start(arrived, resolve, reject);
+      } else {
+        new Promise((wake) => waiting.push(wake)).then(() => start(arrived, resolve, reject));
+      }
+    });
+}
+
 /** By library: `(module, shape, work) => call`. `shape.parts` lists the parts, outermost first. */
 const builders = {
   /** No policy: only what any wrapper needs to time a call and, with a timeout, to be able to end it. */
   floor(_, shape, work) {
-    const now = () => {
-      const [seconds, nanos] = process.hrtime();
-      return seconds * 1e3 + nanos / 1e6;
-    };
+    if (shape.queue) return queueFloor(shape.concurrency, work);
     const durations = new Float64Array(1);
     const race = () => new Promise((resolve, reject) => work().then(resolve, reject));
     const run = shape.parts.includes("timeout") ? race : work;

@@ -14,12 +14,25 @@ async function drain(body) {
   for await (const _ of body);
 }
 
+/** The least that shows a wrapper how a body fares: the caller gets a copy, whose body passes through. */
+function withPassingBody(response) {
+  const reader = response.body.getReader();
+  async function pull(controller) {
+    const { done, value } = await reader.read();
+    if (done) controller.close();
+    else controller.enqueue(value);
+  }
+  return new Response(new ReadableStream({ type: "bytes", pull }, { highWaterMark: 0 }), response);
+}
+
 function fetchVariants() {
   const [standard, untimed] = [new Policy("bench", STANDARD), new Policy("bench", UNTIMED)];
   return {
     "bare fetch": () => fetch(url),
     "fetch with a signal, which any timeout needs": () =>
       fetch(url, { signal: new AbortController().signal }),
+    "the same with a second stream, which any watch on the body needs": () =>
+      fetch(url, { signal: new AbortController().signal }).then(withPassingBody),
     "policy.fetch, standard": () => standard.fetch(url),
     "policy.fetch, standard, with the caller's signal": () =>
       standard.fetch(url, { signal: new AbortController().signal }),

@@ -9,6 +9,7 @@ const ROUNDS = Number(process.env.ROUNDS ?? 5);
 const breaker = ["breaker"];
 const three = ["retry", "breaker", "timeout"];
 const five = ["fallback", "retry", "breaker", "bulkhead", "timeout"];
+const fullQueue = { parts: ["bulkhead"], concurrency: 10, queue: 1000, inFlight: 1000 };
 const both = ["cockatiel", "opossum"];
 
 /** Name, shape, peers of which the fastest counts, and the target ratio if there is one. */
@@ -20,7 +21,7 @@ const ROWS = [
   ["all five parts", { parts: five }, ["cockatiel"], 8],
   ["breaker alone", { parts: breaker }, ["opossum"], 2],
   ["refusal by an open breaker", { parts: breaker, open: true }, ["cockatiel"], 4],
-  ["a full queue", { parts: ["bulkhead"], concurrency: 10, queue: 1000, inFlight: 1000 }, ["cockatiel"], 1],
+  ["a full queue", fullQueue, ["cockatiel"], 1],
   ["fail-over, listed", { parts: three, preset: "standard", order: "listed" }, ["a plain policy"], 0.67],
   ["fail-over, fastest", { parts: three, preset: "standard", order: "fastest" }, ["a plain policy"], 0.67],
   ["weighted limit", { limit: "weighted" }, ["rate-limiter-flexible", "bottleneck"], 2],
@@ -74,11 +75,12 @@ for (const [name, shape, peers, target] of ROWS.filter(([name]) => isWanted(name
     target,
   );
 }
-for (const [name, parts] of [
-  ["floor: two clock readings and a `then`", breaker],
-  ["floor: the same in a promise that a timeout can end", three],
+for (const [name, shape] of [
+  ["floor: two clock readings and a `then`", { parts: breaker }],
+  ["floor: the same in a promise that a timeout can end", { parts: three }],
+  ["floor: a full queue that times its calls and keeps their async context", fullQueue],
 ].filter(([name]) => isWanted(name))) {
-  const [nanos] = interleaved(ROUNDS, [() => figureFrom("measure.mjs", "floor", JSON.stringify({ parts }))]);
+  const [nanos] = interleaved(ROUNDS, [() => figureFrom("measure.mjs", "floor", JSON.stringify(shape))]);
   printRow(name, `${nanos.toFixed(0)} ns`, "", "", "");
 }
 if (isWanted("import to first result")) {

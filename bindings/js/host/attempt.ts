@@ -5,7 +5,7 @@ import type { OpenBody } from "./body.js";
 import { type CheckedOptions, checkedCost } from "./call-options.js";
 import type { Clock } from "./clock.js";
 import type { Handle, Target } from "./handle.js";
-import { requestLog } from "./outcome/request-log.js";
+import { lastWriteSince, requestLog, type SeenRequest } from "./outcome/request-log.js";
 import { discard } from "./outcome/responses.js";
 import { isPlainSuccess, type Result, report } from "./result.js";
 import type { Follower } from "./signals.js";
@@ -103,6 +103,8 @@ export class Attempt {
   declare sender?: Follower;
   /** An HTTP host's, if the request's body is a stream. */
   declare upload?: Pick<UploadTimer, "waitedMs" | "isWaiting" | "hasBroken">;
+  /** A write that its function began before it first returned or awaited, and that is therefore surely its own. */
+  declare ownWrite?: SeenRequest;
   /** What `settle` last said that it cost. */
   declare private settledCost?: number;
   /** The call's first attempt, which keeps the idempotency key. */
@@ -161,13 +163,22 @@ export class Attempt {
   }
 
   #runWork(work: Work): Promise<unknown> {
+    const { mark } = requestLog;
+    let running: Promise<unknown>;
     try {
-      return Promise.resolve(
+      running = Promise.resolve(
         typeof work === "function" ? work(this.context()) : work.send(this, this.handle.clock),
       );
     } catch (error) {
-      return Promise.reject(error);
+      running = Promise.reject(error);
     }
+    if (requestLog.mark !== mark && this.isFunction) this.ownWrite = lastWriteSince(mark);
+    return running;
+  }
+
+  /** An HTTP host knows its own request. Only a function's must be looked for. */
+  get isFunction(): boolean {
+    return this.mayBeRedirected === undefined && this.response === undefined;
   }
 
   /** Whether the value is a success that neither a classifier nor the engine needs to look at. */

@@ -61,15 +61,15 @@ function reportNested(policy: number, nested: FailureDetails): void {
   engine.reportNested(String(code), attempts, retryAfterMs, mayHaveExecuted);
 }
 
-function reportRequests(policy: number, requests: SeenRequest[]): void {
-  for (const { method, idempotencyKey = "", userAgent = "", hasStreamedBody } of requests) {
-    engine.reportRequest(policy, method, idempotencyKey, userAgent, hasStreamedBody);
-  }
+function reportRequest(policy: number, request: SeenRequest): void {
+  const { method, idempotencyKey = "", userAgent = "", hasStreamedBody } = request;
+  engine.reportRequest(policy, method, idempotencyKey, userAgent, hasStreamedBody);
 }
 
-/** An HTTP host knows its own request. Only a function's must be looked for. */
-function isFunction(attempt: Attempt): boolean {
-  return attempt.mayBeRedirected === undefined && attempt.response === undefined;
+/** The attempt's own write counts too, even if it succeeded and the fault is a later step's. */
+function reportRequests(policy: number, { ownWrite }: Attempt, requests: SeenRequest[]): void {
+  for (const request of requests) reportRequest(policy, request);
+  if (ownWrite !== undefined) reportRequest(policy, ownWrite);
 }
 
 /** The requests that may be behind an attempt's result. */
@@ -88,7 +88,7 @@ function findRequests(
   thrown: unknown,
   chain: ClientError[],
 ): Found {
-  if (!isFunction(attempt)) return NOTHING_FOUND;
+  if (!attempt.isFunction) return NOTHING_FOUND;
   const shown = shownRequest(chain, response);
   if (requestLog.mark === attempt.mark)
     return shown === undefined ? NOTHING_FOUND : { logged: [], reported: [shown] };
@@ -106,7 +106,7 @@ function findRequests(
 export function reportValue(policy: number, response: ResponseLike | undefined, attempt: Attempt): void {
   const found = statusOf(response) >= 400 ? findRequests(attempt, response, undefined, []) : NOTHING_FOUND;
   reportResponse(policy, response);
-  reportRequests(policy, found.reported);
+  reportRequests(policy, attempt, found.reported);
 }
 
 /** Whether a function may have sent a request before the one whose connection failed. */
@@ -143,7 +143,7 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
       engine.noteError(name, classes, fields, code, message);
     engine.reportError(policy, status, headers, mayHaveSent, isFromClient);
   }
-  reportRequests(policy, found.reported);
+  reportRequests(policy, attempt, found.reported);
 }
 
 /**
@@ -151,11 +151,11 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
  * error would show them too late, if it ever came.
  */
 export function reportAborted(policy: number, attempt: Attempt): boolean {
-  if (!isFunction(attempt)) return false;
+  if (!attempt.isFunction) return false;
   const requests = requestsCutOff(attempt.mark, attempt.usedSignal === true && attempt.signal.aborted);
-  if (requests.length === 0) return false;
+  if (requests.length === 0 && attempt.ownWrite === undefined) return false;
   engine.reportError(policy, 0, undefined, true, true);
-  reportRequests(policy, requests);
+  reportRequests(policy, attempt, requests);
   return true;
 }
 

@@ -5,11 +5,34 @@ export interface Follower {
   abort(reason: unknown): void;
 }
 
-class Followers extends Set<Follower> {
+/** Most signals have one follower at a time. A set would be made anew each time that it is emptied. */
+class Followers {
+  #first: Follower | undefined = undefined;
+  #others: Set<Follower> | undefined = undefined;
+
+  get isEmpty(): boolean {
+    return this.#first === undefined && !this.#others?.size;
+  }
+
+  add(follower: Follower): void {
+    if (this.isEmpty) {
+      this.#first = follower;
+    } else if (follower !== this.#first) {
+      this.#others ??= new Set();
+      this.#others.add(follower);
+    }
+  }
+
+  delete(follower: Follower): void {
+    if (follower === this.#first) this.#first = undefined;
+    else this.#others?.delete(follower);
+  }
+
   handleEvent({ target }: Event): void {
     // A polyfill's signal may have no reason.
     const { reason = new DOMException("The operation was aborted.", "AbortError") } = target as AbortSignal;
-    for (const follower of this) follower.abort(reason);
+    this.#first?.abort(reason);
+    for (const follower of this.#others ?? []) follower.abort(reason);
   }
 }
 
@@ -31,7 +54,7 @@ export function follow(signal: AbortSignal | DirectSignal, follower: Follower): 
     followers = new Followers();
     followersOf.set(signal, followers);
   }
-  if (followers.size === 0) signal.addEventListener("abort", followers);
+  if (followers.isEmpty) signal.addEventListener("abort", followers);
   followers.add(follower);
 }
 
@@ -46,5 +69,6 @@ export function unlessAborted(running: Promise<unknown>, signal: AbortSignal): P
 
 export function unfollow(signal: AbortSignal, follower: Follower): void {
   const followers = followersOf.get(signal);
-  if (followers?.delete(follower) && followers.size === 0) signal.removeEventListener("abort", followers);
+  followers?.delete(follower);
+  if (followers?.isEmpty) signal.removeEventListener("abort", followers);
 }

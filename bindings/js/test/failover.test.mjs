@@ -267,3 +267,11 @@ test("the samples of the page run", async (t) => {
     "llm/spare",
   );
 });
+
+test("reconfigure names a setting that is not plain data in a SettingsError", () => {
+  const failover = new Failover("api", { a: 1, b: 2 });
+  assert.throws(() => failover.reconfigure({ retry: { waitDuration: () => 1 } }), {
+    name: "SettingsError",
+    path: "retry.waitDuration",
+  });
+});

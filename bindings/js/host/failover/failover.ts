@@ -104,8 +104,10 @@ export class Failover<Target = unknown> {
   /** Replaces the settings of the fail-over and of every target, and keeps their state. */
   reconfigure(settings: Settings): void {
     const { handle } = this.targets;
-    const copy = copyTree(settings);
-    readingSettings(`${this.name}: `, () => engine.reconfigure(handle.liveId(), copy, handle.clock.now()));
+    readingSettings(`${this.name}: `, () => {
+      const copy = copyTree(settings);
+      engine.reconfigure(handle.liveId(), copy, handle.clock.now());
+    });
     this.targets.spreadSettings();
   }
 

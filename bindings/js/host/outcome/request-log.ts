@@ -56,6 +56,8 @@ export const requestLog = { mark: 0 };
 
 const started = new WeakMap<object, Started>();
 const unanswered = new Set<object>();
+/** The latest of them. */
+let lastWrite: object | undefined;
 let sweepAt = MIN_SWEEP;
 /** Those that no attempt has yet been found to own, oldest first. */
 const unclaimed = new Set<Ended>();
@@ -97,9 +99,25 @@ export function noteStart<Native extends { method: string }>(
   // undici publishes no answer to a CONNECT.
   if (isRead(request.method) || request.method === "CONNECT") return;
   unanswered.add(request);
+  lastWrite = request;
   if (unanswered.size < sweepAt) return;
   noteDestroyed();
   sweepAt = Math.max(MIN_SWEEP, 2 * unanswered.size);
+}
+
+function forgetUnanswered(request: object): void {
+  unanswered.delete(request);
+  if (request === lastWrite) lastWrite = undefined;
+}
+
+function describeIfSince(request: object, mark: number): SeenRequest | undefined {
+  const { number, transport } = started.get(request) as Started;
+  return number > mark ? transport.describe(request as never) : undefined;
+}
+
+/** The latest write, if it began after `mark` and is unanswered. */
+export function lastWriteSince(mark: number): SeenRequest | undefined {
+  return lastWrite && describeIfSince(lastWrite, mark);
 }
 
 /** node:http announces a request only once its body is written, which may be after its end. */
@@ -113,7 +131,7 @@ function noteEnd<Native extends object>(
   how: Partial<Ended>,
 ): Ended {
   const ended = { ...transport.describe(request), number: numberOf(request), turn: currentTurn(), ...how };
-  unanswered.delete(request);
+  forgetUnanswered(request);
   unclaimed.add(ended);
   for (const oldest of unclaimed) {
     if (unclaimed.size <= MAX_ENDED) break;
@@ -144,7 +162,7 @@ export function noteAnswer<Native extends { method: string }>(
   if (isRedirect || (status < 400 && !isRead(request.method)))
     lastEffect = Math.max(lastEffect, numberOf(request));
   if (!isRedirect && status < 400) {
-    unanswered.delete(request);
+    forgetUnanswered(request);
     return;
   }
   const ended = noteEnd(request, transport, { status });
@@ -245,8 +263,8 @@ export function requestsCutOff(mark: number, wasAborted: boolean): SeenRequest[]
   noteDestroyed();
   const stillRunning: SeenRequest[] = [];
   for (const request of wasAborted ? [] : unanswered) {
-    const { number, transport } = started.get(request) as Started;
-    if (number > mark) stillRunning.push(transport.describe(request as never));
+    const seen = describeIfSince(request, mark);
+    if (seen !== undefined) stillRunning.push(seen);
   }
   const aborted = unclaimedSince(mark).filter((ended) => ended.turn === turn && ended.status === undefined);
   for (const ended of aborted) unclaimed.delete(ended);
