@@ -121,3 +121,16 @@ export function invalid(name: string, value: unknown, wanted: string): TypeError
     typeof value === "string" ? JSON.stringify(value.slice(0, 100)) : isShown ? value : typeof value;
   return new TypeError(`${name} must be ${wanted}, but got ${shown}`);
 }
+
+/** A few words on an error, for the log. */
+export function describe(error: unknown): string {
+  try {
+    const { name, message, cause } = Object(error) as Partial<Error>;
+    if (typeof message !== "string")
+      return error === undefined || Object(error) === error ? "" : String(error);
+    const detail = (cause as Partial<Error> | undefined)?.message;
+    return `${name === "Error" ? "" : `${name}: `}${message}${detail && detail !== message ? `: ${detail}` : ""}`;
+  } catch {
+    return "an error that cannot be read";
+  }
+}

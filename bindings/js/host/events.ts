@@ -2,8 +2,7 @@
 
 import { SHADOW_ACTIONS, TOPICS } from "../generated/constants.js";
 import * as engine from "../generated/engine.js";
-import { ERROR_CODES, type ErrorCode, invalid } from "./errors.js";
-import { describe } from "./outcome.js";
+import { describe, ERROR_CODES, type ErrorCode, invalid } from "./errors.js";
 import { STATES, type State } from "./settings.js";
 import type { Logger, RefusalCode } from "./types.js";
 import { optional } from "./wasm.js";

@@ -2,11 +2,11 @@
 
 import * as engine from "../generated/engine.js";
 import { checkPolicyOptions, optionalDuration } from "./arguments.js";
+import { copyTree } from "./config/tree.js";
 import { invalid, readingSettings } from "./errors.js";
 import type { Rounds } from "./fleet-rounds.js";
 import type { Registry } from "./registry.js";
 import { type Duration, STATES } from "./settings.js";
-import { copyTree } from "./tree.js";
 import type { Logger } from "./types.js";
 
 /** How an instance takes part in a fleet. Give every instance the same. */

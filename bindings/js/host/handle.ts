@@ -1,16 +1,16 @@
 // Owns one policy in the engine, and does what the engine asks for after an input.
 
 import * as engine from "../generated/engine.js";
-import type { Clock } from "./clock.js";
-import { openCalls } from "./collected-calls.js";
+import { openCalls } from "./call/collected-calls.js";
+import { type Failure, readFailure, toError } from "./call/failure.js";
+import { wakeAll, wakeServed } from "./call/waiter.js";
 import { ResilienceError } from "./errors.js";
 import { type EventSource, Listeners } from "./events.js";
-import { type Failure, readFailure, toError } from "./failure.js";
 import { watchRequests } from "./outcome/channels.js";
-import { systemClock } from "./system-clock.js";
-import { Timers } from "./timers.js";
+import type { Clock } from "./time/clock.js";
+import { systemClock } from "./time/system-clock.js";
+import { Timers } from "./time/timers.js";
 import type { Classifier, PolicyOptions } from "./types.js";
-import { wakeAll, wakeServed } from "./waiter.js";
 
 const FREED = -1;
 

@@ -1,5 +1,4 @@
 export type * from "../generated/settings.js";
-export { type Clock, ManualClock } from "./clock.js";
 export { type ErrorCode, errorCode, ResilienceError, SettingsError, type TargetCause } from "./errors.js";
 export type { PolicyEvents, RegistryEvents } from "./events.js";
 export { Failover, type FailoverContext } from "./failover/failover.js";
@@ -9,6 +8,7 @@ export { internals } from "./internals.js";
 export { Policy } from "./policy.js";
 export * from "./registry.js";
 export type { State } from "./settings.js";
+export { type Clock, ManualClock } from "./time/clock.js";
 export type {
   AcquireOptions,
   AttemptContext,

@@ -5,7 +5,7 @@ import { readingSettings } from "./errors.js";
 import { Listeners, log, Subscriptions } from "./events.js";
 import { Handle, type Owner } from "./handle.js";
 import { Policy } from "./policy.js";
-import { systemClock } from "./system-clock.js";
+import { systemClock } from "./time/system-clock.js";
 import type { PolicyOptions } from "./types.js";
 
 /** What the registry does for its policies. */

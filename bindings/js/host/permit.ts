@@ -2,10 +2,10 @@
 
 import * as engine from "../generated/engine.js";
 import { expectType, refuseUnknown } from "./arguments.js";
-import { checkedCost, checkedPermits, checkedPriority, resendOf } from "./call-options.js";
+import { checkedCost, checkedPermits, checkedPriority, resendOf } from "./call/options.js";
 import { ERROR_CODES, invalid } from "./errors.js";
 import type { Handle } from "./handle.js";
-import { checkedVerdict, reportResponse } from "./outcome.js";
+import { checkedVerdict, reportResponse } from "./outcome/report.js";
 import type { AcquireOptions, Decision, HeadersLike, Permit, RefusalCode, Verdict } from "./types.js";
 import { optional } from "./wasm.js";
 

@@ -10,17 +10,17 @@ import {
   optionalMillis,
   refuseUnknownOptions,
 } from "./arguments.js";
-import type { Sender, Work } from "./attempt.js";
-import { Call } from "./call.js";
-import { readCallOptions, readFetchOptions } from "./call-options.js";
+import { StreamWork } from "./body/stream.js";
+import type { Sender, Work } from "./call/attempt.js";
+import { Call } from "./call/call.js";
+import { readCallOptions, readFetchOptions } from "./call/options.js";
+import { copyTree } from "./config/tree.js";
 import { invalid, readingSettings } from "./errors.js";
 import { log, type PolicyEvents } from "./events.js";
-import { FetchWork, fetchAtImport, isSendingFor } from "./fetch.js";
+import { FetchWork, fetchAtImport, isSendingFor } from "./fetch/fetch.js";
 import { Handle, origin } from "./handle.js";
 import { acquire, type Recorded, record } from "./permit.js";
 import { type Duration, type EffectiveSettings, type Settings, STATES, type State } from "./settings.js";
-import { StreamWork } from "./stream.js";
-import { copyTree } from "./tree.js";
 import type {
   AcquireOptions,
   AttemptContext,

@@ -8,6 +8,7 @@ import {
   expectType,
   refuseUnknownOptions,
 } from "./arguments.js";
+import { copyTree } from "./config/tree.js";
 import { invalid, readingSettings } from "./errors.js";
 import { log, type RegistryEvents } from "./events.js";
 import { Failover } from "./failover/failover.js";
@@ -17,8 +18,7 @@ import { origin } from "./handle.js";
 import { type Member, Members } from "./members.js";
 import type { Policy } from "./policy.js";
 import type { Duration, Settings } from "./settings.js";
-import { systemClock } from "./system-clock.js";
-import { copyTree } from "./tree.js";
+import { systemClock } from "./time/system-clock.js";
 import type { Notice, PolicyOptions } from "./types.js";
 import { loadEngine } from "./wasm.js";
 

@@ -2,7 +2,7 @@
 
 import { type Attributes, type Span, SpanStatusCode, type Tracer, trace } from "@opentelemetry/api";
 import { internals } from "tripline";
-import type { Attempt } from "./attempt.js";
+import type { Attempt } from "./call/attempt.js";
 import type { Handle } from "./handle.js";
 import { responseIn, statusOf } from "./outcome/responses.js";
 import { chainOf, factsOf, responseBehind } from "./outcome/thrown.js";

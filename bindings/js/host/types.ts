@@ -1,8 +1,8 @@
 // What users pass to a policy, and what they get back.
 
 import type { PRIORITIES } from "../generated/constants.js";
-import type { Clock } from "./clock.js";
 import type { Duration, State } from "./settings.js";
+import type { Clock } from "./time/clock.js";
 
 /** Anything shaped like `console` or pino. */
 export interface Logger {

@@ -1,6 +1,6 @@
 // Functions and methods that run under a policy.
 
-import { readCallOptions } from "./call-options.js";
+import { readCallOptions } from "./call/options.js";
 import { invalid } from "./errors.js";
 import type { Policy } from "./policy.js";
 import type { CallOptions } from "./types.js";

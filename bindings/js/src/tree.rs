@@ -10,7 +10,7 @@ extern "C" {
     fn from_entries(entries: &Array) -> Object;
 }
 
-/// Reads a tree that `copyTree` in host/tree.ts made, so no user's getter runs here.
+/// Reads a tree that `copyTree` in host/config/tree.ts made, so no user's getter runs here.
 pub(crate) fn from_js(copied: JsValue) -> Result<Value, SettingsError> {
     serde_wasm_bindgen::from_value(copied).map_err(|error| SettingsError::new(error.to_string()))
 }

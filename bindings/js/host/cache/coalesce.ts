@@ -1,7 +1,7 @@
 // One call for all the callers who want the same value at the same time.
 
 import type { AttemptContext, CallOptions, FetchOptions, Policy } from "tripline";
-import { follow, unfollow } from "../signals.js";
+import { follow, unfollow } from "../call/signals.js";
 import { checkedKey, checkFunction, type Key } from "./arguments.js";
 import { LastGood } from "./last-good.js";
 import { copyOfData, expectReusable } from "./remembered.js";

@@ -4,7 +4,7 @@ import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { inspect } from "node:util";
 import { type Config, internals, Registry, type RegistryOptions, SettingsError } from "tripline";
-import { type Files, inFile, readTree, versionOf } from "../config-files.js";
+import { type Files, inFile, readTree, versionOf } from "../config/files.js";
 
 const POLL_MS = 200;
 

@@ -2,15 +2,15 @@
 
 import * as engine from "../../generated/engine.js";
 import { drainTimeout, expectType, expectWork } from "../arguments.js";
-import type { Work } from "../attempt.js";
-import { Call } from "../call.js";
-import { readCallOptions, readFetchOptions } from "../call-options.js";
+import { StreamWork } from "../body/stream.js";
+import type { Work } from "../call/attempt.js";
+import { Call } from "../call/call.js";
+import { readCallOptions, readFetchOptions } from "../call/options.js";
+import { copyTree } from "../config/tree.js";
 import { invalid, readingSettings } from "../errors.js";
 import type { RegistryEvents } from "../events.js";
 import type { Policy } from "../policy.js";
 import type { Duration, Settings } from "../settings.js";
-import { StreamWork } from "../stream.js";
-import { copyTree } from "../tree.js";
 import type { AttemptContext, CallOptions, FetchOptions, PolicyOptions } from "../types.js";
 import { TargetFetch } from "./fetch.js";
 import { OwnPolicies } from "./own-policies.js";

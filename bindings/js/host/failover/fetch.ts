@@ -1,11 +1,11 @@
 // `failover.fetch`: one request, sent to the base URL of each attempt's target.
 
-import type { Attempt, Sender } from "../attempt.js";
-import type { Clock } from "../clock.js";
+import type { Attempt, Sender } from "../call/attempt.js";
 import { invalid } from "../errors.js";
-import { copyOfInit, FetchWork, injectedResponse, isStream } from "../fetch.js";
+import { copyOfInit, FetchWork, injectedResponse, isStream } from "../fetch/fetch.js";
 import type { Target } from "../handle.js";
 import { headerOf } from "../outcome/responses.js";
+import type { Clock } from "../time/clock.js";
 import type { FetchOptions, RequestFacts } from "../types.js";
 
 function baseOf({ name, value }: Target): { base: URL; headers?: HeadersInit } {

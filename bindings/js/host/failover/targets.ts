@@ -1,9 +1,9 @@
 // The targets of a fail-over. A target's policy stays in the engine for as long as any call can reach it.
 
 import * as engine from "../../generated/engine.js";
+import type { Failure } from "../call/failure.js";
 import { invalid } from "../errors.js";
 import { type EventSource, Listeners } from "../events.js";
-import type { Failure } from "../failure.js";
 import { freeWhenCollected, Handle, type Owner, origin, type Target } from "../handle.js";
 import type { Policy } from "../policy.js";
 import type { PolicyOptions } from "../types.js";

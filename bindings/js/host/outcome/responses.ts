@@ -1,7 +1,7 @@
 // Recognises the responses of HTTP clients by their shapes, and frees those that nobody will read.
 
 import type { Readable } from "node:stream";
-import { drain, drainReadable, isWorthDraining } from "../drain.js";
+import { drain, drainReadable, isWorthDraining } from "../body/drain.js";
 import type { FailureDetails } from "../errors.js";
 import type { HeadersLike } from "../types.js";
 

@@ -1,10 +1,10 @@
 // Watches a request and its response in node:http, on behalf of the call that guards them.
 
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Attempt } from "../attempt.js";
-import type { BodyListener, OpenBody } from "../body.js";
-import type { Clock } from "../clock.js";
-import type { DirectSignal, Follower } from "../signals.js";
+import type { BodyListener, OpenBody } from "../body/body.js";
+import type { Attempt } from "../call/attempt.js";
+import type { DirectSignal, Follower } from "../call/signals.js";
+import type { Clock } from "../time/clock.js";
 
 /** How long the route has waited for the client's body, which is the client's slowness and not the route's. */
 function uploadOf(request: IncomingMessage, clock: Clock): Attempt["upload"] {

@@ -2,10 +2,10 @@
 
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { HttpReply } from "tripline";
-import type { Attempt, Sender } from "../attempt.js";
-import type { Clock } from "../clock.js";
+import type { Attempt, Sender } from "../call/attempt.js";
 import type { FailureDetails } from "../errors.js";
 import { markedFailure, markFailure } from "../outcome/responses.js";
+import type { Clock } from "../time/clock.js";
 import { NodeExchange } from "./node-exchange.js";
 
 const ERROR_HEADER = "x-tripline-error";

@@ -2,9 +2,9 @@
 
 import type { Duplex } from "node:stream";
 import type { Dispatcher } from "undici";
-import type { Attempt } from "../attempt.js";
-import { type BodyListener, type OpenBody, SMALL_BODY_BYTES } from "../body.js";
-import { DRAIN_MS, isWorthDraining } from "../drain.js";
+import { type BodyListener, type OpenBody, SMALL_BODY_BYTES } from "../body/body.js";
+import { DRAIN_MS, isWorthDraining } from "../body/drain.js";
+import type { Attempt } from "../call/attempt.js";
 import { type Fields, Head } from "./head.js";
 
 type Handler = Dispatcher.DispatchHandler;

@@ -2,11 +2,11 @@
 
 import { type Policy, parseRetryAfter, ResilienceError } from "tripline";
 import type { Dispatcher } from "undici";
-import type { Attempt } from "../attempt.js";
-import type { Clock } from "../clock.js";
+import { UploadTimer } from "../body/upload-timer.js";
+import type { Attempt } from "../call/attempt.js";
+import type { DirectSignal, Follower } from "../call/signals.js";
 import { markedFailure } from "../outcome/responses.js";
-import type { DirectSignal, Follower } from "../signals.js";
-import { UploadTimer } from "../upload-timer.js";
+import type { Clock } from "../time/clock.js";
 import { type Controller, type Receiver, UndiciAttempt } from "./attempt.js";
 import { ERROR_HEADER, type Fields, type Head, markedAsGivenUp } from "./head.js";
 import { isOlder, OlderCaller, OlderHandler } from "./older.js";

@@ -1,7 +1,7 @@
 // Reads undici's requests, whose headers and bodies come in many shapes.
 
 import type { Dispatcher } from "undici";
-import type { UploadTimer } from "../upload-timer.js";
+import type { UploadTimer } from "../body/upload-timer.js";
 
 /** The longest stream that is kept for another attempt. */
 const MAX_KEPT_BYTES = 1024 * 1024;

@@ -4,9 +4,9 @@
 // the call. So calls wait in a list under one shared timer, and only those that are still in the list when it
 // fires are told to set timers of their own.
 
+import { requestsAreIsolated } from "../runtime.js";
 import type { Clock } from "./clock.js";
 import { Heartbeat } from "./heartbeat.js";
-import { requestsAreIsolated } from "./runtime.js";
 import { hasRealNodeTimers, systemClock } from "./system-clock.js";
 
 const UNARMED = Number.POSITIVE_INFINITY;

@@ -1,10 +1,12 @@
 // Reports the facts of what an attempt returned or threw. What they mean is the engine's to say.
 
-import * as engine from "../generated/engine.js";
-import { expectType, optionalMillis } from "./arguments.js";
-import type { Attempt } from "./attempt.js";
-import { type FailureDetails, findResilienceError, invalid } from "./errors.js";
-import { seesFetch } from "./outcome/channels.js";
+import * as engine from "../../generated/engine.js";
+import { expectType, optionalMillis } from "../arguments.js";
+import type { Attempt } from "../call/attempt.js";
+import { type FailureDetails, findResilienceError, invalid } from "../errors.js";
+import type { Classification, HeadersLike } from "../types.js";
+import { flag, UNSET } from "../wasm.js";
+import { seesFetch } from "./channels.js";
 import {
   type Ended,
   endedBy,
@@ -13,8 +15,8 @@ import {
   requestsBehind,
   requestsCutOff,
   type SeenRequest,
-} from "./outcome/request-log.js";
-import { headerOf, markedFailure, type ResponseLike, statusOf } from "./outcome/responses.js";
+} from "./request-log.js";
+import { headerOf, markedFailure, type ResponseLike, statusOf } from "./responses.js";
 import {
   type ClientError,
   chainOf,
@@ -24,9 +26,7 @@ import {
   responseBehind,
   shownRequest,
   showsRedirect,
-} from "./outcome/thrown.js";
-import type { Classification, HeadersLike } from "./types.js";
-import { flag, UNSET } from "./wasm.js";
+} from "./thrown.js";
 
 /** In the order of the engine's indexes. */
 const VERDICTS = ["success", "failure", "ignored"];
@@ -170,17 +170,4 @@ export function checkedVerdict(classification: Classification): () => void {
   expectType("retry", retry, "boolean");
   const wait = optionalMillis("retryAfterMs", retryAfterMs);
   return () => engine.reportVerdict(verdict, flag(retry), wait);
-}
-
-/** A few words on an error, for the log. */
-export function describe(error: unknown): string {
-  try {
-    const { name, message, cause } = Object(error) as Partial<Error>;
-    if (typeof message !== "string")
-      return error === undefined || Object(error) === error ? "" : String(error);
-    const detail = (cause as Partial<Error> | undefined)?.message;
-    return `${name === "Error" ? "" : `${name}: `}${message}${detail && detail !== message ? `: ${detail}` : ""}`;
-  } catch {
-    return "an error that cannot be read";
-  }
 }

@@ -1,6 +1,6 @@
 // What a call and the body of its answer know of each other. fetch, undici and `policy.stream` each have a body.
 
-export { SMALL_BODY_BYTES } from "../generated/constants.js";
+export { SMALL_BODY_BYTES } from "../../generated/constants.js";
 
 /** Is told how a body fares. Once the body has ended in any way, it ignores what follows. */
 export interface BodyListener {

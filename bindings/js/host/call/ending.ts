@@ -1,14 +1,14 @@
 // What the caller gets when a call ends.
 
+import type { BodyWatch } from "../body/watch.js";
+import { ResilienceError } from "../errors.js";
+import type { EventSource } from "../events.js";
+import type { Handle } from "../handle.js";
+import { markFailure } from "../outcome/responses.js";
+import type { Result } from "../outcome/result.js";
 import type { Attempt, Work } from "./attempt.js";
-import type { BodyWatch } from "./body-watch.js";
-import type { CheckedOptions } from "./call-options.js";
-import { ResilienceError } from "./errors.js";
-import type { EventSource } from "./events.js";
 import { type Failure, runFallback } from "./failure.js";
-import type { Handle } from "./handle.js";
-import { markFailure } from "./outcome/responses.js";
-import type { Result } from "./result.js";
+import type { CheckedOptions } from "./options.js";
 import { unlessAborted } from "./signals.js";
 
 /** An attempt that has ended, with what it gave. */

@@ -2,17 +2,17 @@
 //
 // It holds nothing that holds the caller's value, so that a body which is dropped unread can be collected.
 
-import * as step from "../generated/constants.js";
-import * as engine from "../generated/engine.js";
-import type { Attempt } from "./attempt.js";
+import * as step from "../../generated/constants.js";
+import * as engine from "../../generated/engine.js";
+import type { Attempt } from "../call/attempt.js";
+import { SIGN_OF_LIFE_MS, watchForDeadRequest } from "../call/dead-requests.js";
+import { readFailure, toError } from "../call/failure.js";
+import type { CheckedOptions } from "../call/options.js";
+import { follow, unfollow } from "../call/signals.js";
+import { followWeakly } from "../call/weak-link.js";
+import type { Handle } from "../handle.js";
+import { requestsAreIsolated } from "../runtime.js";
 import type { BodyListener, OpenBody } from "./body.js";
-import type { CheckedOptions } from "./call-options.js";
-import { SIGN_OF_LIFE_MS, watchForDeadRequest } from "./dead-requests.js";
-import { readFailure, toError } from "./failure.js";
-import type { Handle } from "./handle.js";
-import { requestsAreIsolated } from "./runtime.js";
-import { follow, unfollow } from "./signals.js";
-import { followWeakly } from "./weak-link.js";
 
 const OVER = -1;
 

@@ -3,22 +3,22 @@
 // Every step runs in the caller's async context, because it is reached through a promise reaction or a
 // timer that an earlier step set up. Nothing shared between calls ever runs one directly.
 
-import * as step from "../generated/constants.js";
-import * as engine from "../generated/engine.js";
+import * as step from "../../generated/constants.js";
+import * as engine from "../../generated/engine.js";
+import { BodyWatch } from "../body/watch.js";
+import type { Handle } from "../handle.js";
+import { reportAborted } from "../outcome/report.js";
+import { report } from "../outcome/result.js";
+import { requestsAreIsolated } from "../runtime.js";
+import { type Listing, TIMER_FIRED } from "../time/timers.js";
+import type { RequestFacts } from "../types.js";
 import { Attempt, type Work } from "./attempt.js";
-import { BodyWatch } from "./body-watch.js";
-import { type CheckedOptions, NO_OPTIONS, resendOf } from "./call-options.js";
 import { isCrowded, stopWatchingCall, watchCall } from "./collected-calls.js";
 import { sweepDeadRequests, watchForDeadRequest } from "./dead-requests.js";
 import { type Ended, REJECTED, resultOfFailure, servedValue } from "./ending.js";
 import { type Failure, readFailure, statusError, timeoutReason, toError } from "./failure.js";
-import type { Handle } from "./handle.js";
-import { reportAborted } from "./outcome.js";
-import { report } from "./result.js";
-import { requestsAreIsolated } from "./runtime.js";
+import { type CheckedOptions, NO_OPTIONS, resendOf } from "./options.js";
 import { follow, unfollow } from "./signals.js";
-import { type Listing, TIMER_FIRED } from "./timers.js";
-import type { RequestFacts } from "./types.js";
 import { NEVER, Waiter } from "./waiter.js";
 
 const OVER = -1;

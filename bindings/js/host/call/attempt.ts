@@ -1,16 +1,16 @@
 // One run of the user's work.
 
-import * as engine from "../generated/engine.js";
-import type { OpenBody } from "./body.js";
-import { type CheckedOptions, checkedCost } from "./call-options.js";
-import type { Clock } from "./clock.js";
-import type { Handle, Target } from "./handle.js";
-import { lastWriteSince, requestLog, type SeenRequest } from "./outcome/request-log.js";
-import { discard } from "./outcome/responses.js";
-import { isPlainSuccess, type Result, report } from "./result.js";
+import * as engine from "../../generated/engine.js";
+import type { OpenBody } from "../body/body.js";
+import type { UploadTimer } from "../body/upload-timer.js";
+import type { Handle, Target } from "../handle.js";
+import { lastWriteSince, requestLog, type SeenRequest } from "../outcome/request-log.js";
+import { discard } from "../outcome/responses.js";
+import { isPlainSuccess, type Result, report } from "../outcome/result.js";
+import type { Clock } from "../time/clock.js";
+import type { AttemptContext } from "../types.js";
+import { type CheckedOptions, checkedCost } from "./options.js";
 import type { Follower } from "./signals.js";
-import type { AttemptContext } from "./types.js";
-import type { UploadTimer } from "./upload-timer.js";
 import { followWeakly } from "./weak-link.js";
 
 /** Work that tells the attempt more than its result: an HTTP host's request, or a stream. */

@@ -3,7 +3,7 @@
 // A late tick shows a stall of the event loop that is too short to make any timeout late. The same timer keeps
 // the process alive for the waits that need it, which costs far less than a timer for each.
 
-import { openCalls, watchPendingCalls } from "./collected-calls.js";
+import { openCalls, watchPendingCalls } from "../call/collected-calls.js";
 import { hasRealNodeTimers, systemClock } from "./system-clock.js";
 
 const PERIOD_MS = 50;

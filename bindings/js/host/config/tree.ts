@@ -1,7 +1,7 @@
 // Copies a user's object before the engine reads it. A getter that threw inside wasm would skip the
 // engine's clean-up, and leak its stack until every policy failed.
 
-import * as engine from "../generated/engine.js";
+import * as engine from "../../generated/engine.js";
 import { MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE } from "./limits.js";
 
 type Entry = [key: string, value: unknown];

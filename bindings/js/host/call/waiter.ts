@@ -1,10 +1,10 @@
 // How a call waits: for a timer of its own, for the shared one, or until the engine names it.
 
-import * as engine from "../generated/engine.js";
+import * as engine from "../../generated/engine.js";
+import type { Handle } from "../handle.js";
+import { requestsAreIsolated } from "../runtime.js";
+import type { Listing } from "../time/timers.js";
 import { QUEUE_POLL_MS, SIGN_OF_LIFE_MS, SLEEP_POLL_MS } from "./dead-requests.js";
-import type { Handle } from "./handle.js";
-import { requestsAreIsolated } from "./runtime.js";
-import type { Listing } from "./timers.js";
 
 export const NEVER = Number.POSITIVE_INFINITY;
 

@@ -1,17 +1,17 @@
 // Sends one `fetch` request as often as the engine asks.
 
+import { UploadTimer } from "../body/upload-timer.js";
+import type { Attempt, Sender } from "../call/attempt.js";
+import { CALL_OPTIONS } from "../call/options.js";
+import { followWeakly } from "../call/weak-link.js";
+import type { Handle } from "../handle.js";
+import { failedAtFirstHop } from "../outcome/request-log.js";
+import { headerOf } from "../outcome/responses.js";
+import { streamsCarryLength } from "../runtime.js";
+import type { Clock } from "../time/clock.js";
+import type { FetchOptions, RequestFacts } from "../types.js";
 import { expectRequest, hasArrived, requestJustSent, type SentRequest } from "./arrival.js";
-import type { Attempt, Sender } from "./attempt.js";
-import { CALL_OPTIONS } from "./call-options.js";
-import type { Clock } from "./clock.js";
-import type { Handle } from "./handle.js";
-import { failedAtFirstHop } from "./outcome/request-log.js";
-import { headerOf } from "./outcome/responses.js";
 import { ResponseBody } from "./response-body.js";
-import { streamsCarryLength } from "./runtime.js";
-import type { FetchOptions, RequestFacts } from "./types.js";
-import { UploadTimer } from "./upload-timer.js";
-import { followWeakly } from "./weak-link.js";
 
 /** fetch has a `priority` too, with the same meaning. */
 const OWN_OPTIONS = new Set([...CALL_OPTIONS.filter((name) => name !== "priority"), "read"]);

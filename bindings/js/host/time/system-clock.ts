@@ -1,7 +1,7 @@
 // The real clock. It also follows the fake timers of test runners, which come and go after import.
 
+import { nodeProcess } from "../runtime.js";
 import type { Clock } from "./clock.js";
-import { nodeProcess } from "./runtime.js";
 
 /** `setTimeout` fires at once for any longer delay. */
 const LONGEST_DELAY = 2 ** 31 - 1;

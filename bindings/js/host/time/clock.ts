@@ -1,7 +1,7 @@
 // The clock that a policy is given, and the one that tests move by hand.
 
-import { invalid } from "./errors.js";
-import { nodeProcess } from "./runtime.js";
+import { invalid } from "../errors.js";
+import { nodeProcess } from "../runtime.js";
 
 /** A monotonic clock with timers, in milliseconds. */
 export interface Clock {

@@ -1,8 +1,8 @@
 // Work that never settles, under no timeout, is garbage collected together with its call. The engine must be
 // told, or it keeps the call's entry and its bulkhead slot for ever.
 
-import * as engine from "../generated/engine.js";
-import type { Handle } from "./handle.js";
+import * as engine from "../../generated/engine.js";
+import type { Handle } from "../handle.js";
 
 /** While no more calls than this are open, those that hold no slot can have lost only a little memory. */
 const CROWD = 4096;

@@ -1,10 +1,10 @@
 // `policy.stream`: an attempt lasts until the first item, and the other items are its body.
 
-import type { Attempt, Sender } from "./attempt.js";
+import type { Attempt, Sender } from "../call/attempt.js";
+import { invalid } from "../errors.js";
+import type { AttemptContext } from "../types.js";
 import type { BodyListener, OpenBody } from "./body.js";
-import { invalid } from "./errors.js";
 import { errorInItem, isPreamble } from "./stream-items.js";
-import type { AttemptContext } from "./types.js";
 
 /** A stream may say that it starts only so often before that counts as an item. */
 const MAX_PREAMBLE = 2;

@@ -3,7 +3,7 @@
 import { stat } from "node:fs/promises";
 import { basename, dirname, resolve } from "node:path";
 import { internals, type RegistryOptions, SettingsError } from "tripline";
-import { parse, readText } from "./config-syntax.js";
+import { parse, readText } from "./syntax.js";
 
 const ABSENT = new Set(["ENOENT", "ENOTDIR", "ENAMETOOLONG"]);
 

@@ -1,7 +1,7 @@
 // Watches the body of a fetch response. The caller gets a copy of the response, whose body passes through here.
 
-import { type BodyListener, type OpenBody, SMALL_BODY_BYTES } from "./body.js";
-import { requestsAreIsolated } from "./runtime.js";
+import { type BodyListener, type OpenBody, SMALL_BODY_BYTES } from "../body/body.js";
+import { requestsAreIsolated } from "../runtime.js";
 import { withBody } from "./watched-response.js";
 
 /** A response with one of these cannot be made with a body. */

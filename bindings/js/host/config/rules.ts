@@ -1,10 +1,10 @@
 // The core's rules for config files, which tripline/node reaches through `internals`.
 
-import * as engine from "../generated/engine.js";
-import { readingSettings } from "./errors.js";
-import type { RegistryOptions } from "./registry.js";
+import * as engine from "../../generated/engine.js";
+import { readingSettings } from "../errors.js";
+import type { RegistryOptions } from "../registry.js";
+import { loadEngine } from "../wasm.js";
 import { copyTree } from "./tree.js";
-import { loadEngine } from "./wasm.js";
 
 /** @internal */
 export const configRules = {

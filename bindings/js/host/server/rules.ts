@@ -1,12 +1,12 @@
 // What `tripline/server` asks of the engine.
 
-import * as engine from "../generated/engine.js";
-import { optionalDuration } from "./arguments.js";
-import { checkedPriority } from "./call-options.js";
-import type { FailureDetails } from "./errors.js";
-import type { Handle } from "./handle.js";
-import { type HttpReply, replyFor } from "./http.js";
-import type { Priority } from "./types.js";
+import * as engine from "../../generated/engine.js";
+import { optionalDuration } from "../arguments.js";
+import { checkedPriority } from "../call/options.js";
+import type { FailureDetails } from "../errors.js";
+import type { Handle } from "../handle.js";
+import { type HttpReply, replyFor } from "../http.js";
+import type { Priority } from "../types.js";
 
 /** @internal */
 export const serverRules = {

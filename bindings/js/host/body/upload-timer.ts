@@ -1,6 +1,6 @@
 // Measures how long an attempt waits for the stream that is its request's body.
 
-import type { Clock } from "./clock.js";
+import type { Clock } from "../time/clock.js";
 
 export class UploadTimer {
   /** Whether the stream itself broke, as when a gateway's client goes away. */

@@ -1,11 +1,11 @@
 // Turns the engine's account of a failed call into an error, and runs the fallback.
 
-import * as engine from "../generated/engine.js";
-import { ERROR_CODES, type FailureDetails, ResilienceError } from "./errors.js";
-import type { EventSource } from "./events.js";
-import type { Handle } from "./handle.js";
-import { discard, isResponse } from "./outcome/responses.js";
-import { optional } from "./wasm.js";
+import * as engine from "../../generated/engine.js";
+import { ERROR_CODES, type FailureDetails, ResilienceError } from "../errors.js";
+import type { EventSource } from "../events.js";
+import type { Handle } from "../handle.js";
+import { discard, isResponse } from "../outcome/responses.js";
+import { optional } from "../wasm.js";
 
 export interface Failure extends FailureDetails {
   message: string;

@@ -1,12 +1,12 @@
 // Checks the options of a call, and copies them: the caller may change its object while the call runs.
 
-import { PRIORITIES } from "../generated/constants.js";
-import * as engine from "../generated/engine.js";
-import { expectCount, expectType, MAX_COUNT, optionalDuration, refuseUnknown } from "./arguments.js";
-import { invalid } from "./errors.js";
-import type { Handle } from "./handle.js";
-import type { CallOptions, Classifier, FetchOptions, Priority, RequestFacts } from "./types.js";
-import { flag, UNSET } from "./wasm.js";
+import { PRIORITIES } from "../../generated/constants.js";
+import * as engine from "../../generated/engine.js";
+import { expectCount, expectType, MAX_COUNT, optionalDuration, refuseUnknown } from "../arguments.js";
+import { invalid } from "../errors.js";
+import type { Handle } from "../handle.js";
+import type { CallOptions, Classifier, FetchOptions, Priority, RequestFacts } from "../types.js";
+import { flag, UNSET } from "../wasm.js";
 
 export const CALL_OPTIONS = [
   "signal",

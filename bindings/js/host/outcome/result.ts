@@ -1,10 +1,10 @@
 // Reports what an attempt returned or threw, with the word of the user's classifiers.
 
-import * as engine from "../generated/engine.js";
-import type { Attempt } from "./attempt.js";
-import { discard, type ResponseLike, responseIn, statusOf } from "./outcome/responses.js";
-import { checkedVerdict, reportError, reportResponse, reportValue } from "./outcome.js";
-import type { Classification, Classifier } from "./types.js";
+import * as engine from "../../generated/engine.js";
+import type { Attempt } from "../call/attempt.js";
+import type { Classification, Classifier } from "../types.js";
+import { checkedVerdict, reportError, reportResponse, reportValue } from "./report.js";
+import { discard, type ResponseLike, responseIn, statusOf } from "./responses.js";
 
 const NOT_THE_UPSTREAM: Classification = { outcome: "ignored", retry: false };
 

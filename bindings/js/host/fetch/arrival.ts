@@ -1,7 +1,7 @@
 // Most small bodies arrive together with their headers, and need no watching. A `Response` does not show that,
 // but undici, which is Node's fetch, publishes its requests.
 
-import { nodeProcess } from "./runtime.js";
+import { nodeProcess } from "../runtime.js";
 
 /** undici's own record of a request. */
 export interface SentRequest {
