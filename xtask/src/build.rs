@@ -50,8 +50,19 @@ pub fn dist() -> Result<()> {
     Ok(())
 }
 
+/// The filter, without the `proxy_on_done` that the SDK exports. The filter does not need it, and Envoy would call
+/// into the VM for it at the end of every request and try.
 pub fn filter() -> Result<PathBuf> {
-    wasm_library("tripline-proxy-wasm", &[])
+    let library = wasm_library("tripline-proxy-wasm", &[])?;
+    let folder = target("filter")?;
+    let filter = folder.join("tripline.wasm");
+    unless_fresh(&folder, &[&library, Path::new(file!())], || {
+        let mut module = walrus::Module::from_file(&library)?;
+        module.exports.remove("proxy_on_done")?;
+        fs::create_dir_all(&folder)?;
+        module.emit_wasm_file(&filter)
+    })?;
+    Ok(filter)
 }
 
 /// `profile` is `debug` or `release`.

@@ -27,9 +27,10 @@ thread_local! {
     static DECLARED_GATES: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Whether the current context is the gate's. Among a listener's filters, no try has been made yet.
+/// Whether the current context is the gate's. Among a listener's filters no host has been chosen yet, and a
+/// property that is absent costs least to ask for.
 pub fn is_under_router() -> bool {
-    host::integer_property(&["upstream", "request_attempt_count"]) > Some(0)
+    host::property(&["upstream", "address"]).is_some()
 }
 
 /// While this lives, a gate is taken to be on every cluster without having been seen there.
@@ -205,12 +206,16 @@ impl Try {
 
     pub fn on_response_headers(&mut self, is_last: bool) {
         self.is_answered = true;
-        self.exchange().iter().for_each(|exchange| exchange.on_try_answered(self.context, is_last));
+        if let Some(exchange) = self.exchange() {
+            exchange.on_try_answered(self.context, is_last);
+        }
     }
 
-    pub fn on_done(&self) {
-        if !self.is_answered {
-            self.exchange().iter().for_each(|exchange| exchange.on_try_dropped(self.context));
+    pub fn end(&self) {
+        if !self.is_answered
+            && let Some(exchange) = self.exchange()
+        {
+            exchange.on_try_dropped(self.context);
         }
     }
 }

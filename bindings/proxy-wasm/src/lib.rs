@@ -75,12 +75,14 @@ impl Context for Plugin {
         fleet::on_reply(token, body_size);
         timers::arm();
     }
+}
 
-    fn on_done(&mut self) -> bool {
-        self.policies.take().iter().for_each(|policies| policies.retire());
-        self.gate = None;
+impl Drop for Plugin {
+    fn drop(&mut self) {
+        if let Some(policies) = &self.policies {
+            policies.retire();
+        }
         timers::remove_root(self.id);
-        true
     }
 }
 
@@ -119,34 +121,28 @@ enum Role {
     New(Option<Rc<Policies>>),
     Request(Rc<Exchange>),
     Try(Try),
-    /// It has no policy, or it has ended.
+    /// It has no policy.
     Untouched,
 }
 
-impl Stream {
-    fn close(&mut self) {
-        match std::mem::replace(&mut self.role, Role::Untouched) {
+/// Envoy deletes a context however its stream ends. It calls `on_done` just before, but each call into the VM is
+/// costly, so the build leaves that export out.
+impl Drop for Stream {
+    fn drop(&mut self) {
+        match &self.role {
             Role::Request(exchange) => {
+                exchange.end();
                 exchange.close();
                 timers::catch_up();
             }
-            Role::Try(at_gate) => at_gate.on_done(),
+            Role::Try(at_gate) => at_gate.end(),
             Role::New(_) | Role::Untouched => return,
         }
         timers::arm();
     }
 }
 
-impl Context for Stream {
-    /// Envoy calls this however the stream ends.
-    fn on_done(&mut self) -> bool {
-        if let Role::Request(exchange) = &self.role {
-            exchange.end();
-        }
-        self.close();
-        true
-    }
-}
+impl Context for Stream {}
 
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _count: usize, is_last: bool) -> Action {

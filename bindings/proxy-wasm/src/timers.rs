@@ -182,7 +182,9 @@ fn ring_due() {
     while has_turns()
         && let Some(alarm) = TIMERS.with_borrow_mut(pop_due)
     {
-        alarm.upgrade().into_iter().for_each(Alarm::ring);
+        if let Some(alarm) = alarm.upgrade() {
+            alarm.ring();
+        }
     }
     IS_BEHIND.set(!has_turns());
     TIMERS.with_borrow_mut(Timers::set_tick);
