@@ -15,7 +15,6 @@ import {
   eventually,
   gaps,
   managerOf,
-  pluginOf,
   routesOf,
   scratch,
   send,
@@ -23,7 +22,7 @@ import {
   times,
   writeConfig,
 } from "../../../tests/hosts/envoy/harness.mjs";
-import { floorOf } from "./floor.mjs";
+import { floorsOf } from "./floor.mjs";
 
 const ROUNDS = Number(process.argv[2] ?? 15);
 const WANTED = new RegExp(process.argv[3] ?? "");
@@ -45,14 +44,10 @@ const wide = (slidingWindowSize, slidingWindowType = "COUNT_BASED") => ({
 
 /** nginx fails a tenth of the requests under a `flaky` name, and all under a `down` one. */
 const CASES = [
-  { name: "breaker", title: "Breaker and timeouts", policy: breaker, hasFloor: true },
-  {
-    name: "limits",
-    title: "The same with bulkhead and rate limiter",
-    policy: { ...breaker, ...limits },
-    hasFloor: true,
-  },
-  { name: "flaky-100", title: "Breaker, 10% failures", policy: { ...breaker, ...wide(100) } },
+  { name: "breaker", title: "Breaker and timeouts", policy: breaker },
+  { name: "limits", title: "The same with bulkhead and rate limiter", policy: { ...breaker, ...limits } },
+  { name: "flaky", title: "Breaker and timeouts, 10% failures", policy: breaker },
+  { name: "flaky-100", title: "The same, window of 100 calls", policy: { ...breaker, ...wide(100) } },
   { name: "flaky-10000", title: "The same, window of 10,000 calls", policy: { ...breaker, ...wide(10_000) } },
   {
     name: "timed",
@@ -72,6 +67,10 @@ const CASES = [
   },
   { name: "five", title: "The same with bulkhead and rate limiter", policy: { ...standard, ...limits } },
 ].filter(({ name }) => WANTED.test(name));
+
+const retries = ({ policy }) => policy.preset === "standard" && policy.retry !== false;
+/** The floor knows nothing of refusals, keys, or windows of time. */
+const hasFloor = ({ name }) => !["timed", "down", "keys"].includes(name);
 
 function writeScratch(name, content) {
   writeFileSync(join(scratch, name), content);
@@ -100,13 +99,13 @@ async function startNginx() {
 const nginx = await startNginx();
 
 /** The same work without tripline: Envoy refuses or retries by itself. */
-function removeFilter({ name }, listener) {
+function removeFilter(subject, listener) {
   const filters = managerOf(listener).http_filters;
   filters.shift();
   delete filters[0].typed_config.upstream_http_filters;
   const [route] = routesOf(listener);
-  if (name === "flaky-retry") Object.assign(route.route.retry_policy, { retry_on: "5xx", num_retries: 4 });
-  if (name === "down") Object.assign(route, { route: undefined, direct_response: { status: 503 } });
+  if (retries(subject)) Object.assign(route.route.retry_policy, { retry_on: "5xx", num_retries: 4 });
+  if (subject.name === "down") Object.assign(route, { route: undefined, direct_response: { status: 503 } });
 }
 
 /** What each variant changes in the listener. */
@@ -125,8 +124,17 @@ const EDITS = {
     });
   },
   floor(subject, listener) {
-    const floor = floorOf({ limits: "bulkhead" in subject.policy });
-    pluginOf(listener).vm_config.code.local.filename = writeScratch(`${subject.name}.wasm`, floor);
+    const floors = floorsOf({
+      hasLimits: "bulkhead" in subject.policy,
+      hasFailures: subject.name.startsWith("flaky"),
+      retries: retries(subject),
+    });
+    const [filter, router] = managerOf(listener).http_filters;
+    const plugins = { listener: filter, gate: router.typed_config.upstream_http_filters?.[0] };
+    for (const [role, plugin] of Object.entries(plugins).filter(([, plugin]) => plugin)) {
+      const file = writeScratch(`${subject.name}-${role}.wasm`, floors[role]);
+      plugin.typed_config.config.vm_config.code.local.filename = file;
+    }
   },
 };
 
@@ -170,7 +178,7 @@ async function microsPerRequest({ name, count = 1, keys }, envoy) {
 const quantile = (values, share) => values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))];
 
 async function measure(subject) {
-  const variants = ["filter", "bare", "authz"].concat(subject.hasFloor ? "floor" : []);
+  const variants = ["filter", "bare", "authz"].concat(hasFloor(subject) ? "floor" : []);
   const envoys = await Promise.all(variants.map((variant) => start(subject, variant)));
   for (let half = 0; half < 2 * (subject.fillSeconds ?? 0); half++) {
     await Promise.all([send(`${envoys[0].url}/${subject.name}-0/`), sleep(500)]);
@@ -189,7 +197,7 @@ async function measure(subject) {
   const cells = [
     median((round) => round.bare),
     added("filter"),
-    subject.hasFloor ? added("floor") : undefined,
+    hasFloor(subject) ? added("floor") : undefined,
   ];
   console.log(
     `| ${subject.title} | ${cells.map((cell) => cell?.toFixed(1) ?? "").join(" | ")} | ${added("authz").toFixed(1)} | ${ratio}x |`,
