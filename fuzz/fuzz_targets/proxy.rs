@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::Result;
 use libfuzzer_sys::fuzz_target;
+use siphasher::sip::SipHasher13;
 use tripline::host::CallOptions;
 use tripline::proxy::{self, Evidence, Replica, Store};
 use tripline::{Nanos, ValidSettings};
@@ -41,10 +42,7 @@ impl Store for Entry {
 }
 
 fn checksum(body: &[u8]) -> [u8; 8] {
-    let (words, rest) = body.as_chunks();
-    let terms = words.iter().copied().map(u64::from_le_bytes).chain(rest.iter().copied().map(u64::from));
-    let step = |sum: u64, term: u64| (sum ^ term).wrapping_mul(0x100_0000_01b3).rotate_left(29);
-    terms.fold(0xcbf2_9ce4_8422_2325, step).to_le_bytes()
+    SipHasher13::new().hash(body).to_le_bytes()
 }
 
 /// Puts other bytes in place of a few, or the largest number of a type in place of one byte.

@@ -26,6 +26,31 @@ impl Policy {
     }
 
     /// The parts that each worker keeps for itself. A try that another worker forestalls is rolled back to them.
+    /// Undoes a success that has changed nothing in `before` but the statistics of a self-tuning breaker, and says
+    /// whether it did. Such a success can be recorded later, with others, and no decision waits for it.
+    pub(crate) fn defer_success(&mut self, before: &SharedParts) -> bool {
+        if !self.has_self_tuning_breaker() {
+            return false;
+        }
+        let mut with_success = before.clone();
+        with_success.breaker.record_earlier_successes(1);
+        let is_deferred = *self.shared_parts() == with_success;
+        if is_deferred {
+            self.shared_parts_mut().breaker.clone_from(&before.breaker);
+        }
+        is_deferred
+    }
+
+    pub(crate) fn record_deferred_successes(&mut self, count: u32) {
+        if self.has_self_tuning_breaker() {
+            self.shared_parts_mut().breaker.record_earlier_successes(count);
+        }
+    }
+
+    fn has_self_tuning_breaker(&self) -> bool {
+        self.settings().tunes(|tuning| tuning.circuit_breaker)
+    }
+
     pub(crate) fn worker_state(&mut self) -> WorkerParts {
         self.parts_mut().worker.clone()
     }

@@ -1,7 +1,7 @@
 //! The state that workers share, as bytes: the layout's number, the fields in postcard's format, and a checksum.
 
-use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize};
+use siphasher::sip::SipHasher13;
 
 use super::lease::Lease;
 use crate::base::time::Nanos;
@@ -49,7 +49,8 @@ impl SharedState {
     pub fn encode(claim: Claim, parts: &SharedParts, leases: &[Lease], bytes: &mut Vec<u8>) {
         bytes.clear();
         // Plain data always serialises into a vector.
-        let _ = postcard::serialize_with_flavor(&(LAYOUT, claim, parts, leases), Sink(bytes));
+        *bytes =
+            postcard::to_extend(&(LAYOUT, claim, parts, leases), std::mem::take(bytes)).unwrap_or_default();
         bytes.extend(checksum(bytes).to_le_bytes());
     }
 
@@ -65,48 +66,8 @@ impl SharedState {
     }
 }
 
-/// Appends to a vector. In wasm a copy is a call to the engine, which a number's few bytes are not worth.
-struct Sink<'a>(&'a mut Vec<u8>);
-
-impl Flavor for Sink<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
-        const LONGEST_NUMBER: usize = 10;
-        if bytes.len() > LONGEST_NUMBER {
-            self.0.extend_from_slice(bytes);
-            return Ok(());
-        }
-        bytes.iter().try_for_each(|byte| self.try_push(*byte))
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
-}
-
-/// As `==`, which in wasm takes a byte at a time.
-pub(super) fn is_same(a: &[u8], b: &[u8]) -> bool {
-    let (a_words, a_rest) = a.as_chunks::<8>();
-    let (b_words, b_rest) = b.as_chunks();
-    a.len() == b.len()
-        && a_words.iter().zip(b_words).all(|(a, b)| u64::from_le_bytes(*a) == u64::from_le_bytes(*b))
-        && a_rest == b_rest
-}
-
-/// FNV-1a's step on eight bytes at a time, with a rotation so that high bits reach low ones.
 fn checksum(bytes: &[u8]) -> u64 {
-    let step = |sum: u64, word: u64| (sum ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29);
-    let (words, rest) = bytes.as_chunks();
-    let sum = words.iter().fold(0xcbf2_9ce4_8422_2325, |sum, word| step(sum, u64::from_le_bytes(*word)));
-    rest.iter().fold(sum, |sum, byte| step(sum, u64::from(*byte)))
+    SipHasher13::new().hash(bytes)
 }
 
 pub(super) fn fingerprint(settings: &Settings) -> u64 {

@@ -48,7 +48,7 @@ impl Keys {
         if let Some(policy) = self.live.borrow().get(&hash).and_then(Weak::upgrade) {
             return Some(policy);
         }
-        let Some(location) = self.table.borrow_mut().find_or_add(&mut SharedData, hash) else {
+        let Some(location) = self.table.borrow_mut().locate(&mut SharedData, hash) else {
             whole.replica.borrow_mut().count_key_overflow();
             self.warn_of_overflow(&whole.name);
             return None;
@@ -74,6 +74,7 @@ impl Keys {
     }
 
     pub fn publish(&self, readings: &mut Readings) {
+        self.table.borrow_mut().sweep(&mut SharedData);
         let counts = self.table.borrow().counts(&mut SharedData);
         self.count.set(counts.keys);
         readings.add_open_keys(counts.open_breakers);

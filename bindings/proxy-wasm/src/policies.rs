@@ -62,12 +62,9 @@ impl Policies {
             name_unselected_at: Cell::new(Nanos::NEVER),
         });
         if policies.is_first_time("loaded") {
-            policies
-                .config
-                .policies
-                .notices()
-                .iter()
-                .for_each(|notice| host::log(Level::Info, &notice.to_string()));
+            for notice in policies.config.policies.notices() {
+                host::log(Level::Info, &notice.to_string());
+            }
         }
         for (name, _) in policies.config.policies.policies() {
             policies.by_name.borrow_mut().insert(name.into(), Some(policies.open(name)?));
@@ -88,7 +85,11 @@ impl Policies {
         // To publish a policy's stats costs more than to decide a call, so the more policies, the less often.
         let count = self.config.policies.policies().size_hint().0;
         let stats_delay = Nanos::from_millis(count.max(10) as u64).min(HEARTBEAT);
-        let version = Version::new(WorkerPolicy::open(name, settings, stats_delay)?, self.loaded_at);
+        let policy = WorkerPolicy::open(name, settings, stats_delay)?;
+        if self.config.fleet.is_some() {
+            policy.replica.borrow_mut().join_fleet(format!("tripline/attempts/{name}"));
+        }
+        let version = Version::new(policy, self.loaded_at);
         Ok(Rc::new(Entry { version, is_selected: Cell::new(false) }))
     }
 
@@ -105,10 +106,9 @@ impl Policies {
     /// Envoy has removed this config.
     pub fn retire(&self) {
         self.timer.take();
-        std::mem::take(&mut *self.by_name.borrow_mut())
-            .values()
-            .flatten()
-            .for_each(|entry| entry.version.retire());
+        for entry in self.by_name.take().into_values().flatten() {
+            entry.version.retire();
+        }
     }
 
     /// The policy of the current request. Only Envoy's own config has a say in it.

@@ -20,7 +20,7 @@ const QUEUE_POLL: Nanos = Nanos::from_millis(1);
 pub struct WorkerPolicy {
     pub name: Rc<str>,
     /// The name as an access log shows it.
-    pub one_line_name: String,
+    pub one_line_name: Rc<str>,
     pub settings: ValidSettings,
     /// Tells these settings from those that the same name has in another config.
     pub fingerprint: u64,
@@ -57,16 +57,22 @@ impl WorkerPolicy {
             keys,
             statuses: Default::default(),
         };
-        let policy = Self::assemble(name.into(), settings, replica, scope);
+        let policy = Self::assemble(name.into(), OneLine(name).to_string().into(), settings, replica, scope);
         policy.log_events("");
         policy.publish();
         Ok(policy)
     }
 
-    fn assemble(name: Rc<str>, settings: &ValidSettings, replica: Replica, scope: Scope) -> Rc<Self> {
+    fn assemble(
+        name: Rc<str>,
+        one_line_name: Rc<str>,
+        settings: &ValidSettings,
+        replica: Replica,
+        scope: Scope,
+    ) -> Rc<Self> {
         Rc::new(Self {
-            one_line_name: OneLine(&name).to_string(),
             name,
+            one_line_name,
             settings: settings.clone(),
             fingerprint: replica.fingerprint(),
             replica: replica.into(),
@@ -85,9 +91,10 @@ impl WorkerPolicy {
     }
 
     pub fn open_key(self: &Rc<Self>, key: String, hash: u64, location: KeyLocation) -> Rc<Self> {
-        let replica = self.replica.borrow().for_key(location, host::random(), host::now());
+        let replica = self.replica.borrow_mut().for_key(location, host::now());
         Self::assemble(
             self.name.clone(),
+            self.one_line_name.clone(),
             &self.settings,
             replica,
             Scope::Key { whole: self.clone(), hash, key },
@@ -167,7 +174,9 @@ impl WorkerPolicy {
         let Scope::Whole { stats, keys, .. } = &self.scope else { return };
         stats.add_counters(&readings);
         if self.replica.borrow().is_in_force() {
-            keys.iter().for_each(|keys| keys.publish(&mut readings));
+            if let Some(keys) = keys {
+                keys.publish(&mut readings);
+            }
             stats.set_gauges(&readings);
         }
     }
@@ -175,7 +184,9 @@ impl WorkerPolicy {
     pub fn zero_gauges(&self) {
         if let Scope::Whole { stats, keys, .. } = &self.scope {
             stats.zero_gauges();
-            keys.iter().for_each(|keys| keys.zero_gauges());
+            if let Some(keys) = keys {
+                keys.zero_gauges();
+            }
         }
     }
 
@@ -240,7 +251,9 @@ impl Drop for WorkerPolicy {
     fn drop(&mut self) {
         if let Scope::Key { whole, hash, .. } = &self.scope {
             self.give(Replica::sync);
-            whole.keys().iter().for_each(|keys| keys.forget(*hash));
+            if let Some(keys) = whole.keys() {
+                keys.forget(*hash);
+            }
         }
     }
 }

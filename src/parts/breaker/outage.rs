@@ -54,11 +54,16 @@ impl FailureRun {
             let failures = self.failures.min(self.length_to_open());
             self.failure_rate = 1.0 - (1.0 - self.failure_rate) * RATE_KEPT.powi(failures as i32);
         }
+        self.lower_rate(successes);
+        self.failures = 0;
+        self.unanswered = 0;
+    }
+
+    #[inline]
+    fn lower_rate(&mut self, successes: u32) {
         if self.failure_rate > 0.01 {
             self.failure_rate *= RATE_KEPT.powi(successes.min(1_000) as i32);
         }
-        self.failures = 0;
-        self.unanswered = 0;
     }
 
     /// Forgets a run that says nothing of chance.
@@ -134,6 +139,15 @@ impl Breaker {
     #[inline]
     pub fn is_probing(&self) -> bool {
         matches!(self.phase, Phase::Probing(_))
+    }
+
+    /// Takes quick successes that came before the present run of failures, if there is one, and so do not end it.
+    #[cfg(feature = "proxy")]
+    pub fn record_earlier_successes(&mut self, count: u32) {
+        if matches!(self.phase, Phase::Closed { .. }) {
+            self.window.record_successes(count);
+            self.run.lower_rate(count);
+        }
     }
 
     /// Takes an attempt's result. `is_current` says whether the present state admitted it.

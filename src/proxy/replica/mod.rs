@@ -1,21 +1,23 @@
 //! One worker's copy of a policy, which it keeps in step with the shared state.
 
 mod claims;
+mod entry;
+mod fleet;
 
 pub use claims::Evidence;
+use entry::Location;
 
-use super::keys::{KeyLocation, KeySummary};
+use super::keys::KeyLocation;
 use super::lease::{Holdings, Lease};
 use super::shared_state::{self, Claim, SharedState};
 use super::store::Store;
 use crate::base::counters::Counter;
 use crate::base::event::{Event, Topic};
+use crate::base::rng::Rng;
 use crate::base::state::State;
 use crate::base::time::Nanos;
 use crate::engine::call::{Call, CallOptions, Step};
 use crate::engine::policy::Policy;
-use crate::fleet::Fleet;
-use crate::parts::retention::FORGOTTEN_AFTER;
 use crate::settings::{SettingsError, ValidSettings};
 use crate::telemetry::Readings;
 
@@ -38,14 +40,9 @@ pub enum Input {
     /// An attempt succeeded. If that changes nothing in a state that was read a moment ago, it is taken
     /// to have ended at that moment, which only a call that ran beside it could tell.
     Success,
-    /// Anything else. It also tells the retry budget of the calls that have [begun](Transaction::begin).
+    /// Anything else. It also tells the retry budget of the calls that have [begun](Transaction::begin), and the
+    /// breaker of the successes that it has not heard of.
     Other,
-}
-
-#[derive(Debug)]
-enum Location {
-    Entry(String),
-    Key(KeyLocation),
 }
 
 /// One worker's view of a shared [`Policy`].
@@ -61,10 +58,18 @@ pub struct Replica {
     bytes: Vec<u8>,
     state: SharedState,
     read_at: Nanos,
+    /// An entry that has just been loaded, which the next read takes in place of loading it again.
+    loaded: Option<(Vec<u8>, u32)>,
     /// The calls that the retry budget has not heard of. Counting each at once would cost it a write.
     uncounted_calls: u32,
+    /// Likewise, the successes that a self-tuning breaker has not heard of.
+    deferred_successes: u32,
     /// The other workers' leases during a try, and all of them after it.
     leases: Vec<Lease>,
+    /// In a fleet, the entry in which the workers add up their attempts.
+    totals_entry: Option<String>,
+    /// The seeds of the keys' replicas.
+    seeds: Rng,
 }
 
 /// One try of an input on the latest state.
@@ -86,14 +91,7 @@ struct Change {
     claim: Claim,
     holdings: Holdings,
     uncounted_calls: u32,
-}
-
-/// What a read found, for the write that follows.
-struct Read {
-    version: u32,
-    is_valid: bool,
-    /// The whole bucket, if the state is a key's.
-    bucket: Vec<u8>,
+    deferred_successes: u32,
 }
 
 impl Transaction<'_> {
@@ -124,35 +122,50 @@ impl Transaction<'_> {
 impl Replica {
     /// A replica of the state in `entry`. Every replica needs its own random `seed`.
     pub fn new(entry: String, settings: ValidSettings, seed: u64, now: Nanos) -> Result<Self, SettingsError> {
-        let holdings = Holdings::new(seed as u32, shared_state::room_for_leases(&settings)?);
+        let max_leases = shared_state::room_for_leases(&settings)?;
         let fingerprint = shared_state::fingerprint(&settings);
-        Ok(Self::assemble(Policy::new(settings, seed, now), Location::Entry(entry), holdings, fingerprint))
+        let policy = Policy::new(settings, seed, now);
+        Ok(Self::assemble(policy, Location::Entry(entry), max_leases, fingerprint, !seed))
     }
 
     /// A replica for one of this policy's keys. Let it [`follow`](Self::follow) this one before each call.
-    pub fn for_key(&self, location: KeyLocation, seed: u64, now: Nanos) -> Self {
-        let mut policy = Policy::new(self.policy.settings().clone(), seed, now);
+    pub fn for_key(&mut self, mut location: KeyLocation, now: Nanos) -> Self {
+        let mut policy = Policy::new(self.policy.settings().clone(), self.seeds.next_u64(), now);
         // The policy itself has given the warnings about its settings.
         policy.events.pending.clear();
-        let holdings = Holdings::new(seed as u32, self.holdings.max_leases());
-        Self::assemble(policy, Location::Key(location), holdings, self.fingerprint)
+        let loaded = location.loaded.take();
+        let max_leases = self.holdings.max_leases();
+        let seed = self.seeds.next_u64();
+        let mut replica = Self::assemble(policy, Location::Key(location), max_leases, self.fingerprint, seed);
+        replica.loaded = loaded;
+        replica
     }
 
-    fn assemble(mut policy: Policy, location: Location, holdings: Holdings, fingerprint: u64) -> Self {
+    fn assemble(
+        mut policy: Policy,
+        location: Location,
+        max_leases: usize,
+        fingerprint: u64,
+        seed: u64,
+    ) -> Self {
         policy.subscribe(Topic::LOGGED.iter().copied().chain([Topic::Shadow]));
         let claim = Claim { settings: fingerprint, ..Claim::default() };
         let state = SharedState { claim, parts: policy.shared_parts().clone(), leases: Vec::new() };
         Self {
             policy,
             location,
-            holdings,
+            holdings: Holdings::new(seed as u32, max_leases),
             fingerprint,
             refits_key: false,
             bytes: Vec::new(),
             state,
             read_at: Nanos::ZERO,
+            loaded: None,
             uncounted_calls: 0,
+            deferred_successes: 0,
             leases: Vec::new(),
+            totals_entry: None,
+            seeds: Rng::new(seed),
         }
     }
 
@@ -176,15 +189,6 @@ impl Replica {
         self.policy.counters.add(Counter::KeyOverflows, 1);
     }
 
-    /// Shows the policy to a fleet, as [`Fleet::visit`] does.
-    pub fn visit(&mut self, store: &mut impl Store, fleet: &mut Fleet, name: &str) {
-        let saved = fleet.save_links(name, &self.policy);
-        self.update(store, Input::Other, |transaction| {
-            fleet.restore_links(&saved);
-            fleet.visit(name, None, transaction.policy, transaction.now);
-        });
-    }
-
     /// Gives the policy an input. `act` may run several times, and only its last run counts.
     pub fn update<T>(
         &mut self,
@@ -205,7 +209,7 @@ impl Replica {
                     tries += 1;
                     (read.is_valid && !change.needs_write) || self.write(store, &read, change.claim)
                 }
-                None => !change.needs_write,
+                None => !change.needs_write || self.write_if_unchanged(store, change.claim),
             };
             if !stands {
                 self.policy.shared_parts_mut().clone_from(&self.state.parts);
@@ -219,6 +223,7 @@ impl Replica {
             }
             self.holdings = change.holdings;
             self.uncounted_calls = change.uncounted_calls;
+            self.deferred_successes = change.deferred_successes;
             self.refits_key = false;
             return value;
         }
@@ -251,10 +256,12 @@ impl Replica {
         self.policy.poll_event()
     }
 
-    /// The metrics, whose totals are what this worker has added since they were last taken. Their gauges are valid only if these settings
-    /// are [in force](Self::is_in_force). It also does what [`sync`](Self::sync) does, and counts as a [`HEARTBEAT`].
+    /// The metrics, whose totals are what this worker has added since they were last taken. Their gauges are valid
+    /// only if these settings are [in force](Self::is_in_force). It also does what [`sync`](Self::sync) does, and
+    /// counts as a [`HEARTBEAT`].
     pub fn take_readings(&mut self, store: &mut impl Store) -> Readings {
         let counters = std::mem::take(&mut self.policy.counters);
+        self.add_to_totals(store, &counters);
         let fingerprint = self.fingerprint;
         let mut readings = self.update(store, Input::Other, |transaction| {
             if transaction.claim.settings == fingerprint {
@@ -283,6 +290,10 @@ impl Replica {
         if input == Input::Other && uncounted_calls > 0 {
             policy.count_calls(std::mem::take(&mut uncounted_calls));
         }
+        let mut deferred_successes = self.deferred_successes;
+        if input == Input::Other && deferred_successes > 0 {
+            policy.record_deferred_successes(std::mem::take(&mut deferred_successes));
+        }
 
         let mut transaction =
             Transaction { policy, now, claim: state.claim, uncounted_calls, holdings, other_leases: leases };
@@ -293,67 +304,16 @@ impl Replica {
         let Transaction { claim, uncounted_calls, .. } = transaction;
 
         let holdings = holdings.after_input(leases, before, policy.occupancy(), now);
-        let needs_write =
-            claim != state.claim || *leases != state.leases || *policy.shared_parts() != state.parts;
-        (value, Change { needs_write, claim, holdings, uncounted_calls })
-    }
-
-    /// Takes on the shared state. If it is missing or damaged, the last known state stays.
-    fn read(&mut self, store: &mut impl Store) -> Read {
-        let (bytes, bucket, version) = match &self.location {
-            Location::Entry(name) => {
-                let (bytes, version) = store.load(name);
-                (bytes, Vec::new(), version)
-            }
-            Location::Key(key) => {
-                let (bucket, version) = store.load(key.bucket());
-                (key.state_in(&bucket).to_vec(), bucket, version)
-            }
-        };
-        // Read after the state, the clock is never behind a time that is in it.
-        self.read_at = self.tell_time(store);
-        if bytes.is_empty() || !shared_state::is_same(&bytes, &self.bytes) {
-            let Some(state) = SharedState::decode(&bytes) else {
-                return Read { version, is_valid: false, bucket };
-            };
-            self.policy.shared_parts_mut().clone_from(&state.parts);
-            self.bytes = bytes;
-            self.state = state;
-        }
-        Read { version, is_valid: true, bucket }
-    }
-
-    fn write(&mut self, store: &mut impl Store, read: &Read, claim: Claim) -> bool {
-        SharedState::encode(claim, self.policy.shared_parts(), &self.leases, &mut self.bytes);
-        let is_written = match &self.location {
-            Location::Entry(name) => store.swap(name, &self.bytes, read.version),
-            Location::Key(key) => {
-                key.swap(store, (&read.bucket, read.version), &self.bytes, self.key_summary())
-            }
-        };
-        if is_written {
-            self.state.claim = claim;
-            self.state.parts.clone_from(self.policy.shared_parts());
-            std::mem::swap(&mut self.state.leases, &mut self.leases);
-        } else {
-            self.bytes.clear();
-        }
-        is_written
-    }
-
-    fn key_summary(&self) -> KeySummary {
-        let now = self.now();
-        let retention = self.policy.retention(now);
-        let much_later = now + FORGOTTEN_AFTER;
-        let protected_until = if retention.must_stay_live { much_later } else { retention.protected_until };
-        KeySummary {
-            protected_until,
-            useful_until: if retention.has_history {
-                protected_until.max(much_later)
+        let mut needs_write = claim != state.claim || *leases != state.leases;
+        if !needs_write && *policy.shared_parts() != state.parts {
+            // A key's replica ends with its calls, so it has no later write.
+            let may_defer = input == Input::Success && matches!(self.location, Location::Entry(_));
+            if may_defer && policy.defer_success(&state.parts) {
+                deferred_successes = deferred_successes.saturating_add(1);
             } else {
-                protected_until
-            },
-            is_open: matches!(self.state(), State::Open | State::HalfOpen),
+                needs_write = true;
+            }
         }
+        (value, Change { needs_write, claim, holdings, uncounted_calls, deferred_successes })
     }
 }

@@ -250,7 +250,9 @@ impl ProxiedRequest {
             }
         };
         self.input(replica, store, Input::Other, |call, it| {
-            wait.into_iter().for_each(|wait| call.note_body(wait));
+            if let Some(wait) = wait {
+                call.note_body(wait);
+            }
             call.cancel(it.policy, it.now);
         });
     }
@@ -269,9 +271,13 @@ impl ProxiedRequest {
         let is_uploading = has_body && matches!(self.stage, Stage::Routed | Stage::Over);
         // The router keeps a body for a retry only as far as its buffer goes.
         let fits = self.body.length().or(body_bytes).is_some_and(|bytes| bytes <= router::MAX_BODY_BYTES);
-        let mut changed = None;
+        let call_before = self.call.clone();
+        let mut is_first_try = true;
         let value = replica.update(store, input, |transaction| {
-            let call = changed.insert(self.call.clone().unwrap_or_else(|| transaction.begin(&options)));
+            if !std::mem::take(&mut is_first_try) {
+                self.call.clone_from(&call_before);
+            }
+            let call = self.call.get_or_insert_with(|| transaction.begin(&options));
             if is_uploading {
                 call.note_upload(self.latest.number, self.body.as_upload(self.latest.at, transaction.now));
                 if !fits {
@@ -280,7 +286,6 @@ impl ProxiedRequest {
             }
             act(call, transaction)
         });
-        self.call = changed;
         for event in &replica.policy.events.pending {
             if let Event::Shadow { action, .. } = event {
                 self.action.get_or_insert(match action {

@@ -188,7 +188,9 @@ impl ProxiedRequest {
                 self.latest.number = self.attempts();
                 let mut watch = Call::resume_body(&mut replica.policy, self.latest.number, body, now);
                 // The queue must still learn that the ended call has left it.
-                self.call.iter_mut().for_each(|ended| watch.take_place_of(ended));
+                if let Some(ended) = &mut self.call {
+                    watch.take_place_of(ended);
+                }
                 self.call = Some(watch);
                 Stage::Streaming(ResponseBody::new(is_spared, now))
             }

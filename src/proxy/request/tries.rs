@@ -201,13 +201,17 @@ impl ProxiedRequest {
             match call.poll(it.policy, it.now) {
                 Step::TimedOut { attempt, slot, .. } => {
                     timed_out = Some(attempt);
-                    slot.into_iter().for_each(|slot| it.policy.release(slot));
+                    if let Some(slot) = slot {
+                        it.policy.release(slot);
+                    }
                     call.poll(it.policy, it.now)
                 }
                 step => step,
             }
         });
-        timed_out.into_iter().for_each(|attempt| self.tries.time_out(attempt));
+        if let Some(attempt) = timed_out {
+            self.tries.time_out(attempt);
+        }
         self.follow(step, replica)
     }
 

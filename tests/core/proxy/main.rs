@@ -2,6 +2,7 @@
 #![cfg(feature = "proxy")]
 
 mod config;
+mod fleet;
 mod keys;
 mod leases;
 mod requests;
@@ -184,6 +185,50 @@ fn a_later_success_counts_after_another_workers_failure() {
         let _ = first.update(&mut memory, Input::Success, succeed);
     }
     assert_eq!(snapshot(&mut second, &mut memory).failed_calls, 0);
+}
+
+#[test]
+fn a_success_that_must_write_reads_once_and_runs_again_only_after_another_workers_write() {
+    for (others_failures, expected_runs) in [(0, 1), (1, 2)] {
+        let (mut memory, mut first, mut second) = (Memory::default(), worker(BREAKER, 1), worker(BREAKER, 2));
+        let (running, _) = begin(&mut first, &mut memory);
+        (0..others_failures).for_each(|_| assert!(call(&mut second, &mut memory, 500)));
+        memory.reads = 0;
+        let mut runs = 0;
+        let _ = first.update(&mut memory, Input::Success, |it| {
+            runs += 1;
+            running.clone().finish(it.policy, 1, &Outcome::response(200), it.now)
+        });
+        assert_eq!((memory.reads, runs), (1, expected_runs));
+        assert_eq!(snapshot(&mut second, &mut memory).buffered_calls, 1 + others_failures);
+    }
+}
+
+#[test]
+fn a_self_tuning_breaker_hears_late_of_successes_unless_they_end_a_run_of_failures() {
+    const TUNED: &str = r#"{"preset": "standard", "retry": false}"#;
+    let mut memory = Memory { now: HEARTBEAT, ..Memory::default() };
+    let (mut first, mut second) = (worker(TUNED, 1), worker(TUNED, 2));
+    let mut writes_of_successes = |memory: &mut Memory, count| {
+        let before = memory.writes;
+        for _ in 0..count {
+            let (call, _) = begin(&mut first, memory);
+            let outcome = Outcome::response(200);
+            let _ = first
+                .update(memory, Input::Success, |it| call.clone().finish(it.policy, 1, &outcome, it.now));
+        }
+        memory.writes - before
+    };
+    for _ in 0..2 {
+        (0..2).for_each(|_| assert!(call(&mut second, &mut memory, 500)));
+        assert_eq!([1, 5].map(|count| writes_of_successes(&mut memory, count)), [1, 0]);
+    }
+
+    call(&mut second, &mut memory, 500);
+    let Snapshot { buffered_calls, failed_calls, .. } = snapshot(&mut first, &mut memory);
+    assert_eq!((buffered_calls, failed_calls), (17, 5));
+    let admitted = (0..100).take_while(|_| call(&mut second, &mut memory, 500)).count();
+    assert_eq!(admitted, 5, "the late successes must not end the run of failures");
 }
 
 #[test]

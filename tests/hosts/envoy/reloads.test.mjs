@@ -132,3 +132,19 @@ test("the gauges of a policy or a part that is removed read zero", async (t) => 
   await proxy.untilFree("changed", 7);
   await proxy.untilState("kept", "FORCED_OPEN");
 });
+
+test("a key's used limit outlives a change of maxKeys", async (t) => {
+  const rateLimiter = { limitForPeriod: 1, limitRefreshPeriod: "1h", timeoutDuration: 0 };
+  const policies = (maxKeys) => ({ keyed: { rateLimiter, proxy: { key: { header: "x-tenant" }, maxKeys } } });
+  const proxy = await startReloadable(t, policies(1), "1");
+  const status = async (tenant) =>
+    (await proxy.call("keyed", [200], { headers: { "x-tenant": tenant } })).status;
+  assert.equal(await status("a"), 200);
+  await proxy.reload(proxy.bootstrapFor(writeConfig(policies(1_000))), "success");
+  let tenants = 0;
+  // Under the old limit, new keys share one permit.
+  await eventually(async () => {
+    assert.deepEqual([await status(`t${tenants++}`), await status(`t${tenants++}`)], [200, 200]);
+  });
+  assert.equal(await status("a"), 429);
+});
