@@ -216,7 +216,7 @@ impl Bucket {
         let keys_before = rows.len() as i32;
         let open_before = count_open(&rows);
         change(&mut rows);
-        let new_bytes = postcard::to_extend(&rows, Vec::with_capacity(bytes.len())).unwrap_or_default();
+        let new_bytes = postcard::to_allocvec(&rows).unwrap_or_default();
         if !store.swap(&self.name, &new_bytes, version) {
             return false;
         }

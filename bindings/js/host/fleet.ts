@@ -81,7 +81,8 @@ export class Fleet {
     if (millis < 0) throw invalid("duration", options?.duration, 'a duration such as "15m"');
     if (this.#registry.fleet !== this) throw new Error("the registry no longer shares its state");
     const { handle } = this.#registry.get(name, options.key);
-    const [id, now] = [handle.liveId(), this.#registry.now()];
+    const id = handle.liveId();
+    const now = this.#registry.now();
     readingSettings("", () => this.#core.overrideFor(name, options.key, id, index, millis, now));
     handle.attend();
   }

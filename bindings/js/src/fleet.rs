@@ -58,9 +58,9 @@ impl Fleet {
         duration: f64,
         now: f64,
     ) -> Result<(), JsValue> {
-        let (key, state) = (key.as_deref(), State::ALL.get(state).copied().unwrap_or_default());
+        let state = State::ALL.get(state).copied().unwrap_or_default();
         with_policy(policy, |policy| {
-            self.0.override_for(name, key, policy, state, nanos(duration), nanos(now))
+            self.0.override_for(name, key.as_deref(), policy, state, nanos(duration), nanos(now))
         })
         .map_or(Ok(()), |result| result.map_err(thrown))
     }

@@ -77,9 +77,9 @@ const ROUTER_HEADERS = Object.entries({
 
 /**
  * The floors of the listener's filter and of the gate. A call writes as it starts if it takes permits, and as it
- * ends if it returns a slot or the breaker's window holds failures.
+ * ends if it returns a slot or a breaker that does not tune itself has failures in its window.
  */
-export function floorsOf({ hasLimits, hasFailures, retries }) {
+export function floorsOf({ hasLimits, writesResults, retries }) {
   const { policy, role, connection, method, requestType, responseType, status } = CALLS;
   const { link, linked, log, read, write, clock } = CALLS;
   const only = (isNeeded, ...calls) => (isNeeded ? calls : []);
@@ -89,7 +89,7 @@ export function floorsOf({ hasLimits, hasFailures, retries }) {
     context_create: [2],
     request_headers: [3, ...admit, ...only(retries, method, ...ROUTER_HEADERS, link)],
     response_headers: [3, ...only(!retries, ...judge)],
-    response_body: [3, clock, ...only(hasLimits || hasFailures, read, write)],
+    response_body: [3, clock, ...only(hasLimits || writesResults, read, write)],
     log: [1, log],
     delete: [1],
   });

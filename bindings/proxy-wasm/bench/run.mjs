@@ -126,7 +126,7 @@ const EDITS = {
   floor(subject, listener) {
     const floors = floorsOf({
       hasLimits: "bulkhead" in subject.policy,
-      hasFailures: subject.name.startsWith("flaky"),
+      writesResults: "circuitBreaker" in subject.policy,
       retries: retries(subject),
     });
     const [filter, router] = managerOf(listener).http_filters;

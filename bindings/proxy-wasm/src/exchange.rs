@@ -237,7 +237,9 @@ impl Exchange {
     pub fn try_leave_queue(self: &Rc<Self>, is_first: bool) -> bool {
         let next =
             self.update("", |request, replica, store| request.try_leave_queue(replica, store, is_first));
-        next.map(|next| self.wake(next)).is_some()
+        let Some(next) = next else { return false };
+        self.wake(next);
+        true
     }
 
     fn is_grpc(&self) -> bool {
@@ -342,8 +344,8 @@ impl Alarm for Exchange {
             Answer::Probing { until, bytes, reading } if host::now() >= until => {
                 self.end_probe(bytes, &reading)
             }
-            Answer::Probing { until, bytes, reading } => {
-                self.answer.replace(Answer::Probing { until, bytes, reading });
+            probing @ Answer::Probing { until, .. } => {
+                self.answer.replace(probing);
                 self.timer.replace(Some(Timer::set(until, &self)));
             }
             Answer::None => {

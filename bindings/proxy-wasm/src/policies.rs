@@ -1,7 +1,7 @@
 //! One config of the filter, and which of its policies a request falls under.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
@@ -32,7 +32,7 @@ pub struct Policies {
     id: u64,
     loaded_at: Nanos,
     /// The declared policies, and the other names that requests have asked for: `None` if there are no defaults.
-    by_name: RefCell<BTreeMap<Vec<u8>, Option<Rc<Entry>>>>,
+    by_name: RefCell<HashMap<Vec<u8>, Option<Rc<Entry>>>>,
     fleet: OnceCell<Rc<Member>>,
     timer: Cell<Option<Timer>>,
     has_unmatched: Cell<bool>,
@@ -122,15 +122,15 @@ impl Policies {
                 name.and_then(|name| self.named(name.as_bytes()))
             }
         };
-        match &entry {
-            Some(entry) if !entry.is_selected.get() => {
-                entry.is_selected.set(true);
-                self.is_first_time(&format!("selected {}", entry.version.policy.name));
-            }
-            Some(_) => {}
-            None => self.note_unmatched(),
+        let Some(entry) = entry else {
+            self.note_unmatched();
+            return None;
+        };
+        if !entry.is_selected.replace(true) {
+            // Only the record matters, which `name_unselected` reads in any worker.
+            self.is_first_time(&format!("selected {}", entry.version.policy.name));
         }
-        Some(entry?.version.for_request().for_key_of_request())
+        Some(entry.version.for_request().for_key_of_request())
     }
 
     fn named(&self, name: &[u8]) -> Option<Rc<Entry>> {

@@ -26,7 +26,7 @@ import {
 const retry = { maxAttempts: 3, waitDuration: "100ms" };
 const timed = { retry, timeLimiter: { timeoutDuration: "600ms" } };
 const policies = {
-  plain: { retry, proxy: { match: ["eager", "hosts", "narrow", "small"] } },
+  plain: { retry, proxy: { match: ["eager", "hosts", "narrow", "small", "redirecting"] } },
   ungated: { ...timed, circuitBreaker: {} },
   timed: { ...timed, proxy: { match: ["patient"] } },
   covered: { retry, fallback: { body: "stand-in" } },
@@ -65,6 +65,7 @@ const stamp = lua("function envoy_on_response(it) it:headers():add('x-stamp', 'y
 const routes = [
   ...["plain", "timed", "covered", "lost", "shadow", "broken", "flaky", "delayed"].map((name) => route(name)),
   route("eager", { retry_policy: { retry_on: "5xx", num_retries: 5 } }),
+  route("redirecting", { internal_redirect_policy: {} }),
   route("patient", { retry_policy }),
   route("hosts", { cluster: "hosts", retry_policy }),
   route("narrow", { cluster: "narrow" }),
@@ -148,6 +149,13 @@ describe("beside Envoy's own settings", { concurrency: true }, () => {
       body: "x".repeat(2 << 20),
     });
     assert.deepEqual([status, seen.length], [503, 1]);
+  });
+
+  test("a request that Envoy redirects by itself gets the policy of its new route", async () => {
+    const { id, seen } = upstream.script([503, 503, 503]);
+    const redirect = { status: 302, headers: { location: `${proxy.url}/covered/${id}` } };
+    const { text } = await proxy.call("redirecting", [redirect]);
+    assert.deepEqual([text, seen.length], ["stand-in", 3]);
   });
 
   test("a fallback passes the other filters", async () => {
