@@ -1,4 +1,4 @@
-//! Config trees in all three dialects, built from real keys so that most get past the first check.
+//! Config trees in every dialect, built from real keys so that most get past the first check.
 #![no_main]
 
 use libfuzzer_sys::arbitrary::Result;
@@ -10,7 +10,7 @@ use tripline_fuzz::{Input, check_config, environment, value};
 
 const NAMES: &str = "default a b A [a.b] [0] a-b";
 const TEXTS: &str = "${ } : ${a} ${b} ${A} ${WAIT} ${policies.a.extends} \\ a b default eu , ! & | ( ) 1 0 s \
-                     true false THREAD SEMAPHORE standard";
+                     true false THREAD SEMAPHORE standard Retry CircuitBreaker = BAD_GATEWAY SERVER_ERROR";
 const GENERAL: &str = "a b spring.profiles spring.profiles.active spring.profiles.include spring.profiles.default \
                        spring.profiles.group.a spring.profiles.group.eu spring.config.activate.on-profile \
                        spring.config.import policies resilience4j hystrix";
@@ -23,6 +23,15 @@ const HYSTRIX: &str = "circuitBreaker.enabled circuitBreaker.forceOpen circuitBr
                        execution.isolation.thread.timeoutInMilliseconds metrics.rollingStats.timeInMilliseconds \
                        threadPoolKeyOverride coreSize maximumSize maxQueueSize queueSizeRejectionThreshold \
                        allowMaximumSizeToDivergeFromCoreSize";
+const CLOUD: &str = "spring.cloud.circuitbreaker.resilience4j.disableTimeLimiter feign.circuitbreaker.enabled \
+                     spring.cloud.circuitbreaker.resilience4j.disableTimeLimiterMap.a ribbon.ReadTimeout \
+                     spring.cloud.circuitbreaker.bulkhead.resilience4j.enabled a.ribbon.MaxAutoRetries \
+                     ribbon.MaxAutoRetriesNextServer zuul.ribbonIsolationStrategy zuul.semaphore.maxSemaphores \
+                     zuul.eureka.b.semaphore.maxSemaphores zuul.threadPool.useSeparateThreadPools";
+const ROUTES: &str = "routes[0] routes[1] server.webflux.routes[0] default-filters[0]";
+const ROUTE: &str = "id name filters[0] filters[1].name filters[1].args.name filters[1].args.statusCodes[0] \
+                     filters[1].args.retries filters[1].args.series filters[1].args.backoff.factor \
+                     filters[1].args.backoff.firstBackoff filters[1].args.jitter.randomFactor";
 
 fn word<'a>(input: &mut Input<'a>, words: &'static str) -> Result<&'a str> {
     let words: Vec<_> = words.split(' ').collect();
@@ -35,20 +44,21 @@ fn word<'a>(input: &mut Input<'a>, words: &'static str) -> Result<&'a str> {
 /// A key's path, and what it takes if the schema says so.
 fn key<'a>(input: &mut Input<'a>) -> Result<(Vec<&'a str>, Allowed)> {
     let (name, part) = (word(input, NAMES)?, input.choose(Settings::KEYS)?);
-    let Allowed::Part(keys) = part.allowed else { unreachable!() };
-    let key = input.choose(keys)?;
+    let key = if let Allowed::Part(keys) = part.allowed { input.choose(keys)? } else { part };
     let (module, group) = (
         if input.arbitrary()? { word(input, "thread-pool-bulkhead")? } else { part.name },
         word(input, "instances configs backends")?,
     );
     let count = Allowed::Whole(0, u32::MAX);
-    Ok(match input.int_in_range(0..=6)? {
+    Ok(match input.int_in_range(0..=8)? {
         0 => (vec!["policies", name, part.name], part.allowed),
         1 => (vec!["policies", name, part.name, key.name], key.allowed),
         2 => (vec!["policies", name, word(input, "extends preset")?], Settings::PRESET.allowed),
         3 => (vec!["resilience4j", module, group, name, key.name], key.allowed),
         4 => (vec!["resilience4j", module, group, name, word(input, SPRING)?], count),
         5 => (vec!["hystrix", word(input, "command threadpool")?, name, word(input, HYSTRIX)?], count),
+        6 => (vec![word(input, CLOUD)?], count),
+        7 => (vec!["spring.cloud.gateway", word(input, ROUTES)?, word(input, ROUTE)?], count),
         _ => (vec![word(input, GENERAL)?], Allowed::Names),
     })
 }

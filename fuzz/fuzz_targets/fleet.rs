@@ -12,13 +12,14 @@ use tripline_fuzz::{Input, exercise, number, samples};
 const POLICIES: [&str; 2] = ["a", "b"];
 const LARGEST: u64 = 999_999_999_999_999;
 
-static SETTINGS: LazyLock<[ValidSettings; 2]> = LazyLock::new(|| samples("fleet"));
+static SETTINGS: LazyLock<Vec<ValidSettings>> = LazyLock::new(|| samples("fleet"));
 
 /// Text in the wire format with any numbers in it, and now and then a flaw.
 fn document(input: &mut Input<'_>) -> Result<String> {
     let mut text = String::new();
     for line in 0..=input.int_in_range(0..=3)? {
-        text += if line == 0 { "tripline/1" } else { input.choose(&["a", "b", "a/key"])? };
+        text +=
+            if line == 0 { "tripline/1" } else { input.choose(&["a", "b", "a/key", "a%cost", "b%cost"])? };
         for _ in 0..input.int_in_range(0..=5)? {
             let letter = char::from(*input.choose(b"snxuvfrdhepotz")?);
             text += &format!(" {letter}{}", number(input)?.min(LARGEST));
@@ -55,7 +56,8 @@ fn answer(commands: &[Command], summary: &mut String, input: &mut Input<'_>) -> 
 fn run(input: &mut Input<'_>) -> Result<()> {
     let (mut now, mut summary, mut replies) = (Nanos::ZERO, String::new(), Ok(Vec::new()));
     let mut fleet = Fleet::new(Options::new(), 42).unwrap();
-    let mut policies = SETTINGS.clone().map(|settings| Policy::new(settings, 7, now));
+    let settings = [input.choose(&SETTINGS)?, input.choose(&SETTINGS)?];
+    let mut policies = settings.map(|settings| Policy::new(settings.clone(), 7, now));
     while !input.is_empty() {
         match fleet.advance(std::mem::replace(&mut replies, Ok(Vec::new())), now) {
             Step::Visit => {

@@ -11,7 +11,7 @@ use tripline::proxy::{self, Evidence, Replica, Store};
 use tripline::{Nanos, ValidSettings};
 use tripline_fuzz::{Input, exercise, number, samples};
 
-static SETTINGS: LazyLock<[ValidSettings; 2]> = LazyLock::new(|| samples("instance"));
+static SETTINGS: LazyLock<Vec<ValidSettings>> = LazyLock::new(|| samples("instance"));
 
 #[derive(Default)]
 struct Entry {
@@ -66,7 +66,7 @@ fn damage(bytes: &mut Vec<u8>, input: &mut Input<'_>) -> Result<()> {
 fn run(input: &mut Input<'_>) -> Result<()> {
     let mut entry = Entry::default();
     let mut worker =
-        |seed| Ok(Replica::new(String::new(), input.choose(&*SETTINGS)?.clone(), seed, Nanos::ZERO).unwrap());
+        |seed| Ok(Replica::new(String::new(), input.choose(&SETTINGS)?.clone(), seed, Nanos::ZERO).unwrap());
     let mut workers = [worker(1)?, worker(2)?];
     while !input.is_empty() {
         match input.int_in_range(0..=7)? {

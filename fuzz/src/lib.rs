@@ -2,14 +2,16 @@
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use tripline::config::{Config, Environment};
-use tripline::host::{Call, CallOptions, Step};
+use tripline::host::{Body, Call, CallOptions, Step};
 use tripline::settings::{Allowed, Key};
-use tripline::{Ask, Kind, Nanos, Outcome, Policy, Settings, SettingsError, State, ValidSettings, Value};
+use tripline::{
+    Ask, Kind, Nanos, Outcome, Policy, Priority, Settings, SettingsError, State, ValidSettings, Value,
+};
 
 pub type Input<'a> = Unstructured<'a>;
 
 /// Between them, these use every part and both kinds of window.
-const POLICIES: [&str; 2] = [
+const POLICIES: [&str; 4] = [
     "circuitBreaker: { slidingWindowSize: 6, waitDurationInOpenState: 1s, rampUpDuration: 1s,
                        permittedNumberOfCallsInHalfOpenState: 2 }
      retry: { retryAfterScope: policy, budget: { minRetries: 1 }, waitDuration: 10 }
@@ -22,15 +24,24 @@ const POLICIES: [&str; 2] = [
      timeLimiter: { timeoutDuration: 1s }
      bulkhead: { maxConcurrentCalls: 1 }
      rateLimiter: { limitForPeriod: 1, limitRefreshPeriod: 1ms, scope: SCOPE }",
+    "preset: standard
+     rateLimiter: { limitForPeriod: 10, sliding: true, scope: SCOPE }
+     costLimiter: { limitForPeriod: 1000, scope: SCOPE }
+     hedge: { delay: 10 }",
+    "preset: patient
+     bulkhead: { maxConcurrentCalls: 5, queueCapacity: 1 }
+     costLimiter: { limitForPeriod: 9, limitRefreshPeriod: 1m, sliding: false, scope: SCOPE }
+     chaos: { errorRate: 20, delayRate: 20 }",
 ];
 
 /// The sample policies, with their rate limiters in this `scope`.
-pub fn samples(scope: &str) -> [ValidSettings; 2] {
-    POLICIES.map(|policy| {
+pub fn samples(scope: &str) -> Vec<ValidSettings> {
+    let read = |policy: &str| {
         let text = format!("policies:\n  sample:\n     {}", policy.replace("SCOPE", scope));
         let config = Config::parse(text.as_bytes(), tripline::config::Format::Yaml, &Environment::default());
         config.unwrap().get("sample").unwrap().clone()
-    })
+    };
+    POLICIES.map(read).into()
 }
 
 /// A number of any size, small ones as often as large ones.
@@ -81,15 +92,19 @@ pub fn environment() -> Environment {
     Environment::new(variables.map(|(name, value)| (name.into(), value.into())), vec!["eu,a".into()])
 }
 
-/// Whatever a config held, its policies are sound, and its text cannot forge a line of a log.
+/// Text from a file must not forge a line of a log.
+pub fn assert_one_line(message: &str) {
+    assert!(!message.contains(['\n', '\r']), "{message:?}");
+}
+
+/// Whatever a config held, its policies are sound and its messages are single lines.
 pub fn check_config(config: std::result::Result<Config, SettingsError>) {
-    let assert_one_line = |text: String| assert!(!text.contains(['\n', '\r']), "{text:?}");
     match config {
         Ok(config) => {
             config.policies().for_each(|(_, settings)| assert_reads_back(settings));
-            config.notices().iter().for_each(|notice| assert_one_line(notice.to_string()));
+            config.notices().iter().for_each(|notice| assert_one_line(&notice.to_string()));
         }
-        Err(error) => assert_one_line(error.to_string()),
+        Err(error) => assert_one_line(&error.to_string()),
     }
 }
 
@@ -127,7 +142,8 @@ pub fn exercise(policy: &mut Policy, input: &mut Input<'_>, now: &mut Nanos) -> 
         }
         2 | 3 => {
             let (permits, cost) = (number(input)? as u32, number(input)? as u32);
-            let ask = Ask { permits, cost, reserve: input.arbitrary()?, ..Ask::default() };
+            let priority = *input.choose(Priority::ALL)?;
+            let ask = Ask { permits, cost, priority, reserve: input.arbitrary()?, ..Ask::default() };
             if let Ok(permit) = policy.acquire(ask, *now) {
                 policy.record(permit, &outcome(input)?, *now);
             }
@@ -139,12 +155,18 @@ pub fn exercise(policy: &mut Policy, input: &mut Input<'_>, now: &mut Nanos) -> 
 
 fn call(policy: &mut Policy, input: &mut Input<'_>, now: &mut Nanos) -> Result<()> {
     let resend = Some(tripline::http::Resend::AndHedge);
-    let mut call = Call::new(policy, CallOptions { resend, ..CallOptions::default() }, *now);
+    let priority = *input.choose(Priority::ALL)?;
+    let options =
+        CallOptions { resend, priority, cost: input.int_in_range(1..=12)?, ..CallOptions::default() };
+    let mut call = Call::new(policy, options, *now);
     let mut step = call.poll(policy, *now);
     for _ in 0..8 {
         step = match step {
             Step::Start(attempt) if input.arbitrary()? => {
                 call.finish(policy, attempt.number, &outcome(input)?, *now)
+            }
+            Step::Start(attempt) if input.arbitrary()? => {
+                call.answer(policy, attempt.number, &outcome(input)?, Body::Finite, *now)
             }
             _ if call.wake_at() == Nanos::NEVER => break,
             _ => {
