@@ -63,13 +63,13 @@ impl PermitLog {
     }
 
     pub(super) fn total(&self) -> u64 {
-        self.entries.iter().map(|entry| entry.permits).sum()
+        self.entries.iter().map(|entry| entry.permits).fold(0, u64::saturating_add)
     }
 
     /// The permits that become free after `from`, and by `until`.
     pub(super) fn freed_between(&self, from: Nanos, until: Nanos) -> u64 {
         let is_between = |entry: &&Entry| from < entry.free_at && entry.free_at <= until;
-        self.entries.iter().filter(is_between).map(|entry| entry.permits).sum()
+        self.entries.iter().filter(is_between).map(|entry| entry.permits).fold(0, u64::saturating_add)
     }
 
     /// The number of the step whose permits are merged with those that are free at `free_at`.

@@ -193,10 +193,10 @@ impl Window {
         let Some(log) = self.sliding_log() else { return need(self.period_end(settings, now) - now) };
         // The permits that a sliding window frees meanwhile meet part of the need.
         let mut reserve = 0;
-        let mut freed = 0;
+        let mut freed = 0u64;
         for entry in &log.entries {
             reserve = reserve.max(need(entry.free_at - now).saturating_sub(freed));
-            freed += entry.permits;
+            freed = freed.saturating_add(entry.permits);
         }
         reserve.max(need(log.period).saturating_sub(freed))
     }
