@@ -22,7 +22,6 @@ mod hystrix;
 mod inherit;
 #[cfg(feature = "text")]
 mod load;
-mod maven;
 mod modules;
 mod names;
 mod own;
@@ -31,6 +30,7 @@ mod profiles;
 mod reader;
 mod spring;
 mod spring_cloud;
+mod syntax;
 #[cfg(feature = "text")]
 mod text;
 mod unfinished;
@@ -48,8 +48,8 @@ pub use files::{FILES_KEY, missing_files};
 use indexmap::IndexMap;
 #[cfg(feature = "text")]
 pub use load::LoadError;
-pub use maven::quote_maven_tokens;
 use reader::Reader;
+pub use syntax::{quote_maven_tokens, syntax_hint};
 #[cfg(feature = "text")]
 pub use text::{Format, parse_tree};
 pub use unfinished::quiet_time;
@@ -88,6 +88,10 @@ impl Notice {
             .into_iter()
             .map(|it| Self { path: format!("{}.{}", it.part, it.key), message: it.message })
             .collect();
+        if *settings == Settings::new() {
+            let message = "is not set and no part is written, so there is no breaker, timeout or limit; try \"standard\"";
+            notices.push(Self::new("preset", message));
+        }
         let limiters = [("rateLimiter", &settings.rate_limiter), ("costLimiter", &settings.cost_limiter)];
         for (part, limiter) in limiters {
             if limiter.as_ref().is_some_and(|limiter| limiter.scope == LimitScope::Fleet) {

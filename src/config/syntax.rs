@@ -1,10 +1,11 @@
-//! Files in a Maven project's sources, whose `@token@` values are not valid YAML until the build replaces them.
+//! What a host does with YAML or JSON text that its parser refuses.
 
+use super::walk::{HAS_COMMENT, HAS_NO_BREAK_SPACE, NO_BREAK_SPACE};
 use crate::base::text::is_maven_token;
 
 /// YAML text with quotes around each value that starts with a Maven token, or `None` if there is no such value.
 ///
-/// A host tries this text when the original does not parse. Every line keeps its number.
+/// Such a value, `@token@`, is not valid YAML until Maven's build replaces it. A host tries this text when the original does not parse. Every line keeps its number.
 pub fn quote_maven_tokens(text: &str) -> Option<String> {
     let mut quoted = String::new();
     for line in text.split_inclusive('\n') {
@@ -18,4 +19,20 @@ pub fn quote_maven_tokens(text: &str) -> Option<String> {
         }
     }
     (quoted.len() > text.len()).then_some(quoted)
+}
+
+/// Words to append to a syntax error, if the text has a likely cause that a parser reports only as its effect.
+pub fn syntax_hint(text: &str) -> Option<String> {
+    let is_json = text.trim_start().starts_with(['{', '/']);
+    (1..).zip(text.lines()).find_map(|(number, line)| {
+        let follows_colon = line.split_once(':').is_some_and(|(_, rest)| rest.starts_with(NO_BREAK_SPACE));
+        let line = line.trim_start_matches([' ', '\t']);
+        if follows_colon || line.starts_with(NO_BREAK_SPACE) {
+            Some(format!("; see line {number}: {HAS_NO_BREAK_SPACE}"))
+        } else if is_json && (line.starts_with("//") || line.starts_with("/*")) {
+            Some(format!("; see line {number}: {HAS_COMMENT}"))
+        } else {
+            None
+        }
+    })
 }

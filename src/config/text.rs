@@ -5,7 +5,7 @@ use std::path::Path;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::walk::NOT_UTF_8;
-use super::{Config, Environment, quote_maven_tokens};
+use super::{Config, Environment, quote_maven_tokens, syntax_hint};
 use crate::base::value::{MAX_BYTES, MAX_DEPTH, TOO_DEEP, TOO_LARGE, Value};
 use crate::settings::SettingsError;
 
@@ -83,7 +83,8 @@ fn yaml(text: &str) -> Result<Vec<Value>, SettingsError> {
         with_snippet: false,
     };
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
-        SettingsError::new(reworded(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+        let message = reworded(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter));
+        SettingsError::new(message + &syntax_hint(text).unwrap_or_default())
     })
 }
 

@@ -7,8 +7,10 @@ use crate::settings::SettingsError;
 /// Each key stores its path, so a very long one would multiply a file's size in memory.
 pub(super) const MAX_PATH_BYTES: usize = 1_024;
 /// Text that is copied from a web page often has these.
-const NO_BREAK_SPACE: char = '\u{A0}';
-const HAS_NO_BREAK_SPACE: &str = "this line has a no-break space (U+00A0); replace it with a plain one";
+pub(super) const NO_BREAK_SPACE: char = '\u{A0}';
+pub(super) const HAS_NO_BREAK_SPACE: &str =
+    "this line has a no-break space (U+00A0); replace it with a plain one";
+pub(super) const HAS_COMMENT: &str = "JSON has no comments; remove this one";
 
 /// Concatenated files can have one in the middle.
 const BYTE_ORDER_MARK: char = '\u{FEFF}';
@@ -141,9 +143,7 @@ fn misreading(key: &str) -> Option<&'static str> {
     match key.as_bytes() {
         // YAML takes such an indent for part of the key, which then lands in the wrong map.
         _ if key.starts_with(NO_BREAK_SPACE) => Some(HAS_NO_BREAK_SPACE),
-        [b'/', b'/' | b'*', rest @ ..] if rest.contains(&b'"') => {
-            Some("JSON has no comments; remove this one")
-        }
+        [b'/', b'/' | b'*', rest @ ..] if rest.contains(&b'"') => Some(HAS_COMMENT),
         bytes if bytes.contains(&0) => Some(NOT_UTF_8),
         _ => None,
     }

@@ -43,6 +43,12 @@ pub fn quote_maven_tokens(text: &str) -> Option<String> {
     config::quote_maven_tokens(text)
 }
 
+/// Words to append to the syntax error of this text, if its cause is hard to see.
+#[wasm_bindgen(js_name = syntaxHint)]
+pub fn syntax_hint(text: &str) -> Option<String> {
+    config::syntax_hint(text)
+}
+
 /// The milliseconds for which a watched file must stay unchanged before it is loaded.
 #[wasm_bindgen(js_name = quietTime)]
 pub fn quiet_time(loaded: &str, text: &str, was_replaced: bool) -> Result<u32, JsValue> {

@@ -158,3 +158,9 @@ fn a_stray_block_is_noticed_once_and_an_unrelated_one_never() {
         json!({ "policies.a": {}, "b": stray, "c": stray, "police": { "on": 1 }, "pollutants": { "on": 1 } });
     assert_eq!(noticed(tree, ""), ["b", "c", "police"]);
 }
+
+#[test]
+fn a_policy_that_is_made_in_code_with_no_settings_gets_a_notice() {
+    let notices = tripline::config::Notice::about(&tripline::Settings::new());
+    assert!(matches!(&notices[..], [notice] if notice.message.contains("no part is written")), "{notices:?}");
+}

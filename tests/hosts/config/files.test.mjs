@@ -184,6 +184,7 @@ test("what would be misread is refused", async () => {
     /needs quotes/,
   );
   await refused(saved("comment.json", '{ "policies": { /* old */ "a": {} } }'), /JSON has no comments/);
+  await refused(saved("line.json", '// old\n{\n  "policies": {}\n}'), /JSON has no comments/);
   await refused(saved("version.yml", "policies.a.fallback.headers.version: 1.5"), /number in quotes/);
   await refused(saved("escape.properties", "home=C:\\users\\me"), /escape\.properties: malformed/i);
   for (const name of ["shop.yml", "shop.properties", "gateway.json"]) {
@@ -207,6 +208,7 @@ test("a broken file gets a message that names the cause", async () => {
   for (const text of [
     "policies:\n  a: {}\n\u00a0 b: {}\n",
     "resilience4j.retry.instances.a: { maxAttempts:\u00a02 }\n",
+    "name:\u00a0shop\npolicies:\n  a: {}\n",
   ]) {
     await refused(saved("pasted.yml", text), /no-break space/);
   }

@@ -215,3 +215,11 @@ fn a_line_that_is_cut_anywhere_is_read_or_counted() {
         assert_eq!(figure(&report, "runs/0/overall/calls") + skipped, 200.0 + cuts.len() as f64, "{line}");
     }
 }
+
+#[test]
+fn an_unknown_method_is_not_retried_and_gets_a_warning() {
+    let csv = file("time,latency,status,method\n0,5,503,GET.\n1,5,200,get\n");
+    let report = report(&["--policy", "standard", "--replay", name(&csv)]);
+    assert_eq!(figure(&report, "runs/1/overall/attempts"), 2.0);
+    assert!(report["warnings"][0].as_str().unwrap().contains("unknown method of 1 line (line 2)"));
+}

@@ -18,6 +18,7 @@ export const configRules = {
     );
   },
   quoteMavenTokens: engine.quoteMavenTokens,
+  syntaxHint: engine.syntaxHint,
   quietTime(loaded: string, text: string, wasReplaced: boolean): number {
     return readingSettings("", () => engine.quietTime(loaded, text, wasReplaced));
   },

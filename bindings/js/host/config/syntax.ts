@@ -54,7 +54,8 @@ export function parse(text: string, path: string): unknown[] {
     const { message, reason = message, mark } = error as YAMLException;
     const place = mark ? ` at line ${mark.line + 1}, column ${mark.column + 1}` : "";
     const help = mark?.buffer[mark.position] === "@" ? `; ${NEEDS_QUOTES}` : "";
-    throw new SettingsError(reworded(reason) + place + help, "");
+    const hint = mark ? (internals.configRules.syntaxHint(text) ?? "") : "";
+    throw new SettingsError(reworded(reason) + place + help + hint, "");
   }
 }
 

@@ -7,7 +7,7 @@ use tripline::OneLine;
 
 use super::cells::{self, Ambiguous, Clock, Numbers, Unit};
 use super::fields::Record;
-use super::{METHODS, Row};
+use super::{METHODS, POST, Row};
 use crate::simulate::tables::grouped;
 
 /// 16 bytes each, so that they fit in the memory of wasm too.
@@ -66,6 +66,7 @@ pub struct Collector {
     other_lines: LineCount,
     not_proxied: LineCount,
     without_latency: LineCount,
+    unknown_methods: LineCount,
     unreadable: LineCount,
     first_problem: Option<String>,
 }
@@ -114,11 +115,12 @@ impl Collector {
 
         let status = cells::status(record.status).with_context(|| place("status", record.status))?;
         let unit = record.latency_unit.unwrap_or(Unit::MILLISECONDS);
+        let method = method_index(record.method);
         let mut row = Row {
             time,
             latency_micros: ASSUMED_LATENCY_MICROS,
             status,
-            method: method_index(record.method),
+            method: method.unwrap_or(POST),
             is_end_time: record.is_end_time,
         };
         match record.latency {
@@ -137,6 +139,9 @@ impl Collector {
                 }
             }
             None => self.without_latency.add(line),
+        }
+        if method.is_none() {
+            self.unknown_methods.add(line);
         }
         if record.latency.is_some() {
             self.latency_unit.get_or_insert(unit);
@@ -200,6 +205,9 @@ impl Collector {
             self.without_latency.describe().map(|lines| {
                 format!("assumed a latency of 50ms for {lines} that had none; in nginx, log $request_time")
             }),
+            self.unknown_methods
+                .describe()
+                .map(|lines| format!("took the unknown method of {lines} for a POST, which is not retried")),
         ];
         Ok(Collected {
             notes: self.notes(),
@@ -247,11 +255,10 @@ fn is_upstream(name: &str, wanted: &str) -> bool {
     candidates.any(|it| it == wanted || it.rsplit_once(':').is_some_and(|(host, _)| host == wanted))
 }
 
-/// The index in [`METHODS`]. A call without a method is a GET, and an unknown method is as unsafe as a POST.
-fn method_index(text: &str) -> u8 {
+/// The index in [`METHODS`]. A call without a method is a GET.
+fn method_index(text: &str) -> Option<u8> {
     let method = text.split(' ').next().filter(|method| !method.is_empty()).unwrap_or("GET");
-    let position = |method: &str| METHODS.iter().position(|known| known.eq_ignore_ascii_case(method));
-    position(method).or(position("POST")).unwrap_or_default() as u8
+    METHODS.iter().position(|known| known.eq_ignore_ascii_case(method)).map(|index| index as u8)
 }
 
 /// Whether bare times look like a spreadsheet's dates of this century, or its times of day.

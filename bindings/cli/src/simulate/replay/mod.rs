@@ -26,7 +26,9 @@ use sheet::Header;
 /// An incident is where at least half of this many calls in a row fail.
 const INCIDENT_WINDOW: usize = 10;
 
-const METHODS: [&str; 9] = ["GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE", "POST", "PATCH"];
+const METHODS: [&str; 9] = ["POST", "GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE", "PATCH"];
+/// Its index in [`METHODS`].
+const POST: u8 = 0;
 
 #[derive(Clone, Copy)]
 struct Row {
