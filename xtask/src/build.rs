@@ -116,7 +116,7 @@ pub fn engine(effort: Effort) -> Result<()> {
         npm_install(Path::new("."), &["--ignore-scripts"])?;
     }
     // Browsers download the engine, so it is built as small as it can be. The exception is the crate that a
-    // call's path is inlined into, where `z` makes failed and queued calls up to a third slower.
+    // call's path is inlined into, where `s` makes queued calls and fail-overs 7% faster for 20 kB.
     let levels =
         ["--config=profile.wasm.opt-level='z'", "--config=profile.wasm.package.tripline-js.opt-level='s'"];
     let library = wasm_library("tripline-js", &levels)?;
@@ -136,6 +136,8 @@ pub fn engine(effort: Effort) -> Result<()> {
         let engine = generated.join("engine_bg.wasm");
         command(format!("{NPM_BIN}/wasm-opt"))
             .arg(&engine)
+            // A function compresses better by itself than inside its only caller.
+            .args(["--one-caller-inline-max-function-size", "30"])
             // Functions of one module resemble each other, and compress better side by side.
             .args(["-Oz", "--reorder-functions-by-name", "--strip-producers", "-o"])
             .arg(&engine)
