@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use governor::{DefaultKeyedRateLimiter, Quota};
+use governor::Quota;
 use tripline_native::config::Config;
 use tripline_native::settings::RateLimiter;
 use tripline_native::{Registry, Settings};
@@ -14,6 +14,7 @@ use crate::{Contender, SLICE, Table};
 
 /// No key reaches it, so every call is admitted, and every key has a used limit to remember.
 const LIMIT: u32 = 1_000_000_000;
+const SIZES: [(&str, usize); 3] = [("1,000", 1_000), ("50,000", 50_000), ("1,000,000", 1_000_000)];
 const BATCH: usize = 1_000;
 /// A large prime stride visits every key, in an order that no prefetcher can follow.
 const STRIDE: usize = 611_953;
@@ -35,8 +36,10 @@ fn tripline() -> impl Fn(&String) -> bool + Sync {
     }
 }
 
+/// It is given the hasher that tripline uses, which is quicker than its default.
 fn governor() -> impl Fn(&String) -> bool + Sync {
-    let limiter = DefaultKeyedRateLimiter::<String>::keyed(Quota::per_hour(NonZeroU32::new(LIMIT).unwrap()));
+    let quota = Quota::per_hour(NonZeroU32::new(LIMIT).unwrap());
+    let limiter = governor::RateLimiter::dashmap_with_hasher(quota, foldhash::fast::RandomState::default());
     move |key| limiter.check_key(key).is_ok()
 }
 
@@ -76,7 +79,7 @@ fn contender(
 }
 
 pub fn rows(table: &Table) {
-    for (label, count) in [("1,000", 1_000), ("1,000,000", 1_000_000)] {
+    for (label, count) in SIZES {
         for threads in [1, 2] {
             table.row(&format!("keyed limit, {label} keys, threads: {threads}"), Some(1.0), || {
                 vec![
@@ -90,19 +93,26 @@ pub fn rows(table: &Table) {
 
 /// Each library is measured in a process of its own, which has no freed memory to hand out again.
 pub fn memory() -> String {
-    let [ours, theirs] = ["tripline", "governor"].map(|library| {
-        let program = std::env::current_exe().unwrap();
-        let output = Command::new(program).args([MEMORY_COMMAND, library]).output().unwrap();
-        String::from_utf8(output.stdout).unwrap()
+    let lines = SIZES.map(|(label, count)| {
+        let [ours, theirs] = ["tripline", "governor"].map(|library| {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            let output = command.args([MEMORY_COMMAND, library, &count.to_string()]).output().unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        });
+        format!("Memory, {label} keys with a used limit: {ours} bytes a key; governor takes {theirs}.")
     });
-    format!("Memory, 1,000,000 keys with a used limit: {ours} bytes a key; governor takes {theirs}.")
+    lines.join("\n")
 }
 
-pub fn print_bytes_a_key(library: &str) {
-    const COUNT: usize = 1_000_000;
-    let call: Box<dyn Fn(&String) -> bool> =
-        if library == "tripline" { Box::new(tripline()) } else { Box::new(governor()) };
+/// Small limiters are measured many at a time, since memory is counted in pages.
+pub fn print_bytes_a_key(library: &str, count: usize) {
+    let make = |_| -> Box<dyn Fn(&String) -> bool> {
+        if library == "tripline" { Box::new(tripline()) } else { Box::new(governor()) }
+    };
+    let limiters: Vec<_> = (0..100_000_usize.div_ceil(count)).map(make).collect();
     let before = crate::memory::resident();
-    assert!((0..COUNT).all(|n| call(&format!("tenant-{n}"))));
-    print!("{}", (crate::memory::resident() - before) / COUNT);
+    for call in &limiters {
+        assert!((0..count).all(|n| call(&format!("tenant-{n}"))));
+    }
+    print!("{}", (crate::memory::resident() - before) / (count * limiters.len()));
 }

@@ -50,10 +50,10 @@ impl Table {
 
 fn main() {
     let table = Table { filters: std::env::args().skip(1).collect() };
-    if let [command, library] = &table.filters[..]
+    if let [command, library, count] = &table.filters[..]
         && command == keys::MEMORY_COMMAND
     {
-        return keys::print_bytes_a_key(library);
+        return keys::print_bytes_a_key(library, count.parse().expect("a number of keys"));
     }
     // First, while the allocator has no freed memory to hand out again.
     let footprint = table.wants("memory").then(memory::footprint);
