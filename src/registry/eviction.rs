@@ -11,8 +11,9 @@ use crate::base::time::Nanos;
 const SWEEP_STEPS: usize = 3;
 /// How far a full registry looks for a key that it may evict.
 const SEARCH_STEPS: usize = 1_024;
-/// How much further it looks for an idle one, once it has found any.
-const CHOOSY_STEPS: usize = 32;
+/// How much further it looks for an idle one, once it has found any. It is also how far a large registry looks after
+/// a search in vain, so that a flood of new keys is cheap to turn away.
+const SHORT_SEARCH_STEPS: usize = 32;
 /// A breaker can close early, so a full registry examines a protected live key again after this long.
 const RECHECK_AFTER: Nanos = Nanos::from_secs(1);
 
@@ -37,7 +38,9 @@ impl<H: Member> Registry<H> {
             }
         }
         while !self.capacity.try_take() {
-            let Some(victim) = self.choose_victim(now) else { return false };
+            let victim = self.choose_victim(now);
+            self.searched_in_vain = victim.is_none();
+            let Some(victim) = victim else { return false };
             self.keep_totals(victim);
             if let Some(member) = self.evict(victim) {
                 member.retire();
@@ -48,7 +51,10 @@ impl<H: Member> Registry<H> {
 
     fn choose_victim(&mut self, now: Nanos) -> Option<usize> {
         let mut best: Option<(Loss, usize)> = None;
-        let mut steps_left = self.table.lap().min(SEARCH_STEPS);
+        let mut steps_left = self.table.lap();
+        if steps_left > SEARCH_STEPS {
+            steps_left = if self.searched_in_vain { SHORT_SEARCH_STEPS } else { SEARCH_STEPS };
+        }
         while steps_left > 0 {
             steps_left -= 1;
             let Some(index) = self.table.step_victim() else { continue };
@@ -59,7 +65,7 @@ impl<H: Member> Registry<H> {
             if best.is_none_or(|(least, _)| loss < least) {
                 best = Some((loss, index));
             }
-            steps_left = steps_left.min(CHOOSY_STEPS);
+            steps_left = steps_left.min(SHORT_SEARCH_STEPS);
         }
         best.map(|(_, index)| index)
     }

@@ -90,6 +90,8 @@ pub struct Registry<H> {
     table: Table<H>,
     /// How many packed keys were made live again.
     unpacked: u32,
+    /// Whether the last search for a key to evict found none.
+    searched_in_vain: bool,
 }
 
 impl<H: Member> Registry<H> {
@@ -112,7 +114,14 @@ impl<H: Member> Registry<H> {
     }
 
     fn shard(config: Arc<Config>, capacity: Arc<Capacity>) -> Self {
-        Self { config, capacity, names: Names::default(), table: Table::new(), unpacked: 0 }
+        Self {
+            config,
+            capacity,
+            names: Names::default(),
+            table: Table::new(),
+            unpacked: 0,
+            searched_in_vain: false,
+        }
     }
 
     /// The config in force.

@@ -29,6 +29,16 @@ fn packed_keys_hold_their_places_until_their_limits_renew() {
 }
 
 #[test]
+fn a_large_registry_that_was_full_still_finds_its_one_idle_place() {
+    let mut rig = Rig::with_room(2_000, limit(1, "1h"));
+    let held = rig.get("held");
+    assert!((1..2_000).all(|n| rig.call(&n.to_string())));
+    assert!(rig.overflows("new"));
+    drop(held);
+    assert!((0..100).any(|_| !rig.overflows("new")));
+}
+
+#[test]
 fn one_idle_place_serves_any_number_of_keys() {
     let mut rig = Rig::with_room(200, fragile());
     (0..199).for_each(|n| _ = rig.fail(&n.to_string()));
