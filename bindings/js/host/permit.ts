@@ -67,9 +67,12 @@ class Granted extends Plain {
     if (newest === permit) newest = undefined;
     else collected?.unregister(permit);
     const now = handle.clock.now();
-    reportResponse(policy, isResponse ? outcome : undefined);
-    addVerdict?.();
-    permit.#retry = engine.record(policy, id, now);
+    const isRoutine = isResponse ? engine.isRoutine(policy, outcome.status) : outcome === "success";
+    if (!isRoutine || !engine.recordFast(policy, id, now)) {
+      reportResponse(policy, isResponse ? outcome : undefined);
+      addVerdict?.();
+      permit.#retry = engine.record(policy, id, now);
+    }
     const retryInMs = permit.#retry?.delayMs() ?? null;
     handle.attend();
     return { retryInMs };

@@ -4,10 +4,11 @@ use std::cell::UnsafeCell;
 
 use slab::Slab;
 use tripline::host::{Call, CallOptions, Failover, FailoverCall, FastAttempt, FastTargetAttempt};
-use tripline::{Event, Permit, Policy, ValidSettings};
+use tripline::{Event, Policy, ValidSettings};
 
 use crate::entry::PolicyEntry;
 use crate::outcome::{Report, ReportedError};
+use crate::permit::Grant;
 use crate::step::StepDetails;
 
 /// How far a call has come.
@@ -49,7 +50,7 @@ pub(crate) struct Engine {
     /// The call through a fail-over that ended last. The host reads its causes.
     pub ended_failover: Option<Box<FailoverCall>>,
     /// The permits that were granted and are not yet recorded.
-    pub permits: Slab<Permit>,
+    pub permits: Slab<Grant>,
     /// What goes with the last step. The host reads it before it runs any user code.
     pub details: StepDetails,
     /// The event that the host is reading.

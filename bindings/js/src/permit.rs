@@ -1,11 +1,19 @@
 //! The three questions, for callers that drive the loop themselves.
 
-use tripline::{Ask, Failure, NextAttempt};
+use tripline::host::FastAttempt;
+use tripline::{Ask, Failure, NextAttempt, Permit};
 use wasm_bindgen::prelude::*;
 
 use crate::convert::{millis, nanos, optional_nanos, optional_resend, optional_wait, priority_at};
-use crate::engine::{with_decider, with_engine};
+use crate::engine::{with_decider, with_engine, with_entry};
 use crate::outcome::take_report;
+
+/// What stands behind a permit's id.
+pub(crate) enum Grant {
+    /// It was granted on the fast path, and its success may end there.
+    Fast(FastAttempt, Ask),
+    Full(Permit),
+}
 
 /// A retry that `record` has allowed.
 #[wasm_bindgen]
@@ -23,7 +31,7 @@ impl Retry {
 fn grant(policy: u32, ask: Ask, now: f64) -> i32 {
     let answer = with_decider(policy, |policy| policy.acquire(ask, nanos(now)));
     with_engine(|engine| match answer {
-        Some(Ok(permit)) => engine.permits.insert(permit) as i32,
+        Some(Ok(permit)) => engine.permits.insert(Grant::Full(permit)) as i32,
         Some(Err(refusal)) => {
             engine.details.failure = Failure::of_error(refusal.code, 0, refusal.retry_after, false);
             -1
@@ -44,11 +52,11 @@ pub fn acquire(
     priority: usize,
 ) -> i32 {
     let resend = optional_resend(resend);
-    grant(
-        policy,
-        Ask { permits, cost, priority: priority_at(priority), reserve, resend, retry_of: None },
-        now,
-    )
+    let ask = Ask { permits, cost, priority: priority_at(priority), reserve, resend, retry_of: None };
+    match with_entry(policy, |entry| entry.begin_fast(&ask.options(), nanos(now))).flatten() {
+        Some(attempt) => with_engine(|engine| engine.permits.insert(Grant::Fast(attempt, ask))) as i32,
+        None => grant(policy, ask, now),
+    }
 }
 
 /// As [`acquire`], for the next attempt of a call.
@@ -60,8 +68,23 @@ pub fn acquire_retry(policy: u32, now: f64, reserve: bool, retry: &Retry) -> i32
 /// The time from `now` until the turn that a permit has reserved.
 #[wasm_bindgen(js_name = permitWaitMs)]
 pub fn permit_wait_ms(permit: usize, now: f64) -> f64 {
+    with_engine(|engine| match engine.permits.get(permit) {
+        Some(Grant::Full(permit)) => millis(permit.starts_at() - nanos(now)),
+        _ => 0.0,
+    })
+}
+
+/// Settles a permit with a success, and says so, if the fast path takes that. If not, [`record`] must follow.
+#[wasm_bindgen(js_name = recordFast)]
+pub fn record_fast(policy: usize, permit: usize, now: f64) -> bool {
     with_engine(|engine| {
-        engine.permits.get(permit).map_or(0.0, |permit| millis(permit.starts_at() - nanos(now)))
+        let Some(Grant::Fast(attempt, _)) = engine.permits.get(permit) else { return false };
+        let is_taken =
+            engine.policies.get_mut(policy).is_some_and(|entry| entry.finish_fast(attempt, nanos(now)));
+        if is_taken {
+            engine.permits.try_remove(permit);
+        }
+        is_taken
     })
 }
 
@@ -69,8 +92,15 @@ pub fn permit_wait_ms(permit: usize, now: f64) -> f64 {
 #[wasm_bindgen]
 pub fn record(policy: u32, permit: usize, now: f64) -> Option<Retry> {
     let report = take_report();
-    let permit = with_engine(|engine| engine.permits.try_remove(permit))?;
-    with_decider(policy, |policy| policy.record(permit, &report.outcome(), nanos(now)))?.retry.map(Retry)
+    let grant = with_engine(|engine| engine.permits.try_remove(permit))?;
+    let decision = with_decider(policy, |policy| {
+        let permit = match grant {
+            Grant::Fast(attempt, ask) => attempt.into_permit(policy.settings(), &ask),
+            Grant::Full(permit) => permit,
+        };
+        policy.record(permit, &report.outcome(), nanos(now))
+    })?;
+    decision.retry.map(Retry)
 }
 
 /// Frees a permit that will never be recorded.
