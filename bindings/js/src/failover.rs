@@ -77,10 +77,10 @@ impl Engine {
         let Progress::FastAtTarget(fast) = &entry.progress else { return None };
         let failover = self.failovers.get_mut(self.policies.get(entry.policy as usize)?.failover?)?;
         let target = self.policies.get_mut(fast.target().0 as usize)?;
-        let absorb = |_, attempt: &_| target.finish_fast(attempt, now);
-        if !failover.finish_fast(fast, now, absorb) {
+        if !target.finish_fast(fast.at_target(), now) {
             return None;
         }
+        failover.finish_fast(fast, now);
         entry.progress.set_plain(Progress::Over);
         self.idle_calls.push(id);
         Some(step::SERVED + if target.has_events() { step::ATTENTION } else { 0 })

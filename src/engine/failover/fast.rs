@@ -51,23 +51,15 @@ impl Failover {
         Some(FastTargetAttempt { target, attempt, options, started: now, check_at })
     }
 
-    /// Takes a routine success, if `absorb` can give it to the target's fast path. The call is then over.
+    /// Takes a routine success that the target's fast path has [absorbed](FastTargetAttempt::at_target). The call is
+    /// then over.
     #[inline]
-    pub fn finish_fast(
-        &mut self,
-        fast: &FastTargetAttempt,
-        now: Nanos,
-        absorb: impl FnOnce(TargetId, &FastAttempt) -> bool,
-    ) -> bool {
-        if !absorb(fast.target, &fast.attempt) {
-            return false;
-        }
+    pub fn finish_fast(&mut self, fast: &FastTargetAttempt, now: Nanos) {
         let finding = self.finding(fast.target, &Outcome::success(), Verdict::Success, now - fast.started);
         if let Some(health) = self.health_mut(fast.target) {
             health.record(finding, false, now);
             health.finish();
         }
-        true
     }
 }
 

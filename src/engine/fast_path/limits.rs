@@ -9,10 +9,7 @@ use crate::parts::part::{FastGrant, SkipLimits};
 use crate::parts::traffic::first_look;
 use crate::settings::Settings;
 
-const RESENDS: [Resend; 5] =
-    [Resend::Never, Resend::IfUnsent, Resend::Assumed, Resend::Always, Resend::AndHedge];
-
-/// The conditions of [`FastPath::Admit`](super::FastPath::Admit): plain numbers, which threads can read without a lock.
+/// The conditions of [`FastPath::Admit`](super::FastPath::Admit): plain data, which a host can copy to its threads.
 ///
 /// A call [begins](Self::begin) with a [`FastAttempt`]. If the latest limits [absorb](Self::absorbs) its success,
 /// the host only counts it. Otherwise the attempt [becomes a call](FastAttempt::into_call).
@@ -40,9 +37,6 @@ pub struct FastPathLimits {
 }
 
 impl FastPathLimits {
-    /// The length of [`to_words`](Self::to_words).
-    pub const WORDS: usize = 7;
-
     pub(super) fn new(parts: &SkipLimits, settings: &Settings) -> Self {
         Self {
             epoch: parts.epoch,
@@ -127,50 +121,5 @@ impl FastPathLimits {
             && attempt.granted == FastGrant { epoch: self.epoch, has_slot: self.has_slots }
             && duration <= self.slow_after;
         is_within.then_some(duration)
-    }
-
-    /// The limits as words, for a host that publishes them in atomics.
-    #[inline]
-    pub fn to_words(&self) -> [u64; Self::WORDS] {
-        let flags = u64::from(self.epoch)
-            | u64::from(self.has_slots) << 32
-            | u64::from(self.has_permits) << 33
-            | u64::from(self.counts_calls) << 34
-            | (self.resend as u64) << 35
-            | u64::from(self.is_watched) << 40
-            | u64::from(self.permits_are_cost) << 48
-            | u64::from(self.admits_low) << 49;
-        [
-            flags,
-            self.until.0,
-            self.slow_after.0,
-            self.timeout.0,
-            self.total.0,
-            self.idle.0,
-            self.hedge_delay.0,
-        ]
-    }
-
-    /// The reverse of [`to_words`](Self::to_words). Words that are all zero admit no call.
-    #[inline]
-    pub fn from_words(
-        [flags, until, slow_after, timeout, total, idle, hedge_delay]: [u64; Self::WORDS],
-    ) -> Self {
-        Self {
-            epoch: flags as u32,
-            until: Nanos(until),
-            has_slots: flags & 1 << 32 != 0,
-            has_permits: flags & 1 << 33 != 0,
-            counts_calls: flags & 1 << 34 != 0,
-            is_watched: flags & 1 << 40 != 0,
-            permits_are_cost: flags & 1 << 48 != 0,
-            admits_low: flags & 1 << 49 != 0,
-            slow_after: Nanos(slow_after),
-            timeout: Nanos(timeout),
-            total: Nanos(total),
-            idle: Nanos(idle),
-            hedge_delay: Nanos(hedge_delay),
-            resend: RESENDS.get((flags >> 35 & 7) as usize).copied().unwrap_or(Resend::Never),
-        }
     }
 }

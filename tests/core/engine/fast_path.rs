@@ -174,15 +174,6 @@ fn nothing_begins_or_is_absorbed_once_the_limits_have_ended() {
 }
 
 #[test]
-fn the_limits_come_back_whole_from_their_words() {
-    let limits =
-        limits(&mut Host::new(json!({ "timeLimiter": {}, "rateLimiter": {}, "hedge": { "delay": 5 } })));
-    assert_eq!(FastPathLimits::from_words(limits.to_words()), limits);
-    let zeroed = FastPathLimits::from_words([0; FastPathLimits::WORDS]);
-    assert!(zeroed.begin(&CallOptions::default(), Nanos::ZERO).is_none());
-}
-
-#[test]
 fn successes_in_bulk_push_a_failure_out_of_the_window() {
     let mut host = warm(json!({ "circuitBreaker": { "slidingWindowSize": 4 } }));
     host.report(&[OK, FAILURE, OK, OK]);

@@ -107,6 +107,17 @@ impl Client for Bare {
     }
 }
 
+/// Makes each call from a new task, as a server does that has a task for each request.
+#[derive(Clone)]
+struct Spawning<C>(C);
+
+impl<C: Client> Client for Spawning<C> {
+    async fn send(&mut self, request: u32) -> bool {
+        let mut client = self.0.clone();
+        tokio::spawn(async move { client.send(request).await }).await.unwrap()
+    }
+}
+
 /// A tower service, and how its requests are made.
 #[derive(Clone)]
 pub struct Stack<S, R>(pub S, pub fn(u32) -> R);
@@ -150,7 +161,8 @@ impl Crowd {
             let spawn = |mut client: _| {
                 let gate = Arc::clone(&gate);
                 runtime.spawn(async move {
-                    let (start, mut calls) = (*gate.read().await, 0);
+                    let start = *gate.read().await;
+                    let mut calls = 0;
                     while calls == 0 || start.elapsed() < SLICE {
                         for request in 0..batch {
                             assert!(Client::send(&mut client, request).await, "{name}");
@@ -163,11 +175,13 @@ impl Crowd {
             let tasks: Vec<_> = vec![client.clone(); tasks].into_iter().map(spawn).collect();
             *start = Instant::now();
             drop(start);
-            let (mut calls, mut time) = (0, Duration::ZERO);
+            let mut calls = 0;
+            let mut time = Duration::ZERO;
             // The last first, so that this thread is seldom woken.
             for task in tasks.into_iter().rev() {
                 let (its_calls, its_time) = runtime.block_on(task).unwrap();
-                (calls, time) = (calls + its_calls, time.max(its_time));
+                calls += its_calls;
+                time = time.max(its_time);
             }
             time.as_nanos() as f64 * workers as f64 / f64::from(calls)
         };
@@ -260,6 +274,13 @@ fn standard(table: &Table) {
         table.row(&format!("standard, untuned, 64 tasks on {on}"), Some(target), || {
             let policy = Policy::new("bench", Preset::Standard).unwrap();
             vec![crowd.on("tripline", policy), crowd.on(PEER, HandBuilt::new(TIMEOUT, None))]
+        });
+        table.row(&format!("standard, a new task for each call, 64 at once on {on}"), None, || {
+            let policy = Policy::new("bench", Preset::Standard).unwrap();
+            vec![
+                crowd.on("tripline", Spawning(policy)),
+                crowd.on(PEER, Spawning(HandBuilt::new(TIMEOUT, None))),
+            ]
         });
         // It may cost at most 1.5 times as much as a policy.
         table.row(&format!("fail-over, three targets, 64 tasks on {on}"), Some(0.67), || {

@@ -43,7 +43,8 @@ impl Load {
             let barrier = Barrier::new(self.threads);
             let run = || {
                 barrier.wait();
-                let (start, mut calls) = (Instant::now(), 0);
+                let start = Instant::now();
+                let mut calls = 0;
                 while start.elapsed() < SLICE {
                     assert_eq!(
                         replies.iter().filter(|reply| call(black_box(reply))).count(),
@@ -84,7 +85,7 @@ impl Load {
         let policy =
             failure_policy::success_rate_over_time_window(0.5, 100, window, backoff::constant(OPEN_WAIT));
         let breaker = failsafe::Config::new().failure_policy(policy).build();
-        self.on("failsafe", move |reply| breaker.call(|| work(reply)).is_ok())
+        self.on("failsafe, with a window", move |reply| breaker.call(|| work(reply)).is_ok())
     }
 
     fn recloser(self, window: u32) -> Contender {
@@ -94,6 +95,9 @@ impl Load {
 
     fn governor(self, quota: governor::Quota, permits: NonZeroU32) -> Contender {
         let limiter = governor::RateLimiter::direct(quota);
+        if permits == NonZeroU32::MIN {
+            return self.on("governor", move |reply| limiter.check().is_ok() && work(reply).is_ok());
+        }
         self.on("governor", move |reply| limiter.check_n(permits) == Ok(Ok(())) && work(reply).is_ok())
     }
 
@@ -101,7 +105,8 @@ impl Load {
     fn two_clock_readings(self) -> Contender {
         let clock = quanta::Clock::new();
         self.on("clock", move |reply| {
-            let (start, is_ok) = (clock.raw(), reply.is_ok());
+            let start = clock.raw();
+            let is_ok = reply.is_ok();
             black_box(clock.delta_as_nanos(start, clock.raw()));
             is_ok
         })
@@ -198,17 +203,18 @@ fn breakers(table: &Table) {
 fn permits(table: &Table) {
     for (case, threads) in [("acquire and record, 1 thread", 1), ("acquire and record, 2 threads", 2)] {
         let load = Load { threads, failures: 0 };
-        table.row(case, Some(1.0), || {
+        let ours = || {
             let policy =
                 Policy::new("bench", Settings::new().circuit_breaker(CircuitBreaker::new())).unwrap();
-            let ours = load.on("tripline", move |reply| {
+            load.on("tripline", move |reply| {
                 let Ok(permit) = policy.acquire() else { return false };
                 let is_ok = work(reply).is_ok();
                 permit.record(&if is_ok { Outcome::success() } else { Outcome::error("Error") });
                 is_ok
-            });
-            vec![ours, load.failsafe()]
-        });
+            })
+        };
+        table.row(case, Some(1.0), || vec![ours(), load.failsafe()]);
+        table.row(case, None, || vec![ours(), load.failsafe_over_time()]);
     }
 }
 

@@ -66,10 +66,12 @@ pub(crate) fn drive<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>,
                 };
                 (step, first.number)
             }
+            Step::End(ending) => return end(last.end(&call, ending)),
             step => (step, 0),
         };
         let attempts = RunningAttempts::new(room, number);
-        end(run_loop(&mut call, id, attempts, last, step, &mut work, &mut judge).await)
+        // It is boxed, so that the future of a healthy call stays small.
+        end(Box::pin(run_loop(&mut call, id, attempts, last, step, &mut work, &mut judge)).await)
     }
 }
 
@@ -191,14 +193,18 @@ fn take_result<T, E: WorkError<Form>, Form>(
     if call.now > call.wake_at() {
         call.note_lateness();
     }
-    if result.is_err() {
-        learn::<E, Form>();
-    }
-    let outcome = judge.judge(&mut result, call.policy);
     let body = result.as_ref().ok().and_then(|value| judge.body(value));
-    if body.is_none() && call.absorb(&outcome) {
-        return Break(Ended::Served(result));
-    }
+    // A value is judged apart from an error, so that the compiler can see that a plain one is a success.
+    let outcome = if result.is_ok() {
+        let outcome = judge.judge(&mut result, call.policy);
+        if body.is_none() && call.absorb(&outcome) {
+            return Break(Ended::Served(result));
+        }
+        outcome
+    } else {
+        learn::<E, Form>();
+        judge.judge(&mut result, call.policy)
+    };
     let step = last.report(call, attempt, &result, &outcome, body);
     // A success that came after its timeout has ended the call, but its body can still stall.
     if let (Step::Answered(_) | Step::End(Ending::Served), Some(body)) = (step, body) {

@@ -64,7 +64,7 @@ impl FastRoute {
             return false;
         };
         let mut guard = own.lock();
-        guard.router().core.finish_fast(&self.attempt, now, |_, _| true);
+        guard.router().core.finish_fast(&self.attempt, now);
         guard.end_call(true);
         own.follow_up(guard, now, &"");
         target.tell(|| FastAttempt::event(duration));

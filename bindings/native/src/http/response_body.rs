@@ -20,8 +20,6 @@ use crate::classify::{Cause, Redirects, learn, of_error};
 pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 type Next = Option<Result<Frame<Bytes>, BoxError>>;
 
-/// A body up to this size is taken in as it arrives, so that its call ends whether or not anybody reads it.
-const SMALL: usize = 64 << 10;
 /// Bounds the memory, and the time in one poll, for a body of tiny or empty frames.
 const MAX_FRAMES_AHEAD: usize = 1_024;
 
@@ -113,9 +111,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Watched<B> {
         Poll::Ready(next)
     }
 
+    /// Takes in a small body as it arrives, so that its call ends whether or not anybody reads it.
     fn read_ahead(&mut self, cx: &mut Context<'_>, poll: fn(&mut Self, &mut Context<'_>) -> Poll<Next>) {
         while !self.has_reader
-            && self.bytes_ahead <= SMALL
+            && self.bytes_ahead <= tripline::host::Body::SMALL_BYTES
             && self.ahead.len() < MAX_FRAMES_AHEAD
             && let Poll::Ready(Some(frame)) = poll(self, cx)
         {

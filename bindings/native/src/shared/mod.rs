@@ -1,6 +1,5 @@
 //! What the clones of a policy share, and the one way in to the core.
 
-mod seqlock;
 mod shards;
 
 use std::fmt::Display;

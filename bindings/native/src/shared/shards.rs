@@ -7,13 +7,20 @@
 use std::mem::take;
 use std::sync::OnceLock;
 
-use tripline::host::{BatchedCounts, Body, CallOptions, FastAttempt, FastPath};
+use crossbeam_utils::atomic::AtomicCell;
+use tripline::host::{BatchedCounts, Body, CallOptions, FastAttempt, FastPath, FastPathLimits, FastRefusal};
 use tripline::{Failure, Histogram, Nanos};
 
-use super::seqlock::{FastPathSnapshot, SeqLock};
 use crate::sync::atomic::AtomicU64;
 use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sync::shard_index;
+
+/// What calls may do without asking the core.
+#[derive(Clone, Copy, PartialEq)]
+enum FastPathSnapshot {
+    Admit(FastPathLimits),
+    Refuse(FastRefusal),
+}
 
 /// Some bits of a word. A call that would overflow them, or finds too few in them, asks the core instead.
 #[derive(Clone, Copy)]
@@ -28,6 +35,8 @@ const TAG: Field = Field { shift: 52, bits: 12 };
 const SLOTS: Field = Field { shift: 41, bits: 11 };
 /// The rate limiter's permits that are left. While calls are refused, how many more may be.
 const PERMITS: Field = Field { shift: 21, bits: 20 };
+/// Without a limiter, those bits sum the successes' microseconds, which saves an atomic write.
+const MICROS: Field = PERMITS;
 /// The successes in the histogram's first bucket. Counting them here saves a second atomic write.
 const QUICK: Field = Field { shift: 9, bits: 12 };
 /// The other successes.
@@ -54,8 +63,8 @@ impl Field {
     }
 
     #[inline]
-    fn add_one(self, word: u64) -> Option<u64> {
-        (self.get(word) < self.max()).then(|| word + self.put(1))
+    fn add(self, word: u64, count: u64) -> Option<u64> {
+        (self.get(word) + count <= self.max()).then(|| word + self.put(count))
     }
 }
 
@@ -74,12 +83,12 @@ struct Shard {
 #[derive(Default)]
 pub(crate) struct Ledger {
     is_open: bool,
-    snapshot: Option<FastPathSnapshot>,
     tag: u64,
     slots: u64,
     permits: u64,
-    /// Quick successes that the core's histogram has yet to get.
+    /// These two came out of the words, and the core's histogram has yet to get them.
     quick: u64,
+    micros: u64,
     /// It rises with each call that the fast path can take, and falls with each other.
     score: u64,
 }
@@ -111,7 +120,8 @@ impl Ledger {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Shards {
-    snapshot: SeqLock,
+    /// It changes only while the words are closed, so a reading counts if the word is unchanged afterwards.
+    snapshot: AtomicCell<Option<FastPathSnapshot>>,
     /// They are allocated when they are first opened, so that a policy that is seldom used stays small.
     shards: OnceLock<Box<[Shard]>>,
 }
@@ -160,7 +170,7 @@ impl Shards {
     #[inline(always)]
     pub fn absorb(&self, attempt: &FastAttempt, upload_wait: Nanos, now: Nanos) -> Option<Nanos> {
         let shard = self.own()?;
-        let (duration, bucket) = self.update(
+        let (duration, bucket, micros_left) = self.update(
             shard,
             #[inline(always)]
             |word, snapshot| {
@@ -168,14 +178,19 @@ impl Shards {
                 let duration = limits.absorbs(attempt, upload_wait, now)?;
                 let bucket = Histogram::bucket(duration);
                 let successes = if bucket == 0 { QUICK } else { SLOWER };
-                Some((SLOTS.add_one(successes.add_one(word)?)?, (duration, bucket)))
+                let word = SLOTS.add(successes.add(word, 1)?, 1)?;
+                let micros = Histogram::micros(duration);
+                match MICROS.add(word, micros) {
+                    Some(word) if !limits.has_permits => Some((word, (duration, bucket, 0))),
+                    _ => Some((word, (duration, bucket, micros))),
+                }
             },
         )?;
         if bucket > 0 {
             shard.buckets[bucket - 1].fetch_add(1, Relaxed);
         }
-        if let micros @ 1.. = Histogram::micros(duration) {
-            shard.micros.fetch_add(micros, Relaxed);
+        if micros_left > 0 {
+            shard.micros.fetch_add(micros_left, Relaxed);
         }
         Some(duration)
     }
@@ -205,7 +220,7 @@ impl Shards {
     ) -> Option<T> {
         let mut word = shard.word.load(Acquire);
         while word != CLOSED {
-            let (changed, answer) = change(word, self.snapshot.read())?;
+            let (changed, answer) = change(word, self.snapshot.load()?)?;
             let seen = if changed == word {
                 shard.word.load(Acquire)
             } else {
@@ -227,23 +242,30 @@ impl Shards {
     pub fn close(&self, ledger: &mut Ledger, core: &mut tripline::Policy) -> i64 {
         ledger.is_open = false;
         let mut running = take(&mut ledger.slots).cast_signed();
-        let mut permits = take(&mut ledger.permits);
+        let mut permits_or_micros = 0;
         let mut successes = 0;
         for shard in self.all() {
             let word = shard.word.swap(CLOSED, Acquire);
             running -= SLOTS.get(word).cast_signed();
-            permits -= PERMITS.get(word);
+            permits_or_micros += PERMITS.get(word);
             successes += QUICK.get(word) + SLOWER.get(word);
             ledger.quick += QUICK.get(word);
         }
         ledger.note_routine_calls(successes);
-        match ledger.snapshot {
+        let lent_permits = take(&mut ledger.permits);
+        match self.snapshot.load() {
             Some(FastPathSnapshot::Admit(limits)) => {
                 let calls = successes.saturating_add_signed(running);
                 let slots = if limits.has_slots { running } else { 0 };
+                let permits = if limits.has_permits { lent_permits - permits_or_micros } else { 0 };
+                if !limits.has_permits {
+                    ledger.micros += permits_or_micros;
+                }
                 core.absorb(limits.epoch, BatchedCounts { calls, permits, slots, successes });
             }
-            Some(FastPathSnapshot::Refuse(refusal)) => core.absorb_refusals(refusal.code, permits),
+            Some(FastPathSnapshot::Refuse(refusal)) => {
+                core.absorb_refusals(refusal.code, lent_permits - permits_or_micros);
+            }
             None => {}
         }
         running
@@ -259,9 +281,8 @@ impl Shards {
             }
             FastPath::Refuse(refusal) => (FastPathSnapshot::Refuse(refusal), 0, PLENTY),
         };
-        if ledger.snapshot != Some(snapshot) {
-            self.snapshot.write(&snapshot);
-            ledger.snapshot = Some(snapshot);
+        if self.snapshot.load() != Some(snapshot) {
+            self.snapshot.store(Some(snapshot));
             ledger.tag = ledger.tag % TAG.max() + 1;
         }
         ledger.is_open = true;
@@ -291,7 +312,8 @@ impl Shards {
                 0 => take(&mut ledger.quick),
                 _ => empty(&buckets[bucket - 1]),
             });
-            core.absorb_durations(&Histogram { counts, total_micros: empty(micros) });
+            let total_micros = empty(micros).wrapping_add(take(&mut ledger.micros));
+            core.absorb_durations(&Histogram { counts, total_micros });
             core.absorb_fallbacks(empty(fallbacks));
         }
     }

@@ -9,8 +9,8 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
@@ -30,18 +30,24 @@ const FREE: u64 = 0;
 /// A table is never freed, so that an alarm can point to it with no count of references. One that is out of use
 /// waits in [`SPARE_TABLES`] for the next thread.
 struct Table {
-    /// When each place's alarm is due. Freeing a place takes no lock, so its waker stays until the place is
-    /// taken again or the table is searched.
-    due: [AtomicU64; PLACES],
+    places: [Place; PLACES],
+    /// It is written under the lock. It is [`Nanos::NEVER`] if there is no task, and during a search.
+    next_search: AtomicU64,
     locked: Mutex<Wakers>,
+}
+
+/// Freeing a place takes no lock, so its waker stays until the place is taken again or the table is searched.
+#[derive(Default)]
+struct Place {
+    due: AtomicU64,
+    /// The [`identity`] of the place's waker, or zeros if it has none. It is written under the lock.
+    waker: [AtomicUsize; 2],
 }
 
 struct Wakers {
     /// A taken place has none once its alarm has rung.
     by_place: Box<[Option<Waker>; PLACES]>,
     next_place: usize,
-    /// [`Nanos::NEVER`] if there is no task.
-    next_search: Nanos,
     task: Option<Waker>,
 }
 
@@ -61,7 +67,7 @@ thread_local! {
 /// A place in a table, which dropping frees.
 pub(super) struct Alarm {
     table: &'static Table,
-    place: usize,
+    index: usize,
 }
 
 impl Alarm {
@@ -70,24 +76,28 @@ impl Alarm {
     #[inline]
     pub fn set(due: Nanos, waker: &Waker) -> Option<Self> {
         let table = LEASE.try_with(Lease::table_of_thread).ok()??;
-        let is_free = |place: usize| table.due[place].load(Relaxed) == FREE;
-        let mut locked = table.locked.lock();
-        // A task goes back to the same place, where its waker from the last call saves a clone.
-        let mut place = usual_place(waker);
-        if !is_free(place) {
-            place = (locked.next_place + 1) % PLACES;
-            locked.next_place = place;
-            if !is_free(place) {
-                return None;
-            }
+        // A task goes back to the same place, where its last call may have left its waker.
+        let mut index = usual_place(waker);
+        if !table.places[index].is_free() {
+            index = table.next_free_place()?;
         }
-        table.due[place].store(due.0, Relaxed);
-        let former = locked.put(place, waker);
-        let is_earliest = due < locked.next_search;
+        let alarm = Self { table, index };
+        let place = &table.places[index];
+        // Either a search sees this time, or the reading that follows sees that the search has begun.
+        place.due.store(due.0, SeqCst);
+        if due.0 >= table.next_search.load(SeqCst) && place.holds(waker) {
+            return Some(alarm);
+        }
+        alarm.set_under_lock(due, waker)
+    }
+
+    fn set_under_lock(self, due: Nanos, waker: &Waker) -> Option<Self> {
+        let mut locked = self.table.locked.lock();
+        let former = self.table.put(&mut locked, self.index, Some(waker.clone()));
+        let is_earliest = due < self.table.next_search();
         // Dropping a waker can drop a task with alarms of its own, so the lock is released first.
         drop(locked);
-        let alarm = Self { table, place };
-        let alarm = if is_earliest { alarm.search_at(due) } else { Some(alarm) };
+        let alarm = if is_earliest { self.search_at(due) } else { Some(self) };
         drop(former);
         alarm
     }
@@ -103,8 +113,8 @@ impl Alarm {
         // It is made here so that a runtime without timers panics in the call, and not unseen in the task.
         let sleep = Box::pin(sleep_until(process_time::instant_at(due)));
         let mut locked = self.table.locked.lock();
-        let has_task = locked.next_search != Nanos::NEVER;
-        locked.next_search = locked.next_search.min(due);
+        let has_task = self.table.next_search() != Nanos::NEVER;
+        self.table.next_search.fetch_min(due.0, SeqCst);
         let task = locked.task.take();
         drop(locked);
         if has_task {
@@ -118,11 +128,14 @@ impl Alarm {
 
     /// Whether the alarm has yet to ring. If so, it will wake `waker`.
     pub fn is_waiting(&self, waker: &Waker) -> bool {
+        if self.table.places[self.index].holds(waker) {
+            return true;
+        }
         let mut locked = self.table.locked.lock();
-        if locked.by_place[self.place].is_none() {
+        if locked.by_place[self.index].is_none() {
             return false;
         }
-        let former = locked.put(self.place, waker);
+        let former = self.table.put(&mut locked, self.index, Some(waker.clone()));
         drop(locked);
         drop(former);
         true
@@ -132,19 +145,26 @@ impl Alarm {
 impl Drop for Alarm {
     #[inline]
     fn drop(&mut self) {
-        self.table.due[self.place].store(FREE, Relaxed);
+        self.table.places[self.index].due.store(FREE, Relaxed);
     }
 }
 
-impl Wakers {
-    /// Gives the waker that was replaced, if any was.
+impl Place {
     #[inline]
-    fn put(&mut self, place: usize, waker: &Waker) -> Option<Waker> {
-        match &mut self.by_place[place] {
-            Some(known) if known.will_wake(waker) => None,
-            known => known.replace(waker.clone()),
-        }
+    fn is_free(&self) -> bool {
+        self.due.load(Relaxed) == FREE
     }
+
+    #[inline]
+    fn holds(&self, waker: &Waker) -> bool {
+        self.waker.each_ref().map(|half| half.load(Relaxed)) == identity(waker)
+    }
+}
+
+/// What [`Waker::will_wake`] compares.
+#[inline]
+fn identity(waker: &Waker) -> [usize; 2] {
+    [waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr()]
 }
 
 /// Spreads the addresses of tasks over the places, by Fibonacci hashing.
@@ -188,8 +208,29 @@ impl Table {
     #[cold]
     fn leak_new() -> &'static Self {
         let by_place = Box::new([const { None }; PLACES]);
-        let locked = Mutex::new(Wakers { by_place, next_place: 0, next_search: Nanos::NEVER, task: None });
-        Box::leak(Box::new(Self { due: [const { AtomicU64::new(FREE) }; PLACES], locked }))
+        Box::leak(Box::new(Self {
+            places: std::array::from_fn(|_| Place::default()),
+            next_search: AtomicU64::new(Nanos::NEVER.0),
+            locked: Mutex::new(Wakers { by_place, next_place: 0, task: None }),
+        }))
+    }
+
+    fn next_search(&self) -> Nanos {
+        Nanos(self.next_search.load(Relaxed))
+    }
+
+    fn next_free_place(&self) -> Option<usize> {
+        let mut locked = self.locked.lock();
+        locked.next_place = (locked.next_place + 1) % PLACES;
+        self.places[locked.next_place].is_free().then_some(locked.next_place)
+    }
+
+    /// Sets a place's waker, and gives the one that it had.
+    fn put(&self, locked: &mut Wakers, index: usize, waker: Option<Waker>) -> Option<Waker> {
+        for (half, value) in self.places[index].waker.iter().zip(waker.as_ref().map_or([0; 2], identity)) {
+            half.store(value, Relaxed);
+        }
+        std::mem::replace(&mut locked.by_place[index], waker)
     }
 
     /// Rings the alarms that are due by `horizon`, and gives the time of the next search.
@@ -198,14 +239,16 @@ impl Table {
         let mut stale = Vec::new();
         let mut next_search = Nanos::NEVER;
         let mut locked = self.locked.lock();
-        for (due, waker) in self.due.iter().zip(&mut *locked.by_place).filter(|(_, waker)| waker.is_some()) {
-            match due.load(Relaxed) {
-                FREE => stale.extend(waker.take()),
-                due if Nanos(due) <= horizon => ringing.extend(waker.take()),
+        self.next_search.store(Nanos::NEVER.0, SeqCst);
+        for (index, place) in self.places.iter().enumerate() {
+            match place.due.load(SeqCst) {
+                _ if locked.by_place[index].is_none() => {}
+                FREE => stale.extend(self.put(&mut locked, index, None)),
+                due if Nanos(due) <= horizon => ringing.extend(self.put(&mut locked, index, None)),
                 due => next_search = next_search.min(Nanos(due)),
             }
         }
-        locked.next_search = next_search;
+        self.next_search.store(next_search.0, SeqCst);
         stale.extend(locked.task.take());
         drop(locked);
         wake_all(ringing);
@@ -226,7 +269,7 @@ impl Ringer {
         while !self.has_ended {
             let mut locked = table.locked.lock();
             locked.task = Some(cx.waker().clone());
-            let next_search = locked.next_search;
+            let next_search = table.next_search();
             drop(locked);
             self.sleep.as_mut().reset(process_time::instant_at(next_search));
             ready!(self.sleep.as_mut().poll(cx));

@@ -330,3 +330,29 @@ fn timeouts_fire_on_every_kind_of_runtime_be_they_near_or_far_and_more_than_a_ta
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn tasks_that_call_again_and_again_under_different_limits_miss_no_timeout() {
+    let limited = |limit| policy(json!({ "timeLimiter": { "timeoutDuration": limit } }));
+    let policies = [limited("1h"), limited("40ms")];
+    let call_in_turn = |task: u32| {
+        let [patient, hasty] = policies.clone();
+        async move {
+            for _ in 0..10 {
+                for _ in 0..task {
+                    let quick = patient.execute(async |_| {
+                        yield_now().await;
+                        OK
+                    });
+                    quick.await.unwrap();
+                }
+                assert_eq!(
+                    hasty.execute(|_| pending::<Reply>()).await.unwrap_err().code(),
+                    ErrorCode::Timeout
+                );
+            }
+        }
+    };
+    let tasks: tokio::task::JoinSet<_> = (0..200).map(call_in_turn).collect();
+    timeout(ms(60_000), tasks.join_all()).await.unwrap();
+}

@@ -224,6 +224,25 @@ async fn calls_on_a_targets_fast_path_are_counted_once_and_can_still_fail_over()
     assert!(api.registry().drain(ms(1)).await);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_call_on_the_fast_path_of_a_target_that_is_removed_settles_there_and_moves_on() {
+    let api = pair(json!({ "bulkhead": {}, "retry": {} }));
+    let eu = api.policy("eu").unwrap();
+    for _ in 0..10 {
+        api.execute_blocking(|_, _| OK).unwrap();
+    }
+    let mut call = Box::pin(api.execute(async |target, _| {
+        tokio::time::sleep(ms(10)).await;
+        only_us(target)
+    }));
+    assert!(poll_once(call.as_mut()).is_pending());
+    api.set_targets([("us", "us"), ("asia", "asia")]).unwrap();
+
+    assert_eq!(call.await, Ok("us"));
+    assert_eq!((held(&eu), eu.counters()[Counter::FailedAttempts]), ((0, 0), 1));
+    assert!(eu.drain(ms(0)).await && api.drain(ms(0)).await);
+}
+
 #[test]
 fn threads_that_share_a_failover_lose_no_call_and_no_slot() {
     let api = pair(json!({ "bulkhead": { "maxConcurrentCalls": 1, "queueCapacity": 8 } }));

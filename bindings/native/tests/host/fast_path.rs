@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::task::Poll;
+use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
@@ -173,6 +174,20 @@ fn counts_are_exact_past_what_a_shard_can_hold() {
     );
     assert_eq!(counters.durations.counts[..2], [25_000, 25_000]);
     assert_eq!(counters.durations.total_micros, 25_000 * 2_000);
+}
+
+#[test]
+fn durations_are_exact_past_what_a_shard_can_hold() {
+    let (policy, clock) = manual(json!({}));
+    let micros = [7, 900, 30_000, 2_000_000].repeat(1_500);
+    for duration in &micros {
+        policy
+            .execute_blocking(|_| OK.inspect(|()| clock.advance(Duration::from_micros(*duration))))
+            .unwrap();
+    }
+    let durations = policy.counters().durations;
+    assert_eq!((durations.count(), durations.counts[0]), (6_000, 3_000));
+    assert_eq!(durations.total_micros, micros.iter().sum::<u64>());
 }
 
 #[test]
