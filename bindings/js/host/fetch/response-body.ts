@@ -7,8 +7,6 @@ import { withBody } from "./watched-response.js";
 /** A response with one of these cannot be made with a body. */
 const BODILESS_STATUSES = [101, 103, 204, 205, 304];
 
-type Ending = "complete" | { error: unknown };
-
 /** Cancels the bodies that were dropped unread, as fetch does with its own. */
 let collected: FinalizationRegistry<ResponseBody> | undefined;
 
@@ -27,7 +25,7 @@ export class ResponseBody implements OpenBody {
   #chunks: Uint8Array<ArrayBuffer>[] = [];
   #receivedBytes = 0;
   #reading: Promise<void> | undefined;
-  #ending: Ending | undefined;
+  #ending: "complete" | { error: unknown } | undefined;
 
   constructor(response: Response, request: Request | undefined) {
     this.#response = response;
@@ -58,7 +56,7 @@ export class ResponseBody implements OpenBody {
     // A finalizer runs outside any request, and a request that ends takes its bodies with it.
     if (!requestsAreIsolated && typeof FinalizationRegistry !== "undefined") {
       collected ??= new FinalizationRegistry((dropped) => dropped.#leave(undefined));
-      collected.register(body, this, this);
+      collected.register(body, this);
     }
     void this.#read();
     return withBody(response, body, (error) =>
@@ -68,15 +66,9 @@ export class ResponseBody implements OpenBody {
 
   abort(reason: unknown): void {
     if (this.#ending !== undefined || this.#reader === undefined) return;
-    this.#end({ error: reason });
+    this.#ending = { error: reason };
     this.#chunks = [];
     this.#reader.cancel(reason).catch(() => {});
-  }
-
-  #end(ending: Ending): void {
-    this.#ending = ending;
-    // The finalizer would keep the response and its buffers until a full collection.
-    collected?.unregister(this);
   }
 
   #leave(reason: unknown): void {
@@ -109,7 +101,7 @@ export class ResponseBody implements OpenBody {
     this.#reading = undefined;
     if (this.#ending !== undefined) return;
     if (done) {
-      this.#end("complete");
+      this.#ending = "complete";
       this.#listener.ended();
       return;
     }
@@ -123,7 +115,7 @@ export class ResponseBody implements OpenBody {
   readonly #break = (error: unknown): void => {
     this.#reading = undefined;
     if (this.#ending !== undefined) return;
-    this.#end({ error });
+    this.#ending = { error };
     this.#listener.broke(error);
   };
 }
