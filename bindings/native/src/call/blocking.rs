@@ -49,7 +49,11 @@ impl<'a, C> Call<'a, C> {
     where
         C: Classify<T, E>,
     {
-        self.block(work).into_result()
+        self.block(
+            work,
+            #[inline(always)]
+            |ended| ended.into_result(),
+        )
     }
 
     /// See [`Policy::execute_blocking_or`].
@@ -62,7 +66,7 @@ impl<'a, C> Call<'a, C> {
         C: Classify<T, E>,
     {
         let policy = self.policy;
-        let result = match self.block(work).into_fallback(policy) {
+        let result = match self.block(work, |ended| ended.into_fallback(policy)) {
             Break(result) => return result,
             Continue(error) => fallback(error),
         };
@@ -70,11 +74,13 @@ impl<'a, C> Call<'a, C> {
         result
     }
 
+    /// Runs the call, and gives what `end` makes of its ending.
     #[inline]
-    fn block<T, E: WorkError<Form>, Form>(
+    fn block<T, E: WorkError<Form>, R, Form>(
         self,
         mut work: impl FnMut(Attempt<'a>) -> Result<T, E>,
-    ) -> Ended<T, E>
+        end: impl FnOnce(Ended<T, E>) -> R,
+    ) -> R
     where
         C: Classify<T, E>,
     {
@@ -92,25 +98,30 @@ impl<'a, C> Call<'a, C> {
                     let result = work(Attempt::new(&call, id, attempt));
                     call.working = None;
                     call.read_clock();
-                    if result.is_err() {
-                        learn::<E, Form>();
-                    }
-                    let outcome = classifier.classify(&result, policy);
                     // In shadow mode the work is told of no limit, but the policy still has one.
                     let limit =
                         if attempt.expires_at == Nanos::NEVER { call.wake_at() } else { attempt.expires_at };
+                    // A value is judged apart from an error, so that the compiler can see that a plain one is a success.
+                    let outcome = if result.is_ok() {
+                        let outcome = classifier.classify(&result, policy);
+                        if call.now < limit && call.absorb(&outcome) {
+                            return end(Ended::Served(result));
+                        }
+                        outcome
+                    } else {
+                        learn::<E, Form>();
+                        classifier.classify(&result, policy)
+                    };
                     if call.now >= limit {
                         time_out(&mut call);
-                    } else if call.absorb(&outcome) {
-                        return Ended::Served(result);
                     }
                     let step = last.report(&mut call, attempt.number, &result, &outcome, None);
                     match last.keep(&call, result, step) {
-                        Break(ended) => return ended,
+                        Break(ended) => return end(ended),
                         Continue(step) => step,
                     }
                 }
-                Step::End(ending) => return last.end(&call, ending),
+                Step::End(ending) => return end(last.end(&call, ending)),
                 _ => {
                     wait(&mut call, step);
                     call.input(&last, |call| call.poll())

@@ -36,7 +36,7 @@ pub(crate) trait Judge<T, E> {
 /// Runs the call, and gives what `end` makes of its ending.
 ///
 /// Most calls start an attempt at once and end with its result. That much is done here, with none of the loop's
-/// state, which would make them a fifth slower.
+/// state, which makes them markedly quicker.
 #[inline(always)]
 #[allow(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
 pub(crate) fn drive<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>, R, Form>(
