@@ -12,6 +12,7 @@ mod allocations;
 mod backoff;
 mod blame;
 mod bodies;
+mod body_times;
 mod breaker;
 mod chaos;
 mod dates;

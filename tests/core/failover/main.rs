@@ -1,5 +1,7 @@
 //! Fail-over across several targets, on a simulated clock.
 
+mod cooldown;
+mod endings;
 mod incidents;
 mod rules;
 #[path = "../engine/properties/seeded.rs"]

@@ -2,11 +2,14 @@
 
 mod adaptive;
 mod budget;
+mod earned_budget;
 mod hedge;
 #[allow(dead_code)]
 #[path = "../engine/host.rs"]
 mod host;
 mod limiters;
+mod outage;
+mod overload;
 mod pacing;
 mod quota;
 mod ramp_up;

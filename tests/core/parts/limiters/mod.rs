@@ -5,4 +5,5 @@ mod priorities;
 mod property;
 mod service;
 mod sliding;
+mod sliding_edges;
 mod waiting;
