@@ -123,7 +123,7 @@ function essentials({ status, headers, content, seen, logged }) {
 test("it takes ten lines, which the manual shows", () => {
   const added = listeners.split("\n").filter(isAdded);
   assert.equal(added.length, 10);
-  const manual = read("docs/envoy.md");
+  const manual = read("docs/envoy.md") + read("docs/envoy-setup.md");
   for (const line of added) assert.ok(manual.includes(line.replace("# +", "").trim()), line);
 });
 
