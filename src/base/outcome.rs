@@ -94,6 +94,9 @@ pub struct Outcome<'a> {
     pub body_is_spent: bool,
     /// Whether the upstream is known not to have acted on the request, whatever the kind.
     pub unexecuted: bool,
+    /// Whether the attempt had an earlier request answered, as by a redirect. That one may have been
+    /// executed, whatever became of the last.
+    pub follows_answer: bool,
     /// How a nested policy's call ended, if that is the work's error.
     pub nested: Option<Failure>,
     /// The verdict of the user's classifier, which overrides the settings.
@@ -118,6 +121,7 @@ impl<'a> Outcome<'a> {
             idempotency_key: b"",
             body_is_spent: false,
             unexecuted: false,
+            follows_answer: false,
             nested: None,
             verdict: None,
             retry: None,
@@ -164,6 +168,7 @@ impl<'a> Outcome<'a> {
     #[inline]
     pub(crate) fn may_have_executed(&self) -> bool {
         !(self.unexecuted || matches!(self.kind, Kind::Unsent | Kind::Refused))
+            || self.follows_answer
             || self.nested.is_some_and(|nested| nested.may_have_executed)
     }
 

@@ -18,6 +18,7 @@ pub(super) const DESPITE_STATUS: &[Client] = &[AWS];
 /// These apply to an error that shows no status of 400 or more.
 pub(super) const CLIENTS: &[Client] = &[
     SOCKETS,
+    THIS_PROCESS,
     GRPC_JS,
     CONNECT,
     GRPC,
@@ -115,7 +116,20 @@ const SOCKETS: Client = Client {
             Transport,
         ),
         (MessageStarts(&["read ETIMEDOUT", "write ETIMEDOUT"]), Timeout),
+        // undici's error for a response that is not HTTP, which may have no code.
+        (Name(&["HTTPParserError"]), Transport),
         (Code(&["EMFILE", "ENFILE"]), Bug),
+    ],
+};
+
+/// Faults of this process, which a client may wrap as a network error.
+const THIS_PROCESS: Client = Client {
+    marks: &[],
+    rules: &[
+        // A file that cannot be read. The message of a Unix socket that is missing starts with "connect".
+        (MessageStarts(&["ENOENT: ", "EACCES: ", "EISDIR: "]), Bug),
+        (Name(&["NotReadableError"]), Bug),
+        (MessageIs(&["Maximum call stack size exceeded"]), Bug),
     ],
 };
 
@@ -276,6 +290,11 @@ const BAD_INPUT: Client = Client {
                 "ERR_HTTP_INVALID_HEADER_VALUE",
                 "ERR_UNESCAPED_CHARACTERS",
                 "ERR_SOCKET_BAD_PORT",
+                "ERR_HTTP2_UNSUPPORTED_PROTOCOL",
+                "ERR_HTTP2_INVALID_HEADER_VALUE",
+                "ERR_HTTP2_INVALID_PSEUDOHEADER",
+                "ERR_HTTP2_INVALID_CONNECTION_HEADERS",
+                "ERR_HTTP2_HEADER_SINGLE_VALUE",
             ]),
             Mistake,
         ),
@@ -292,7 +311,24 @@ const BAD_INPUT: Client = Client {
         ),
         // axios and got.
         (
-            Code(&["ERR_BAD_REQUEST", "ERR_BAD_OPTION", "ERR_BAD_OPTION_VALUE", "ERR_UNSUPPORTED_PROTOCOL"]),
+            Code(&[
+                "ERR_BAD_REQUEST",
+                "ERR_BAD_OPTION",
+                "ERR_BAD_OPTION_VALUE",
+                "ERR_UNSUPPORTED_PROTOCOL",
+                "ERR_FR_MAX_BODY_LENGTH_EXCEEDED",
+            ]),
+            Mistake,
+        ),
+        // got's options, gaxios's URL, and a time limit that Node refuses.
+        (
+            MessageStarts(&[
+                "Option '",
+                "Unexpected option: ",
+                "URL is required",
+                "The value of \"timeout\" is out of range",
+                "The value of \"delay\" is out of range",
+            ]),
             Mistake,
         ),
         // fetch gives these no code.

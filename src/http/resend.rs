@@ -86,7 +86,7 @@ impl Settings {
             retry.not_executed_statuses.iter().any(|listed| listed.matches(status))
         });
         // The last status of a layer that gave up says nothing of its earlier attempts.
-        outcome.may_have_executed() && (!is_listed || outcome.hints.gave_up)
+        outcome.may_have_executed() && (!is_listed || outcome.hints.gave_up || outcome.follows_answer)
     }
 
     /// What is left of `resend` once an attempt's result has shown the request.

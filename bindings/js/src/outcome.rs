@@ -138,6 +138,12 @@ pub fn report_request(
     });
 }
 
+/// Adds to the report that an earlier request of the attempt was answered.
+#[wasm_bindgen(js_name = reportEarlierAnswer)]
+pub fn report_earlier_answer() {
+    amend(|report| report.outcome.follows_answer = true);
+}
+
 /// Adds to the report that the work threw another policy's error.
 #[wasm_bindgen(js_name = reportNested)]
 pub fn report_nested(code: &str, attempts: u32, retry_after: f64, may_have_executed: bool) {

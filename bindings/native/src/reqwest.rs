@@ -19,7 +19,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use http::Extensions;
-use reqwest::{Body, Request, Response, ResponseBuilderExt};
+use reqwest::{Body, Request, Response, ResponseBuilderExt, Url};
 pub use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use reqwest_middleware::{Middleware, Next};
 use tripline::http::Resend;
@@ -89,7 +89,10 @@ impl Middleware for PolicyMiddleware {
         } else {
             facts.options(&policy.shared.settings())
         };
-        let judge = ByResponse { redirects: self.redirects, protocol: facts.protocol() };
+        let may_be_redirected = self.redirects == Redirects::ByClient;
+        let is_unsafe = options.resend == Some(Resend::IfUnsent);
+        let first_url = (may_be_redirected && is_unsafe).then(|| request.url().clone());
+        let judge = ByResponse { redirects: self.redirects, first_url, protocol: facts.protocol() };
 
         let mut original = Some(request);
         Box::pin(async move {
@@ -135,6 +138,8 @@ fn to_result(mut ended: Ended<Answered, reqwest_middleware::Error>) -> reqwest_m
 
 struct ByResponse {
     redirects: Redirects,
+    /// Where an unsafe request is sent. A response from any other URL came after a redirect.
+    first_url: Option<Url>,
     protocol: Protocol,
 }
 
@@ -142,7 +147,14 @@ impl Judge<Answered, reqwest_middleware::Error> for ByResponse {
     fn judge(&self, result: &mut reqwest_middleware::Result<Answered>, policy: &Policy) -> Outcome<'static> {
         match result {
             Ok((response, _)) => {
-                self.protocol.judge_head(policy, response.status(), response.headers(), response.extensions())
+                let mut outcome = self.protocol.judge_head(
+                    policy,
+                    response.status(),
+                    response.headers(),
+                    response.extensions(),
+                );
+                outcome.follows_answer = self.first_url.as_ref().is_some_and(|url| url != response.url());
+                outcome
             }
             Err(error) => of_error(&*error, Kind::Transport, self.redirects, policy),
         }

@@ -1,8 +1,10 @@
 // Every HTTP client inside `execute`, where it throws and where it returns.
 
 import assert from "node:assert/strict";
+import { createReadStream } from "node:fs";
 import { request } from "node:http";
 import { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
 import { describe, test } from "node:test";
 import { RETURNING, THROWING } from "./http-clients.mjs";
 import {
@@ -196,6 +198,56 @@ test("an abort of fetch is the caller's own, whatever its reason", async (t) => 
     const signal = abortOnArrival(requests, reason);
     assert.deepEqual(await judge(() => fetch(url, { signal })), MISTAKE);
   }
+});
+
+test("so is an abort of Octokit, and one of node:http while its body is read", async (t) => {
+  const { url, requests } = await upstream(t, silence, endless(200));
+  const signal = abortOnArrival(requests, new Error("the user left"));
+  assert.deepEqual(await judge(() => CLIENTS.Octokit(url, { ...GET, signal })), MISTAKE);
+  const read = async () => {
+    const caller = new AbortController();
+    for await (const _ of await CLIENTS["node:http"](url, { signal: caller.signal })) caller.abort();
+  };
+  assert.deepEqual(await judge(read), MISTAKE);
+});
+
+test("an answer that is not HTTP is a failure", async (t) => {
+  const { url } = await upstream(t, (response) => response.socket.end("not HTTP\r\n\r\n"));
+  for (const name of ["fetch", "undici", "node:http"])
+    assert.deepEqual(await judge(() => CLIENTS[name](url, GET)), RETRIED, name);
+});
+
+test("an option that a client refuses, or a file that is missing, is not the upstream's fault", async (t) => {
+  const { url } = await upstream(t, 200);
+  for (const [name, options] of [
+    ["got", { method: "PUT", body: 5 }],
+    ["got", { unheardOf: true }],
+    ["node:http", { timeout: -1 }],
+    ["gaxios", { timeout: -1 }],
+  ]) {
+    assert.deepEqual(await judge(() => CLIENTS[name](url, options)), MISTAKE, name);
+  }
+  const missing = () => createReadStream(new URL("missing", import.meta.url)).on("error", () => {});
+  const upload = () => fetch(url, { method: "PUT", body: missing(), duplex: "half" });
+  assert.deepEqual(await judge(upload), { ...MISTAKE, gives: "fallback" });
+});
+
+test("a response that a function left unread when it threw has its connection freed for the retry", async (t) => {
+  for (const name of ["fetch", "undici", "node:http", "node-fetch"]) {
+    const { url, requests } = await upstream(t, endless(503), 204);
+    const kept = [];
+    await judge(async ({ signal, attempt }) => {
+      kept.push(await CLIENTS[name](url, { signal }));
+      if (attempt === 1) throw new Error("the upstream said no");
+    });
+    await until(() => requests[0].isClosed, name);
+  }
+});
+
+test("policy.stream judges a response of node:http by its status", async (t) => {
+  const { url } = await upstream(t, 503, [200, {}, "items"]);
+  const items = await manualPolicy(RETRY).policy.stream(() => CLIENTS["node:http"](url, GET));
+  assert.equal(await text(items), "items");
 });
 
 test("a refused connection does not excuse a write that the function had already made", async (t) => {

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { provided, run } from "../runtimes/harness.mjs";
 
-for (const suite of ["http", "sdks"]) {
+for (const suite of ["http", "writes", "sdks"]) {
   test(`${suite} on Node 24`, async () => {
     const command = [provided("NODE24"), "--test-reporter=tap", `tests/e2e/clients/${suite}.e2e.mjs`];
     const { stdout } = await run(command, { cwd: "." });

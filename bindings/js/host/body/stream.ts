@@ -1,7 +1,9 @@
 // `policy.stream`: an attempt lasts until the first item, and the other items are its body.
 
 import type { Attempt, Sender } from "../call/attempt.js";
+import { statusError } from "../call/failure.js";
 import { invalid } from "../errors.js";
+import { discard, responseIn, statusOf } from "../outcome/responses.js";
 import type { AttemptContext } from "../types.js";
 import type { BodyListener, OpenBody } from "./body.js";
 import { errorInItem, isPreamble } from "./stream-items.js";
@@ -36,8 +38,9 @@ function iteratorOf(source: Source): AsyncIterator<unknown> {
     };
   }
   const iterate = source?.[Symbol.asyncIterator];
-  if (typeof iterate !== "function") throw invalid("the result of the work", source, "an async iterable");
-  return iterate.call(source);
+  if (typeof iterate === "function") return iterate.call(source);
+  void discard(source);
+  throw invalid("the result of the work", source, "an async iterable");
 }
 
 /** Reads one attempt's stream. */
@@ -197,7 +200,12 @@ export class StreamWork implements Sender {
 
   /** Gives the first item, and makes the rest the attempt's body. */
   async send(attempt: Attempt): Promise<unknown> {
-    const items = new Items((await this.#open(attempt.context())) as Source, attempt);
+    const source = await this.#open(attempt.context());
+    // node:http's response is a stream too, but the body of a bad status is not what the caller asked for.
+    const response = responseIn(source);
+    const status = statusOf(response);
+    if (status >= 400) throw Object.assign(statusError(status), { response });
+    const items = new Items(source as Source, attempt);
     attempt.body = items;
     if (attempt.wasAborted) items.abort(attempt.signal.reason);
     return items.readFirst();

@@ -4,13 +4,13 @@ import * as engine from "../../generated/engine.js";
 import type { OpenBody } from "../body/body.js";
 import type { UploadTimer } from "../body/upload-timer.js";
 import type { Handle, Target } from "../handle.js";
-import { lastWriteSince, requestLog, type SeenRequest } from "../outcome/request-log.js";
+import { requestLog, type Started, writesSince } from "../outcome/request-log.js";
 import { discard } from "../outcome/responses.js";
 import { isPlainSuccess, type Result, report } from "../outcome/result.js";
 import type { Clock } from "../time/clock.js";
 import type { AttemptContext } from "../types.js";
 import { type CheckedOptions, checkedCost } from "./options.js";
-import type { Follower } from "./signals.js";
+import { type Follower, hasAbortListener } from "./signals.js";
 import { followWeakly } from "./weak-link.js";
 
 /** Work that tells the attempt more than its result: an HTTP host's request, or a stream. */
@@ -87,6 +87,8 @@ export class Attempt {
   declare wasAborted?: boolean;
   /** Whether its work asked for the signal in time to see it aborted. */
   declare usedSignal?: boolean;
+  /** Whether anything listened to its signal when that was aborted. */
+  declare hadAbortListener?: boolean;
   /** Frees the slot that its work keeps after a timeout. */
   declare slotReleaser?: () => void;
   /** Tracing ends the attempt's span here, since its work may never end. */
@@ -103,8 +105,8 @@ export class Attempt {
   declare sender?: Follower;
   /** An HTTP host's, if the request's body is a stream. */
   declare upload?: Pick<UploadTimer, "waitedMs" | "isWaiting" | "hasBroken">;
-  /** A write that its function began before it first returned or awaited, and that is therefore surely its own. */
-  declare ownWrite?: SeenRequest;
+  /** The writes that its function began before it first returned or awaited, which are therefore surely its own. */
+  declare ownWrites?: Started[];
   /** What `settle` last said that it cost. */
   declare private settledCost?: number;
   /** The call's first attempt, which keeps the idempotency key. */
@@ -172,7 +174,7 @@ export class Attempt {
     } catch (error) {
       running = Promise.reject(error);
     }
-    if (requestLog.mark !== mark && this.isFunction) this.ownWrite = lastWriteSince(mark);
+    if (requestLog.mark !== mark && this.isFunction) this.ownWrites = writesSince(mark);
     return running;
   }
 
@@ -214,6 +216,7 @@ export class Attempt {
       this.sender.abort(reason);
       return;
     }
+    if (this.usedSignal) this.hadAbortListener = hasAbortListener(this.signal);
     this.body?.abort(reason);
     this.controller.abort(reason);
   }
@@ -229,8 +232,10 @@ export class Attempt {
   drop(threw: boolean, value: unknown): void {
     const isItem = this.body !== undefined && this.response === undefined;
     const draining = isItem ? undefined : discard(this.response ?? value);
-    // An HTTP host's response is all that its attempt holds, and an error holds no more than a response.
-    if (threw || this.response !== undefined || this.wasAborted) return;
+    // An HTTP host's response is all that its attempt holds.
+    if (this.response !== undefined || this.wasAborted) return;
+    // A function that threw may have left a response unread, which only the signal that it used can free.
+    if (threw && !(this.usedSignal && this.isFunction)) return;
     const abort = (): void => this.abort(new DOMException("the attempt's result was dropped", "AbortError"));
     if (draining === undefined) abort();
     else void draining.then(abort);

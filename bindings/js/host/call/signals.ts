@@ -1,6 +1,8 @@
 // Following callers' signals. One long-lived signal may serve thousands of calls at once, so each signal
 // gets a single listener, which goes when its last follower does.
 
+import { nodeProcess } from "../runtime.js";
+
 export interface Follower {
   abort(reason: unknown): void;
 }
@@ -65,6 +67,15 @@ export function unlessAborted(running: Promise<unknown>, signal: AbortSignal): P
     follow(signal, follower);
     running.finally(() => unfollow(signal, follower)).then(resolve, reject);
   });
+}
+
+/** Only Node can tell. A stand-in for its signals, such as jsdom's, is taken to have a listener. */
+export function hasAbortListener(signal: AbortSignal): boolean {
+  try {
+    return nodeProcess?.getBuiltinModule?.("node:events").getEventListeners(signal, "abort").length !== 0;
+  } catch {
+    return true;
+  }
 }
 
 export function unfollow(signal: AbortSignal, follower: Follower): void {

@@ -6,8 +6,9 @@ import type { Attempt } from "../call/attempt.js";
 import { type FailureDetails, findResilienceError, invalid } from "../errors.js";
 import type { Classification, HeadersLike } from "../types.js";
 import { flag, UNSET } from "../wasm.js";
-import { seesFetch } from "./channels.js";
+import { realErrorOf, seesFetch } from "./channels.js";
 import {
+  describe,
   type Ended,
   endedBy,
   hadEffectSince,
@@ -15,6 +16,8 @@ import {
   requestsBehind,
   requestsCutOff,
   type SeenRequest,
+  type Stopped,
+  writesBehind,
 } from "./request-log.js";
 import { headerOf, markedFailure, type ResponseLike, statusOf } from "./responses.js";
 import {
@@ -26,6 +29,7 @@ import {
   responseBehind,
   shownRequest,
   showsRedirect,
+  speaksOfTimeout,
 } from "./thrown.js";
 
 /** In the order of the engine's indexes. */
@@ -66,10 +70,15 @@ function reportRequest(policy: number, request: SeenRequest): void {
   engine.reportRequest(policy, method, idempotencyKey, userAgent, hasStreamedBody);
 }
 
-/** The attempt's own write counts too, even if it succeeded and the fault is a later step's. */
-function reportRequests(policy: number, { ownWrite }: Attempt, requests: SeenRequest[]): void {
-  for (const request of requests) reportRequest(policy, request);
-  if (ownWrite !== undefined) reportRequest(policy, ownWrite);
+/** The attempt's own writes count too, even if they succeeded and the fault is a later step's. */
+function reportRequests(
+  policy: number,
+  { ownWrites = [] }: Attempt,
+  requests: SeenRequest[],
+  followsAnswer: boolean,
+): void {
+  for (const request of [...requests, ...ownWrites.map(describe)]) reportRequest(policy, request);
+  if (followsAnswer) engine.reportEarlierAnswer();
 }
 
 /** The requests that may be behind an attempt's result. */
@@ -97,16 +106,32 @@ function findRequests(
     url: typeof response?.url === "string" ? response.url : undefined,
     status: statusOf(response),
     code: chain.length === 0 ? thrown : chain.find((error) => typeof error.code === "string")?.code,
+    isTimeout: chain.some(speaksOfTimeout),
   };
   const { requests, isCertain } = requestsBehind(clues, attempt.mark);
-  if (shown === undefined) return { logged: requests, reported: requests };
-  return { logged: requests, reported: isCertain ? [shown, ...requests] : [shown] };
+  if (shown !== undefined) return { logged: requests, reported: isCertain ? [shown, ...requests] : [shown] };
+  return { logged: requests, reported: requests.length > 0 ? requests : writesBehind(clues, attempt.mark) };
 }
 
-export function reportValue(policy: number, response: ResponseLike | undefined, attempt: Attempt): void {
-  const found = statusOf(response) >= 400 ? findRequests(attempt, response, undefined, []) : NOTHING_FOUND;
+/** Whether another request of the attempt was answered before the one that gave this result. */
+function followsAnswer(attempt: Attempt, response: ResponseLike | undefined, { logged }: Found): boolean {
+  const isFromRead = attempt.response !== undefined && attempt.response !== response;
+  const wasRedirected =
+    response?.redirected === true || logged.some(({ location }) => location !== undefined);
+  return isFromRead || wasRedirected || attempt.ownWrites?.some(({ wasAccepted }) => wasAccepted) === true;
+}
+
+/** A value that `isSuccess` leads to no retry, so its request is not looked for. */
+export function reportValue(
+  policy: number,
+  response: ResponseLike | undefined,
+  attempt: Attempt,
+  isSuccess: boolean,
+): void {
+  const found = isSuccess ? NOTHING_FOUND : findRequests(attempt, response, undefined, []);
+  const follows = followsAnswer(attempt, response, found);
   reportResponse(policy, response);
-  reportRequests(policy, attempt, found.reported);
+  reportRequests(policy, attempt, found.reported, follows);
 }
 
 /** Whether a function may have sent a request before the one whose connection failed. */
@@ -117,9 +142,12 @@ function mayHaveSentBefore(attempt: Attempt, chain: ClientError[]): boolean {
 }
 
 /** fetch rejects with the reason that its signal was given, which can be any value. A real error has a code. */
-function isAbortReason(thrown: unknown, logged: Ended[]): boolean {
-  if (typeof thrown === "string") return logged.some(({ code }) => code === thrown);
-  return endedBy(thrown).some(({ isUndicis }) => isUndicis) && (thrown as ClientError).code === undefined;
+function isAbortReason(thrown: unknown, chain: ClientError[], logged: Ended[]): boolean {
+  // Octokit wraps the reason. A `TypeError` around one is fetch's own word for a network error.
+  const isWrapped = chain[0]?.name === "HttpError" && chain[1]?.name !== "TypeError";
+  const reason = isWrapped ? chain[0].cause : thrown;
+  if (typeof reason === "string") return logged.some(({ code }) => code === reason);
+  return endedBy(reason).some(({ isUndicis }) => isUndicis) && (reason as ClientError).code === undefined;
 }
 
 export function reportError(policy: number, thrown: unknown, attempt: Attempt): void {
@@ -128,13 +156,14 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
   const response: ResponseLike | undefined =
     statusOf(attempt.response) >= 300 ? attempt.response : responseBehind(chain);
   const found = findRequests(attempt, response, thrown, chain);
+  const follows = followsAnswer(attempt, response, found);
   const nested = findResilienceError(thrown) ?? markedFailure(response);
   if (nested !== undefined) {
     reportNested(policy, nested);
   } else {
     // Any of these may run a getter that throws, so the engine is told nothing until all are read.
-    const errors = chain.map(factsOf);
-    if (isAbortReason(thrown, found.logged)) errors.push(factsOf({ name: "AbortError" }));
+    const errors = chainOf(realErrorOf(thrown)).map(factsOf);
+    if (isAbortReason(thrown, chain, found.logged)) errors.push(factsOf({ name: "AbortError" }));
     const status = statusOf(response);
     const headers = headerSource(headersBehind(response, chain));
     const mayHaveSent = attempt.mayBeRedirected ?? mayHaveSentBefore(attempt, chain);
@@ -143,7 +172,12 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
       engine.noteError(name, classes, fields, code, message);
     engine.reportError(policy, status, headers, mayHaveSent, isFromClient);
   }
-  reportRequests(policy, attempt, found.reported);
+  reportRequests(policy, attempt, found.reported, follows);
+}
+
+function stoppedOf({ wasAborted, usedSignal, hadAbortListener }: Attempt): Stopped {
+  if (!wasAborted || !usedSignal) return "no";
+  return hadAbortListener ? "yes" : "perhaps";
 }
 
 /**
@@ -152,10 +186,10 @@ export function reportError(policy: number, thrown: unknown, attempt: Attempt): 
  */
 export function reportAborted(policy: number, attempt: Attempt): boolean {
   if (!attempt.isFunction) return false;
-  const requests = requestsCutOff(attempt.mark, attempt.usedSignal === true && attempt.signal.aborted);
-  if (requests.length === 0 && attempt.ownWrite === undefined) return false;
+  const requests = requestsCutOff(attempt.mark, stoppedOf(attempt));
+  if (requests.length === 0 && !attempt.ownWrites?.length) return false;
   engine.reportError(policy, 0, undefined, true, true);
-  reportRequests(policy, attempt, requests);
+  reportRequests(policy, attempt, requests, false);
   return true;
 }
 

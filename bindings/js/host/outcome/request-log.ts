@@ -14,6 +14,9 @@ export interface SeenRequest {
 
 /** Reads one HTTP library's own request objects. */
 export interface Transport<Native> {
+  methodOf(request: Native): string;
+  /** Whether it has been aborted, which its library may publish only later. */
+  isAborted(request: Native): boolean;
   describe(request: Native): SeenRequest & Pick<Ended, "origin" | "path" | "isUndicis">;
 }
 
@@ -31,11 +34,17 @@ export interface Ended extends SeenRequest {
   location?: string;
   /** The error's code, or a reason to abort that is no object. */
   code?: unknown;
+  /** Whether it was cut off, before its answer or after. */
+  isBroken?: boolean;
 }
 
-interface Started {
-  number: number;
-  transport: Transport<never>;
+export interface Started {
+  readonly number: number;
+  readonly request: object;
+  readonly transport: Transport<object>;
+  readonly isWrite: boolean;
+  /** Whether it was answered with a status under 400. */
+  wasAccepted: boolean;
 }
 
 /** What a result shows of the request behind it. */
@@ -45,20 +54,23 @@ export interface Clues {
   url?: string;
   status?: number;
   code?: unknown;
+  /** Whether it is an error that speaks of a timeout. */
+  isTimeout: boolean;
 }
 
 const MAX_ENDED = 1024;
-/** So many unanswered requests are kept before those that were dropped without a word are looked for. */
-const MIN_SWEEP = 1024;
+const NONE: readonly Ended[] = [];
+/** Jest's jsdom environment hides the global, and fake timers replace the module's own later. */
+const nextTurn = nodeProcess?.getBuiltinModule?.("node:timers")?.setImmediate;
 
 /** An attempt copies `mark` as it starts. Only requests with a higher number can be its own. */
 export const requestLog = { mark: 0 };
 
 const started = new WeakMap<object, Started>();
-const unanswered = new Set<object>();
-/** The latest of them. */
-let lastWrite: object | undefined;
-let sweepAt = MIN_SWEEP;
+/** By number, the writes whose responses have not ended. */
+const openWrites = new Map<number, Started>();
+/** The write that was last heard of, if that was in this turn of the event loop. */
+let lastWrite: Started | undefined;
 /** Those that no attempt has yet been found to own, oldest first. */
 const unclaimed = new Set<Ended>();
 /** The requests that an object is known to belong to. One connection's error can end several. */
@@ -69,15 +81,14 @@ let turn = 0;
 let isTurnEnding = false;
 
 const isObject = (value: unknown): value is object => typeof value === "object" && value !== null;
-const isDestroyed = (request: object): boolean => Reflect.get(request, "destroyed") === true;
 const isRead = (method: unknown): boolean => method === "GET" || method === "HEAD";
 
 function currentTurn(): number {
   if (!isTurnEnding) {
     isTurnEnding = true;
-    // Jest's jsdom environment hides the global.
-    nodeProcess?.getBuiltinModule("node:timers").setImmediate(() => {
+    nextTurn?.(() => {
       turn++;
+      lastWrite = undefined;
       isTurnEnding = false;
     });
   }
@@ -91,47 +102,52 @@ function tie(object: unknown, ...requests: Ended[]): void {
   ties.set(object, [...tied.slice(-MAX_ENDED), ...requests]);
 }
 
-export function noteStart<Native extends { method: string }>(
-  request: Native,
-  transport: Transport<Native>,
-): void {
-  started.set(request, { number: ++requestLog.mark, transport });
-  // undici publishes no answer to a CONNECT.
-  if (isRead(request.method) || request.method === "CONNECT") return;
-  unanswered.add(request);
-  lastWrite = request;
-  if (unanswered.size < sweepAt) return;
-  noteDestroyed();
-  sweepAt = Math.max(MIN_SWEEP, 2 * unanswered.size);
+function startedOf(request: object, transport: Transport<object>): Started {
+  let known = started.get(request);
+  if (known === undefined) {
+    const isWrite = !isRead(transport.methodOf(request));
+    known = { number: ++requestLog.mark, request, transport, isWrite, wasAccepted: false };
+    started.set(request, known);
+  }
+  return known;
 }
 
-function forgetUnanswered(request: object): void {
-  unanswered.delete(request);
-  if (request === lastWrite) lastWrite = undefined;
+/** Says whether it is a write that is new to the log, whose end `noteBodyEnd` or `noteError` must then be told. */
+export function noteStart(request: object, transport: Transport<object>): boolean {
+  const { mark } = requestLog;
+  const known = startedOf(request, transport);
+  const isNewWrite = known.isWrite && known.number > mark;
+  if (isNewWrite) openWrites.set(known.number, known);
+  return isNewWrite;
 }
 
-function describeIfSince(request: object, mark: number): SeenRequest | undefined {
-  const { number, transport } = started.get(request) as Started;
-  return number > mark ? transport.describe(request as never) : undefined;
+export function describe({ request, transport }: Started): SeenRequest {
+  return transport.describe(request);
 }
 
-/** The latest write, if it began after `mark` and is unanswered. */
-export function lastWriteSince(mark: number): SeenRequest | undefined {
-  return lastWrite && describeIfSince(lastWrite, mark);
+/** The writes that began after `mark` and are under way. */
+export function writesSince(mark: number): Started[] {
+  // After a long attempt, far more requests have begun than are still open.
+  if (requestLog.mark - mark > openWrites.size)
+    return [...openWrites.values()].filter(({ number }) => number > mark);
+  const writes: Started[] = [];
+  for (let number = mark + 1; number <= requestLog.mark; number++) {
+    const write = openWrites.get(number);
+    if (write !== undefined) writes.push(write);
+  }
+  return writes;
 }
 
-/** node:http announces a request only once its body is written, which may be after its end. */
-function numberOf(request: object): number {
-  return started.get(request)?.number ?? ++requestLog.mark;
+/** A function that fails because of what it has just read does so in this turn. */
+function noteProgress(known: Started): void {
+  for (const ended of endedBy(known.request)) ended.turn = currentTurn();
+  if (!openWrites.has(known.number)) return;
+  currentTurn();
+  lastWrite = known;
 }
 
-function noteEnd<Native extends object>(
-  request: Native,
-  transport: Transport<Native>,
-  how: Partial<Ended>,
-): Ended {
-  const ended = { ...transport.describe(request), number: numberOf(request), turn: currentTurn(), ...how };
-  forgetUnanswered(request);
+function noteEnd({ number, request, transport }: Started, how: Partial<Ended>): Ended {
+  const ended = { ...transport.describe(request), number, turn: currentTurn(), ...how };
   unclaimed.add(ended);
   for (const oldest of unclaimed) {
     if (unclaimed.size <= MAX_ENDED) break;
@@ -150,46 +166,45 @@ function resolved(location: string, base: string): string {
   }
 }
 
-export function noteAnswer<Native extends { method: string }>(
-  request: Native,
-  transport: Transport<Native>,
+export function noteAnswer(
+  request: object,
+  transport: Transport<object>,
   status: number,
   location: string | undefined,
   headers?: object,
 ): void {
   if (status < 200) return;
+  const known = startedOf(request, transport);
   const isRedirect = location !== undefined && status < 400;
-  if (isRedirect || (status < 400 && !isRead(request.method)))
-    lastEffect = Math.max(lastEffect, numberOf(request));
-  if (!isRedirect && status < 400) {
-    forgetUnanswered(request);
-    return;
-  }
-  const ended = noteEnd(request, transport, { status });
+  known.wasAccepted = status < 400;
+  if (isRedirect || (known.wasAccepted && known.isWrite)) lastEffect = Math.max(lastEffect, known.number);
+  if (known.isWrite) noteProgress(known);
+  if (!isRedirect && known.wasAccepted) return;
+  const ended = noteEnd(known, { status });
   if (isRedirect) ended.location = resolved(location, ended.origin + ended.path);
   tie(headers, ended);
 }
 
-/** A function that reads a bad response's body before it throws does so in this turn. */
 export function noteBodyEnd(request: object): void {
-  for (const ended of ties.get(request) ?? []) ended.turn = currentTurn();
+  const known = started.get(request);
+  if (known === undefined) return;
+  noteProgress(known);
+  openWrites.delete(known.number);
 }
 
-export function noteError<Native extends object>(
-  request: Native,
-  transport: Transport<Native>,
-  error: unknown,
-): void {
-  // A request that is known to have failed is usually just being dropped.
+export function noteError(request: object, transport: Transport<object>, error: unknown): void {
+  const known = startedOf(request, transport);
   const ended =
-    ties.get(request)?.[0] ??
-    noteEnd(request, transport, { code: isObject(error) ? Reflect.get(error, "code") : error });
+    endedBy(request)[0] ?? noteEnd(known, { code: isObject(error) ? Reflect.get(error, "code") : error });
   tie(error, ended);
+  if (ended.isBroken) return;
+  ended.isBroken = true;
+  noteBodyEnd(request);
 }
 
 /** The requests that an error is known to have ended. */
-export function endedBy(error: unknown): Ended[] {
-  return (isObject(error) && ties.get(error)) || [];
+export function endedBy(error: unknown): readonly Ended[] {
+  return (isObject(error) && ties.get(error)) || NONE;
 }
 
 /** Whether fetch's error is known to have ended this very request, and not one that a redirect led to. */
@@ -210,22 +225,22 @@ function unclaimedSince(mark: number): Ended[] {
 }
 
 /** node:http publishes an abort only once the socket has closed, which is after its client has reported it. */
-function noteDestroyed(): void {
-  for (const request of unanswered) {
-    if (isDestroyed(request)) noteEnd(request as never, (started.get(request) as Started).transport, {});
+function noteAborts(): void {
+  for (const { request, transport } of openWrites.values()) {
+    if (transport.isAborted(request)) noteError(request, transport, undefined);
   }
 }
 
 function fits(ended: Ended, { url, status, code }: Clues): boolean {
   if (ended.location !== undefined || (url && !url.endsWith(ended.path))) return false;
   if (status) return ended.status === status;
-  const wasAborted = ended.status === undefined && ended.code === undefined;
-  return code === undefined || ended.code === code || wasAborted;
+  const brokeWithoutCode = ended.isBroken === true && ended.code === undefined;
+  return code === undefined || ended.code === code || brokeWithoutCode;
 }
 
 function guess(clues: Clues, mark: number): Ended[] {
   const { url, status } = clues;
-  if (!status) noteDestroyed();
+  if (!status) noteAborts();
   const fitting = unclaimedSince(mark).filter((ended) => fits(ended, clues));
   if (url) return fitting;
   // A result that names no request is most likely the effect of what has only just happened.
@@ -255,18 +270,37 @@ export function requestsBehind(clues: Clues, mark: number): { requests: Ended[];
   return { requests: withEarlierHops(found, mark), isCertain: tied.length > 0 };
 }
 
+/** The writes that were redirected. The request that followed may hang or fail, and the log keeps no read that hangs. */
+function redirectedWrites(mark: number): Ended[] {
+  return unclaimedSince(mark).filter(({ location, method }) => location !== undefined && !isRead(method));
+}
+
 /**
- * The requests that may belong to an attempt that has just timed out: those that its abort ended, or if its
- * work cannot be aborted, every write that began during it and is still unanswered.
+ * The writes that may be behind a result which no failed request explains. A timeout of the function's own may
+ * have left one running. An error with no code, such as that of bad JSON, may come from the answer just read.
  */
-export function requestsCutOff(mark: number, wasAborted: boolean): SeenRequest[] {
-  noteDestroyed();
-  const stillRunning: SeenRequest[] = [];
-  for (const request of wasAborted ? [] : unanswered) {
-    const seen = describeIfSince(request, mark);
-    if (seen !== undefined) stillRunning.push(seen);
-  }
-  const aborted = unclaimedSince(mark).filter((ended) => ended.turn === turn && ended.status === undefined);
+export function writesBehind({ url, code, isTimeout }: Clues, mark: number): SeenRequest[] {
+  if (code !== undefined && !isTimeout) return [];
+  const writes = isTimeout ? writesSince(mark) : [];
+  if (lastWrite !== undefined && lastWrite.number > mark) writes.push(lastWrite);
+  const described = writes.map(({ request, transport }) => transport.describe(request));
+  return [
+    ...described.filter(({ path }) => !url || url.endsWith(path)),
+    ...(isTimeout ? redirectedWrites(mark) : []),
+  ];
+}
+
+/** Whether the work of an attempt that has timed out was stopped. It may pass its signal on and leave no listener. */
+export type Stopped = "yes" | "perhaps" | "no";
+
+/**
+ * The requests that may belong to an attempt that has just timed out: those that its abort ended, and if its
+ * work runs on, every write that began during it and is still under way.
+ */
+export function requestsCutOff(mark: number, stopped: Stopped): SeenRequest[] {
+  noteAborts();
+  const aborted = unclaimedSince(mark).filter((ended) => ended.turn === turn && ended.isBroken);
   for (const ended of aborted) unclaimed.delete(ended);
-  return [...withEarlierHops(aborted, mark), ...stillRunning];
+  const runsOn = stopped === "no" || (stopped === "perhaps" && aborted.length === 0);
+  return [...aborted, ...redirectedWrites(mark), ...(runsOn ? writesSince(mark).map(describe) : [])];
 }

@@ -10,6 +10,7 @@ export interface ResponseLike {
   status?: unknown;
   statusCode?: unknown;
   url?: unknown;
+  redirected?: unknown;
   headers?: HeadersLike;
   /** The AI SDK's. */
   responseHeaders?: HeadersLike;
@@ -99,11 +100,11 @@ export function discard(result: unknown): Promise<void> | undefined {
     const response = responseIn(result) ?? responseIn(Object(result).response);
     if (response === undefined) return undefined;
     const isSmall = isWorthDraining({ get: (name) => headerOf(response.headers, name) ?? null });
-    const stream = [response.data, response.body, response].find(isReadable);
+    // node-fetch prints a warning if its `data` is read.
+    const data = "config" in response ? response.data : undefined;
+    const stream = [data, response.body, response].find(isReadable);
     if (stream !== undefined) return drainReadable(stream, isSmall);
-    const body = (Object(response.data).getReader ? response.data : response.body) as
-      | ReadableStream
-      | undefined;
+    const body = (Object(data).getReader ? data : response.body) as ReadableStream | undefined;
     if (response.url && body?.getReader && isSmall) return drain(body).catch(() => {});
     // Nobody waits for this, because a cancellation can hang.
     body?.cancel?.()?.catch(() => {});

@@ -47,7 +47,7 @@ export function report(
     const said = attempt.isMalformed ? NOT_THE_UPSTREAM : callClassify?.(asked) || policyClassify?.(asked);
     const addVerdict = said ? checkedVerdict(said) : undefined;
     if (threw) reportError(policy, value, attempt);
-    else reportValue(policy, response, attempt);
+    else reportValue(policy, response, attempt, !said && isPlainSuccess(policy, attempt, value));
     addVerdict?.();
     return { threw, value, response: response as Response | undefined, status: statusOf(response) };
   } catch (error) {

@@ -122,7 +122,11 @@ export function headersBehind(
 }
 
 function isStream(body: unknown): boolean {
-  return isReadable(body) || Symbol.asyncIterator in Object(body) || "getReader" in Object(body);
+  return (
+    isReadable(body) ||
+    [Symbol.asyncIterator, "getReader"].some((key) => key in Object(body)) ||
+    (Symbol.iterator in Object(body) && "next" in Object(body))
+  );
 }
 
 function ifRequest(place: RequestLike | undefined): RequestLike | undefined {
@@ -158,6 +162,10 @@ export function shownRequest(
 /** Whether it is the error of a socket, a gRPC client, pg or Prisma. */
 export function isNotFromFetch(error: ClientError): boolean {
   return ["syscall", "metadata", "severity", "clientVersion"].some((field) => field in error);
+}
+
+export function speaksOfTimeout({ name, code, message }: ClientError): boolean {
+  return [name, code, message].some((text) => /timed? ?out/i.test(textOf(text)));
 }
 
 /** axios and got show the redirects that they have followed. */

@@ -54,6 +54,11 @@ export class Head {
     this.body = attempt;
   }
 
+  /** undici's redirect interceptor, if it is further in, lists the URLs that it has asked. */
+  get redirected(): boolean {
+    return Object(this.body.context).history?.length > 1;
+  }
+
   get isRedirect(): boolean {
     return this.status >= 300 && this.status < 400 && Boolean(this.headers.get("location"));
   }

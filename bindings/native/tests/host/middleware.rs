@@ -83,6 +83,15 @@ async fn a_post_that_was_redirected_to_a_dead_host_is_not_sent_again() {
 }
 
 #[tokio::test]
+async fn a_status_that_is_listed_as_not_executed_excuses_no_post_that_was_redirected_to_it() {
+    let policy = policy(json!({ "retry": { "waitDuration": 0, "notExecutedStatuses": [429] } }));
+    let redirect = json!({ "status": 303, "headers": { "location": "/receipt" } });
+    let upstream = Upstream::start(json!([429, redirect, 429, 200])).await;
+    assert_eq!(client(&policy).post(&upstream.url).send().await.unwrap().status(), 429);
+    assert_eq!(upstream.bodies().len(), 3);
+}
+
+#[tokio::test]
 async fn without_redirects_a_post_that_could_not_connect_is_sent_again() {
     let ((dead, _port), reqwest) =
         (refusing(), plain().redirect(reqwest::redirect::Policy::none()).build().unwrap());
