@@ -70,6 +70,7 @@ class Granted extends Plain {
     const isRoutine = isResponse ? engine.isRoutine(policy, outcome.status) : outcome === "success";
     if (!isRoutine || !engine.recordFast(policy, id, now)) {
       reportResponse(policy, isResponse ? outcome : undefined);
+      if (Object(outcome).redirected === true) engine.reportEarlierAnswer();
       addVerdict?.();
       permit.#retry = engine.record(policy, id, now);
     }

@@ -232,18 +232,6 @@ test("an option that a client refuses, or a file that is missing, is not the ups
   assert.deepEqual(await judge(upload), { ...MISTAKE, gives: "fallback" });
 });
 
-test("a response that a function left unread when it threw has its connection freed for the retry", async (t) => {
-  for (const name of ["fetch", "undici", "node:http", "node-fetch"]) {
-    const { url, requests } = await upstream(t, endless(503), 204);
-    const kept = [];
-    await judge(async ({ signal, attempt }) => {
-      kept.push(await CLIENTS[name](url, { signal }));
-      if (attempt === 1) throw new Error("the upstream said no");
-    });
-    await until(() => requests[0].isClosed, name);
-  }
-});
-
 test("policy.stream judges a response of node:http by its status", async (t) => {
   const { url } = await upstream(t, 503, [200, {}, "items"]);
   const items = await manualPolicy(RETRY).policy.stream(() => CLIENTS["node:http"](url, GET));

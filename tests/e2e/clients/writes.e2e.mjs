@@ -7,7 +7,7 @@ import { connect, createServer } from "node:http2";
 import { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { describe, test } from "node:test";
-import { RETURNING, THROWING } from "./http-clients.mjs";
+import { RETURNING, THROWING, WRITING_SDKS } from "./http-clients.mjs";
 import {
   brokenBody,
   endless,
@@ -101,6 +101,13 @@ for (const name of ["fetch", "node-fetch", "axios", "got", "superagent"]) {
     const { url, requests } = await upstream(t, [303, { location: "/receipt" }], silence);
     const work = ({ signal }) => READERS[name](url, { ...POST, signal });
     assert.equal(await attemptsAfterTimeout(later(work), requests, 2), 1);
+  });
+}
+
+for (const [name, send] of Object.entries(WRITING_SDKS)) {
+  test(`a write of ${name} whose response breaks is sent once`, async (t) => {
+    const { url } = await upstream(t, brokenBody);
+    assert.deepEqual(await judge(() => send(url, {})), ONE_FAILURE);
   });
 }
 

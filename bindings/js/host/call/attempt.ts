@@ -232,10 +232,9 @@ export class Attempt {
   drop(threw: boolean, value: unknown): void {
     const isItem = this.body !== undefined && this.response === undefined;
     const draining = isItem ? undefined : discard(this.response ?? value);
-    // An HTTP host's response is all that its attempt holds.
-    if (this.response !== undefined || this.wasAborted) return;
-    // A function that threw may have left a response unread, which only the signal that it used can free.
-    if (threw && !(this.usedSignal && this.isFunction)) return;
+    // An HTTP host's response is all that its attempt holds. Work that threw is not aborted: nobody awaits the
+    // promises that it left behind, so their rejections would end the process.
+    if (threw || this.response !== undefined || this.wasAborted) return;
     const abort = (): void => this.abort(new DOMException("the attempt's result was dropped", "AbortError"));
     if (draining === undefined) abort();
     else void draining.then(abort);

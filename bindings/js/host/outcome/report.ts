@@ -104,7 +104,8 @@ function findRequests(
   const clues = {
     objects: [response, response?.headers, response?.req, response?.request, ...chain],
     url: typeof response?.url === "string" ? response.url : undefined,
-    status: statusOf(response),
+    // An error that shows a good status is its body's.
+    status: chain.length > 0 && statusOf(response) < 300 ? 0 : statusOf(response),
     code: chain.length === 0 ? thrown : chain.find((error) => typeof error.code === "string")?.code,
     isTimeout: chain.some(speaksOfTimeout),
   };
