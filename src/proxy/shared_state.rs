@@ -95,8 +95,10 @@ pub(super) fn room_for_leases(settings: &Settings) -> Result<usize, SettingsErro
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::call::{Call, CallOptions};
     use crate::engine::policy::Policy;
-    use crate::settings::CircuitBreaker;
+    use crate::parts::rate_limiter::Allowance;
+    use crate::settings::{CircuitBreaker, LimitKind, LimitScope, RateLimiter};
 
     fn encoded(kind: WindowType, size: u32) -> Vec<u8> {
         let breaker = CircuitBreaker::new().sliding_window_type(kind).sliding_window_size(size);
@@ -129,5 +131,50 @@ mod tests {
             SharedState::decode(&bytes).is_some()
         };
         assert!(is_readable(SIZE - 1) && !is_readable(SIZE));
+    }
+
+    #[test]
+    fn no_damaged_number_in_a_limiters_state_makes_a_call_panic() {
+        const LARGEST: &[u8] = b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01";
+        for (sliding, has_share) in [(false, false), (true, false), (false, true), (true, true)] {
+            let limiter = RateLimiter::new().limit_for_period(2).sliding(sliding).scope(LimitScope::Fleet);
+            let mut policy = Policy::new(
+                Settings::new().rate_limiter(limiter.clone()).validate().unwrap(),
+                7,
+                Nanos::ZERO,
+            );
+            if has_share {
+                let allowance =
+                    Allowance { share: 1.0, obtainable: 1.0, valid_until: Nanos::NEVER, lapsed_share: 1.0 };
+                policy.shared_parts_mut().limiters.share_limit(
+                    LimitKind::Rate,
+                    &limiter,
+                    allowance,
+                    None,
+                    Nanos::ZERO,
+                );
+            }
+            let call_at = |policy: &mut Policy, millis| {
+                let now = Nanos::from_millis(millis);
+                let _ = Call::new(policy, CallOptions::default(), now).poll(policy, now);
+            };
+            [0, 300, 400].into_iter().for_each(|millis| call_at(&mut policy, millis));
+
+            let bytes = postcard::to_allocvec(&policy.shared_parts().limiters).unwrap();
+            let numbers: Vec<_> = bytes.split_inclusive(|byte| *byte < 0x80).collect();
+            let mut readable = 0;
+            for (index, replacement) in
+                (0..numbers.len()).flat_map(|index| [(index, &[0][..]), (index, LARGEST)])
+            {
+                let mut damaged = numbers.clone();
+                damaged[index] = replacement;
+                let Ok(limiters) = postcard::from_bytes(&damaged.concat()) else { continue };
+                let mut policy = policy.clone();
+                policy.shared_parts_mut().limiters = limiters;
+                [500, 1_500].into_iter().for_each(|millis| call_at(&mut policy, millis));
+                readable += 1;
+            }
+            assert!(readable > 20, "only {readable} damaged states were tried");
+        }
     }
 }

@@ -76,7 +76,7 @@ impl Share {
         }
         self.log.catch_up(now);
         if now >= self.period_end {
-            let periods = (now - self.period_end).0 / self.log.period.0 + 1;
+            let periods = ((now - self.period_end).0 / self.log.period.0.max(1)).saturating_add(1);
             self.period_end += self.log.period.times(periods);
             self.carry = fraction_of(self.carry + self.rate(settings) * periods as f64);
             self.demand.pass_periods(settings, periods);
@@ -161,7 +161,7 @@ impl Share {
         if self.is_sliding {
             return self.log.available_at(self.capacity(settings), permits, now);
         }
-        if (self.in_use(now) + permits) as f64 <= self.rate(settings) + ROUNDING {
+        if self.in_use(now).saturating_add(permits) as f64 <= self.rate(settings) + ROUNDING {
             return now;
         }
         let (last_end, left) = self.last_period_in_use(settings);
@@ -215,7 +215,8 @@ impl Share {
 
     /// Whether the fleet has `permits` to spare, so that a call may wait for the share to grow.
     pub(super) fn can_obtain(&self, settings: &RateLimiter, permits: u64, now: Nanos) -> bool {
-        (self.in_use(now) + permits) as f64 <= self.allowance.obtainable * settings.limit() as f64 + ROUNDING
+        self.in_use(now).saturating_add(permits) as f64
+            <= self.allowance.obtainable * settings.limit() as f64 + ROUNDING
     }
 
     /// Whether the fleet must hear of permits that are spent or wanted.
@@ -231,7 +232,7 @@ impl Share {
     /// `waiting` is the permits that queued calls wait for.
     pub(super) fn usage(&mut self, settings: &RateLimiter, waiting: u64, now: Nanos) -> Usage<'_> {
         let reserved = self.log.total() - self.in_use(now);
-        self.demand.note_backlog(waiting + reserved);
+        self.demand.note_backlog(waiting.saturating_add(reserved));
         let demand = self.demand.measure(settings);
         let period = self.log.period;
         let fullest_period = self

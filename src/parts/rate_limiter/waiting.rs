@@ -10,6 +10,8 @@ use crate::settings::LimitKind;
 /// would take the permits that it needs.
 pub(super) const HOLDS_SLOT: u8 = 0;
 const RANKS: usize = 4;
+/// No real count comes near this. It keeps sums from overflowing if a count was read from damaged bytes.
+const MOST_WANTED: u64 = 1 << 60;
 /// A waiter that is this late has been lost with its worker.
 const LONGEST_DELAY: Nanos = Nanos::from_secs(60);
 
@@ -112,13 +114,13 @@ impl Waiting {
         if rank == HOLDS_SLOT {
             return 0;
         }
-        let earlier: u64 = self.wanted[..rank.into()].iter().map(|wanted| wanted[kind]).sum();
-        earlier + self.queued[kind]
+        let earlier = self.wanted[..rank.into()].iter().chain([&self.queued]);
+        earlier.map(|wanted| wanted[kind].min(MOST_WANTED)).sum()
     }
 
     /// What is ahead of a newcomer of this rank.
     pub fn ahead_of(&self, kind: LimitKind, rank: u8) -> u64 {
-        self.before_rank(kind, rank) + self.wanted[usize::from(rank)][kind]
+        self.before_rank(kind, rank) + self.wanted[usize::from(rank)][kind].min(MOST_WANTED)
     }
 
     pub fn total(&self, kind: LimitKind) -> u64 {
