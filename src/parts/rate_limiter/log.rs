@@ -104,12 +104,24 @@ impl PermitLog {
         }
     }
 
-    /// Takes permits out of the entry that they were added to, which must not have expired.
-    pub(super) fn remove(&mut self, permits: u64, free_at: Nanos) {
-        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.free_at >= free_at) {
-            entry.permits = entry.permits.saturating_sub(permits);
+    /// Takes permits out of the entry that they were added to, which must not have expired. What that lacks was
+    /// added later, when their cost was settled upwards.
+    pub(super) fn remove(&mut self, mut permits: u64, free_at: Nanos) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.free_at >= free_at) {
+            let removed = permits.min(entry.permits);
+            entry.permits -= removed;
+            permits -= removed;
         }
         self.entries.retain(|entry| entry.permits > 0);
+    }
+
+    /// Has each permit become free one new period after it was taken.
+    pub(super) fn set_period(&mut self, period: Nanos) {
+        let former = std::mem::replace(self, Self::new(period, self.now));
+        for entry in former.entries {
+            self.add(entry.permits, entry.free_at - former.period + period);
+        }
+        self.catch_up(former.now);
     }
 
     /// When a sliding window of `limit` permits has had room for `permits` more. A request for more than the

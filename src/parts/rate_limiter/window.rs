@@ -16,7 +16,7 @@ pub(crate) enum Window {
 
 impl Window {
     pub fn new(origin: Nanos) -> Self {
-        Self::Fixed(FixedWindow { period_start: origin, taken: 0 })
+        Self::Fixed(FixedWindow::new(origin))
     }
 
     /// Frees the permits whose time is up, and follows a change of the settings.
@@ -49,11 +49,17 @@ impl Window {
         }
     }
 
-    /// Becomes the kind of window that the settings ask for. The permits in use count as taken now.
+    /// Becomes the window that the settings ask for. In one of another kind, the permits in use count as taken now.
     #[cold]
     fn rebuild(&mut self, settings: &RateLimiter, allowance: Option<Allowance>, now: Nanos) {
         let period = settings.limit_refresh_period;
-        let in_use = self.taken();
+        if let Self::Sliding(log) = self
+            && allowance.is_none()
+            && settings.is_sliding()
+        {
+            return log.set_period(period);
+        }
+        let in_use = self.taken(settings);
         let period_end = match self {
             Self::Fixed(fixed) => fixed.period_end(settings),
             Self::Sliding(_) | Self::Shared(_) => now + period,
@@ -67,9 +73,9 @@ impl Window {
     }
 
     /// The permits that are in use or reserved.
-    fn taken(&self) -> u64 {
+    fn taken(&self, settings: &RateLimiter) -> u64 {
         match self {
-            Self::Fixed(fixed) => fixed.taken,
+            Self::Fixed(fixed) => fixed.taken(settings),
             Self::Sliding(log) => log.total(),
             Self::Shared(share) => share.log.total(),
         }
@@ -134,7 +140,7 @@ impl Window {
         let capacity = self.capacity(settings);
         // What was spent under a larger share is no debt.
         let forgiven = self.share().map_or(0, |share| share.in_use(share.log.now).saturating_sub(capacity));
-        (capacity as i64).saturating_sub_unsigned(self.taken() - forgiven)
+        (capacity as i64).saturating_sub_unsigned(self.taken(settings) - forgiven)
     }
 
     /// When there has been room for `permits` more: `now` at the earliest, and perhaps [`Nanos::NEVER`].

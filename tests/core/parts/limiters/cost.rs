@@ -106,3 +106,18 @@ fn a_reservation_that_the_cost_puts_off_counts_in_the_period_that_it_starts_in()
         assert!(host.at(60_500).acquire().is_err(), "{permits} permits");
     }
 }
+
+#[test]
+fn a_lower_cost_comes_back_after_a_higher_one() {
+    for sliding in [true, false] {
+        let mut host = Host::new(json!({ "costLimiter": { "limitForPeriod": 100, "sliding": sliding } }));
+        let _permits =
+            [50, 50].map(|cost| host.policy.acquire(Ask { cost, ..Ask::default() }, ms(0)).unwrap());
+        host.policy.settle_cost(50, 70, ms(0), ms(500));
+        host.policy.settle_cost(50, 0, ms(0), ms(500));
+        host.policy.settle_cost(70, 0, ms(0), ms(500));
+        // A fixed window has charged the excess to its next period.
+        let left = if sliding { 100 } else { 80 };
+        assert_eq!(host.at(500).snapshot().available_cost, Some(left));
+    }
+}

@@ -73,3 +73,26 @@ fn a_reload_between_fixed_and_sliding_keeps_the_permits_in_use() {
     host.reconfigure(sliding(3, 0));
     assert_eq!(host.snapshot().available_permissions, Some(1));
 }
+
+#[test]
+fn a_reload_of_the_period_counts_each_permit_from_when_it_was_taken() {
+    let mut host = Host::new(sliding(2, 0));
+    host.at(100).report(&[Outcome::success(); 2]);
+    let longer =
+        json!({ "limitForPeriod": 2, "limitRefreshPeriod": "2s", "timeoutDuration": 0, "sliding": true });
+    host.at(900).reconfigure(json!({ "rateLimiter": longer }));
+    assert_eq!(host.acquire().unwrap_err().retry_after, Some(ms(1_200)));
+}
+
+#[test]
+fn permits_used_under_a_higher_limit_count_only_in_their_own_period() {
+    let fixed = |limit| json!({ "rateLimiter": { "limitForPeriod": limit, "timeoutDuration": 0 } });
+    let mut host = Host::new(fixed(100));
+    host.report(&[Outcome::success(); 90]);
+    host.reconfigure(fixed(2));
+    assert_eq!(host.acquire().unwrap_err().retry_after, Some(ms(1_000)));
+    host.reconfigure(fixed(100));
+    assert_eq!(host.snapshot().available_permissions, Some(10));
+    host.reconfigure(fixed(2));
+    assert_eq!(host.at(1_000).snapshot().available_permissions, Some(2));
+}
