@@ -30,6 +30,8 @@ const LONGEST_IDLE: Nanos = Nanos::from_secs(60);
 pub(crate) struct EarnedBudget {
     tokens: f32,
     cure_rate: f32,
+    /// Whether the last further attempt succeeded.
+    was_cured: bool,
     throttled_until: Nanos,
     last_start: Nanos,
 }
@@ -56,7 +58,13 @@ impl Part for EarnedBudget {
     type Grant = bool;
 
     fn new(_now: Nanos) -> Self {
-        Self { tokens: STOCK, cure_rate: 0.5, throttled_until: Nanos::ZERO, last_start: Nanos::ZERO }
+        Self {
+            tokens: STOCK,
+            cure_rate: 0.5,
+            was_cured: false,
+            throttled_until: Nanos::ZERO,
+            last_start: Nanos::ZERO,
+        }
     }
 
     fn fast_path(&mut self, limits: &mut SkipLimits, cx: &mut Context<'_>) -> Skip {
@@ -109,10 +117,13 @@ impl Part for EarnedBudget {
             return;
         }
         let is_cured = report.verdict == Verdict::Success;
-        // A backlog of patient calls must be able to drain when the trouble ends, however little calls earn.
-        if is_cured && cx.settings.is_patient() && self.is_lean(cx) {
-            self.add(1.0);
+        // A backlog of patient calls must drain when the trouble ends, even if no new call earns anything. So a
+        // success gives its token back, and a run of them doubles the attempts with each round trip.
+        if is_cured && cx.settings.is_patient() {
+            self.tokens = self.tokens.max(0.0);
+            self.add(if self.was_cured && !self.is_lean(cx) { 2.0 } else { 1.0 });
         }
+        self.was_cured = is_cured;
         self.cure_rate += CURE_WEIGHT * (f32::from(u8::from(is_cured)) - self.cure_rate);
     }
 

@@ -297,6 +297,14 @@ fn a_patient_call_waits_out_an_outage() {
 }
 
 #[test]
+fn a_patient_batch_is_served_after_an_outage_though_no_further_call_comes() {
+    let mut world = warm("patient", CallOptions::default());
+    let calls = world.play(1.0, Conditions { rate: 500.0, batch: 500, ..OUTAGE });
+    world.play(40.0, Conditions { rate: 0.01, ..HEALTHY });
+    assert_eq!(world.share(&calls, Record::is_served), 1.0);
+}
+
+#[test]
 fn the_llm_preset_repeats_no_slow_attempt_and_shares_a_servers_pause() {
     let mut world = warm("llm", sent(Resend::AndHedge));
     let calls = world.play(60.0, Conditions { rate: 1.0, latency: 290_000.0, ..HEALTHY });
