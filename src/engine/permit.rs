@@ -100,10 +100,7 @@ impl Policy {
     pub fn acquire(&mut self, ask: Ask, now: Nanos) -> Result<Permit, Refusal> {
         let now = self.tick(now);
         let mut history = match ask.retry_of {
-            Some(retry) => {
-                retry.history.announce_retry(self);
-                retry.history
-            }
+            Some(retry) => retry.history,
             None => {
                 self.count_calls(1);
                 History::new(self.settings(), &ask.options(), now)
@@ -125,6 +122,10 @@ impl Policy {
                 return Err(refusal);
             }
         };
+        // A retry that is refused may be asked for again, so it counts only once it is granted.
+        if ask.retry_of.is_some() {
+            history.announce_retry(self);
+        }
         history.attempts += 1;
         Ok(Permit { attempt, history })
     }

@@ -61,3 +61,15 @@ test("permits that are dropped unrecorded leave no memory behind, and harm none 
   policy.record(kept, "failure");
   assert.equal(policy.snapshot().failedCalls, 1);
 });
+
+test("a retry is announced once, when it is granted", async () => {
+  const { policy, clock } = manualPolicy({ retry: {}, rateLimiter: { limitForPeriod: 1 } });
+  const retries = [];
+  policy.on("retry", ({ attempt }) => retries.push([attempt, clock.now()]));
+  const first = policy.acquire();
+  policy.record(first, "failure");
+  policy.acquire({ retryOf: first });
+  await clock.advance(1000);
+  policy.acquire({ retryOf: first });
+  assert.deepEqual(retries, [[1, 1000]]);
+});
