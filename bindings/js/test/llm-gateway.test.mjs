@@ -55,7 +55,8 @@ test("an interactive call goes ahead of the batch calls that wait", async (t) =>
   });
   anthropic.trouble = openai.trouble;
   const batch = Array.from({ length: 30 }, () => ask("batch", "/batch"));
-  await until(() => llm.policy("openai").snapshot().queuedCalls === 16);
+  const queuedAt = (name) => llm.policy(name).snapshot().queuedCalls;
+  await until(() => queuedAt("openai") + queuedAt("anthropic") === 16);
   const interactive = ask("interactive");
   await until(() => openai.prompts.includes("interactive"));
   release();

@@ -1,6 +1,6 @@
 //! A call that makes one attempt for a fail-over, which decides itself what follows a failure.
 
-use super::{Call, Ending, Step};
+use super::{Call, Ending, Phase, Step};
 use crate::base::failure::{ErrorCode, Reason};
 use crate::base::outcome::{Kind, Outcome};
 use crate::base::time::Nanos;
@@ -13,7 +13,6 @@ impl Call {
     #[inline]
     pub(crate) fn resume(policy: &mut Policy, mut history: History, is_single: bool, now: Nanos) -> Self {
         policy.tick(now);
-        policy.count_calls(1);
         if is_single {
             history.max_attempts = history.attempts + 1;
         }
@@ -30,6 +29,19 @@ impl Call {
     #[inline]
     pub(crate) fn history(&self) -> &History {
         &self.history
+    }
+
+    /// Whether its next attempt has yet to start.
+    #[inline]
+    pub(crate) fn is_admitting(&self) -> bool {
+        matches!(self.phase, Phase::Admitting)
+    }
+
+    /// When a call that has just begun to wait can expect to start, if each attempt takes `latency`.
+    pub(crate) fn expected_turn(&self, policy: &Policy, latency: Nanos) -> Nanos {
+        let Some(priority) = self.queued_as() else { return self.wake_at };
+        let calls_per_slot = policy.shared_parts().bulkhead.waiters_per_slot(priority, policy.settings());
+        policy.now() + latency.max(Nanos::from_millis(1)).scaled(calls_per_slot)
     }
 
     pub(crate) fn is_shadow(&self) -> bool {

@@ -1,6 +1,6 @@
 //! One call through a fail-over: its inputs, and the steps of its targets' calls that it passes on.
 
-use super::{Failover, Finding, TargetId, Targets};
+use super::{ByTarget, Failover, Finding, TargetId, Targets};
 use crate::base::failure::{ErrorCode, Failure, Reason};
 use crate::base::outcome::{Kind, Outcome, Verdict};
 use crate::base::text::OneLine;
@@ -20,8 +20,8 @@ pub struct FailoverCall {
     /// An attempt and its hedge, each waiting or running at its target.
     pub(super) active: [Option<TargetCall>; 2],
     /// The targets that have failed or refused the call, in that order.
-    pub(super) causes: Vec<Cause>,
-    /// While nothing is active, when to try the targets.
+    pub(super) causes: ByTarget<Cause>,
+    /// When the backoff ends, and the targets that have failed may be tried again, if they ever may.
     pub(super) retry_at: Nanos,
     pub(super) target: TargetId,
     /// Whether an attempt was aborted because it seemed lost.
@@ -36,6 +36,25 @@ pub(super) struct TargetCall {
     /// A lone target's call makes all the attempts, as it would with no fail-over.
     pub is_lone: bool,
     pub attempt: Option<TargetAttempt>,
+    /// While it waits to start, when to look whether another target would start it.
+    pub look_at: Nanos,
+}
+
+impl TargetCall {
+    #[inline]
+    pub fn new(target: TargetId, call: Call, is_lone: bool) -> Self {
+        Self { target, call, is_lone, attempt: None, look_at: Nanos::NEVER }
+    }
+
+    #[inline]
+    pub fn next_look(&self) -> Nanos {
+        if self.call.is_admitting() { self.look_at } else { Nanos::NEVER }
+    }
+
+    #[inline]
+    fn wake_at(&self) -> Nanos {
+        self.call.wake_at().min(self.attempt.map_or(self.next_look(), |attempt| attempt.check_at))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,11 +70,10 @@ pub(super) struct TargetAttempt {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cause {
-    pub target: TargetId,
     pub failure: Failure,
     /// The status of the response, if the target gave one.
     pub status: Option<u16>,
-    /// When the call may go to this target again.
+    /// When the call may go to this target again, if it has failed.
     pub not_before: Nanos,
 }
 
@@ -81,7 +99,7 @@ impl FailoverCall {
         Self {
             history,
             active: [None, None],
-            causes: Vec::new(),
+            causes: ByTarget::default(),
             retry_at: history.started,
             target: TargetId::default(),
             has_aborted: false,
@@ -98,8 +116,7 @@ impl FailoverCall {
     /// As [`Call::wake_at`].
     #[inline]
     pub fn wake_at(&self) -> Nanos {
-        let check_at = |active: &TargetCall| active.attempt.map_or(Nanos::NEVER, |attempt| attempt.check_at);
-        let times = self.active.iter().flatten().map(|active| active.call.wake_at().min(check_at(active)));
+        let times = self.active.iter().flatten().map(TargetCall::wake_at);
         times.min().unwrap_or(if self.is_over { Nanos::NEVER } else { self.retry_at })
     }
 
@@ -116,7 +133,7 @@ impl FailoverCall {
 
     /// Each target that failed or refused the call, with the last way in which it did.
     pub fn causes(&self) -> impl Iterator<Item = (TargetId, Failure)> {
-        self.causes.iter().map(|cause| (cause.target, cause.failure))
+        self.causes.iter().map(|(target, cause)| (*target, cause.failure))
     }
 
     /// The message of the error for the fail-over `name`, with each target's cause.
@@ -126,15 +143,19 @@ impl FailoverCall {
         failure: &Failure,
         name_of: impl Fn(TargetId) -> N,
     ) -> String {
-        let describe = |cause: &Cause| {
+        let describe = |(target, cause): (&TargetId, &Cause)| {
             let what = match cause.status {
                 Some(status) => format!("HTTP {status}"),
+                // After an attempt, this code is also the retry budget's.
+                None if cause.failure.code == ErrorCode::ServiceUnavailable && cause.failure.attempts > 0 => {
+                    "it takes no retry".to_owned()
+                }
                 None => Failure { attempts: 0, ..cause.failure }.to_string(),
             };
-            format!("{}: {what}", OneLine(name_of(cause.target).as_ref()))
+            format!("{}: {what}", OneLine(name_of(*target).as_ref()))
         };
         let causes = self.causes.iter().map(describe).collect::<Vec<_>>().join("; ");
-        let all_refused = self.causes.iter().all(|cause| cause.failure.reason == Reason::Refused);
+        let all_refused = self.causes.values().all(|cause| cause.failure.reason == Reason::Refused);
         if causes.is_empty() {
             failure.message(name)
         } else if all_refused && failure.reason == Reason::Refused {
@@ -214,8 +235,7 @@ impl<T: Targets> Input<'_, T> {
             return Step::End(Ending::Cancelled);
         }
         if self.call.active.iter().all(Option::is_none) {
-            let is_asleep = self.now < self.call.retry_at && !self.failover.retries.is_draining();
-            return if is_asleep { Step::Sleep } else { self.begin_round() };
+            return if self.is_backing_off() { Step::Sleep } else { self.begin_round() };
         }
         let now = self.now;
         let mut waiting = Step::Wait;
@@ -226,7 +246,7 @@ impl<T: Targets> Input<'_, T> {
                 Some(step) => return self.follow(index, step, None),
             }
         }
-        self.check_overdue().unwrap_or_else(|| self.or_wait(waiting))
+        self.check_overdue().or_else(|| self.look_elsewhere()).unwrap_or_else(|| self.or_wait(waiting))
     }
 
     #[inline]
@@ -350,7 +370,7 @@ impl<T: Targets> Input<'_, T> {
 
     /// Ends every target's call but the one at `winner`.
     #[inline]
-    fn stop_others(&mut self, winner: Option<usize>) {
+    pub fn stop_others(&mut self, winner: Option<usize>) {
         let now = self.now;
         let target = self.call.target;
         for index in (0..2).filter(|index| Some(*index) != winner) {

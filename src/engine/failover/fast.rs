@@ -35,7 +35,7 @@ impl Failover {
         let now = self.retries.tick(now);
         let target = self.choose(|_| true, true, now)?;
         let settings = self.settings();
-        if self.targets.len() == 1 || !self.is_well(target) || settings.hedge.is_some() {
+        if self.uses_one_target() || !self.is_well(target) || settings.hedge.is_some() {
             return None;
         }
         let check_at = now + self.slow_after(target)?.max(ABNORMAL_FLOOR);
@@ -98,7 +98,7 @@ impl FastTargetAttempt {
         history.attempts = 1;
         let mut whole = FailoverCall::with_history(history);
         whole.target = target;
-        whole.active[0] = Some(TargetCall { target, call, is_lone: false, attempt: None });
+        whole.active[0] = Some(TargetCall::new(target, call, false));
         whole.input(failover, targets, started).watch_attempt(0, 1, false, started);
         whole
     }

@@ -73,6 +73,11 @@ impl Health {
         (self.samples >= FIRST_SAMPLES).then_some(self.usual)
     }
 
+    /// The usual latency, or a guess at it.
+    pub fn expected_latency(&self) -> Nanos {
+        self.usual().unwrap_or(UNMEASURED)
+    }
+
     /// When an answer is slow for a target that usually takes `usual`.
     pub fn slow_after(usual: Nanos) -> Nanos {
         usual.times(SLOW_FACTOR).max(SLOW_FLOOR)
@@ -165,7 +170,7 @@ impl Health {
                 self.raise_or_decay(latency.0 as f64, now);
             }
             // Failures come back quickly, which must not attract calls.
-            Finding::Failed => self.raise_or_decay(self.usual().unwrap_or(UNMEASURED).times(2).0 as f64, now),
+            Finding::Failed => self.raise_or_decay(self.expected_latency().times(2).0 as f64, now),
             Finding::TurnedAway(_) | Finding::Nothing => {}
         }
     }

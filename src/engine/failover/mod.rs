@@ -12,7 +12,9 @@ mod placing;
 
 pub use call::FailoverCall;
 pub use fast::FastTargetAttempt;
+use foldhash::fast::FixedState;
 use health::{Finding, Health};
+use indexmap::IndexMap;
 
 use crate::base::outcome::{Outcome, Verdict};
 use crate::base::time::Nanos;
@@ -23,6 +25,8 @@ use crate::settings::{self, TargetOrder, ValidSettings};
 /// The host's number for a target. It names the same policy for as long as any call uses it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TargetId(pub u32);
+
+type ByTarget<T> = IndexMap<TargetId, T, FixedState>;
 
 /// The host's way to its targets' policies, for one input to one [`FailoverCall`].
 ///
@@ -81,8 +85,14 @@ impl Failover {
 
     /// Sets the targets, in their listed order. Those that stay keep their state, and calls in flight go on.
     pub fn set_targets(&mut self, targets: impl IntoIterator<Item = TargetId>) {
-        let known = |id| self.health(id).cloned().unwrap_or_default();
-        self.targets = targets.into_iter().map(|id| (id, known(id))).collect();
+        let mut known: ByTarget<Health> = self.targets.drain(..).collect();
+        self.targets.extend(targets.into_iter().map(|id| (id, known.swap_remove(&id).unwrap_or_default())));
+    }
+
+    /// Whether every call stays with the first target. In shadow mode it goes where it would with no fail-over.
+    #[inline]
+    fn uses_one_target(&self) -> bool {
+        self.targets.len() == 1 || self.settings().is_shadow()
     }
 
     #[inline]
@@ -100,6 +110,10 @@ impl Failover {
         self.health(target).is_some_and(Health::is_well)
     }
 
+    fn is_last_resort(&self, target: TargetId, may_probe: bool, now: Nanos) -> bool {
+        !self.health(target).is_some_and(|health| health.is_well() || (may_probe && health.wants_probe(now)))
+    }
+
     /// The best of the targets that `is_open`. Only a call's first attempt probes, since a later one must serve.
     fn choose(
         &mut self,
@@ -110,6 +124,7 @@ impl Failover {
         let open = self.targets.iter().filter(|(id, _)| is_open(*id));
         let wants_probe = |health: &Health| may_probe && health.wants_probe(now);
         let preferred = match self.rules.order {
+            _ if self.uses_one_target() => None,
             TargetOrder::Listed => open.clone().find(|(_, health)| health.is_well() || wants_probe(health)),
             TargetOrder::Fastest => open.clone().find(|(_, health)| wants_probe(health)).or_else(|| {
                 let well = open.clone().filter(|(_, health)| health.is_well());
@@ -139,7 +154,7 @@ impl Failover {
     /// Whether this outcome is one of `onStatuses`. A classifier's verdict comes first.
     fn is_targets_own_failure(&self, outcome: &Outcome<'_>) -> bool {
         let is_listed = |status| self.rules.on_statuses.iter().any(|listed| listed.matches(status));
-        self.targets.len() > 1 && outcome.verdict.is_none() && outcome.status.is_some_and(is_listed)
+        !self.uses_one_target() && outcome.verdict.is_none() && outcome.status.is_some_and(is_listed)
     }
 
     /// The outcome as its target's policy should see it.

@@ -2,7 +2,7 @@
 
 use super::call::{Cause, Input};
 use super::placing::Purpose;
-use super::{Health, TargetId, Targets};
+use super::{TargetId, Targets};
 use crate::base::failure::{ErrorCode, Failure, Reason};
 use crate::base::outcome::{Kind, Outcome};
 use crate::base::time::Nanos;
@@ -37,16 +37,12 @@ impl<T: Targets> Input<'_, T> {
         let comes_back = judgement.retryable && !self.failover.is_targets_own_failure(outcome);
         let retry_after = outcome.hints.retry_after;
         let not_before = if comes_back { self.now + retry_after.unwrap_or_default() } else { Nanos::NEVER };
-        self.call.causes.push(Cause {
-            target,
-            failure: Failure { retry_after, ..failure },
-            status: outcome.status,
-            not_before,
-        });
+        let cause = Cause { failure: Failure { retry_after, ..failure }, status: outcome.status, not_before };
+        self.call.causes.insert(target, cause);
         if self.call.active.iter().any(Option::is_some) {
             return self.or_wait(Step::Sleep);
         }
-        if moves_on && let Some(step) = self.move_on(target) {
+        if moves_on && let Some(step) = self.move_on(target, outcome) {
             return step;
         }
 
@@ -74,13 +70,18 @@ impl<T: Targets> Input<'_, T> {
     }
 
     /// Sends the call to an untried target, with no backoff, if it may be sent again and one takes it.
-    fn move_on(&mut self, from: TargetId) -> Option<Step> {
+    fn move_on(&mut self, from: TargetId, outcome: &Outcome<'_>) -> Option<Step> {
         if !self.may_send_again(from, Purpose::Attempt) {
             return None;
         }
         let history = self.call.history.without_delay();
         let (index, step) = self.place(Purpose::Attempt)?;
-        self.charge_budget(from);
+        // If it must wait there, it backs off meanwhile, so that it can still return to a target that has failed.
+        let must_wait = self.call.history.attempts == history.attempts;
+        self.call.retry_at = Nanos::NEVER;
+        if !must_wait || self.plan_round(outcome, true).is_err() {
+            self.charge_budget(from);
+        }
         self.targets.with_policy(from, |policy| history.announce_retry(policy));
         Some(self.follow(index, step, None))
     }
@@ -108,30 +109,33 @@ impl<T: Targets> Input<'_, T> {
     /// A call that leaves a target in trouble for one that is well adds no load: it would have gone there had it
     /// come a moment later. So it is not charged, unless the user has written a budget.
     fn is_free(&self, from: TargetId) -> bool {
-        let is_refuge =
-            |(target, health): &(TargetId, Health)| health.is_well() && self.call.is_untried(*target);
-        self.failover.settings().budget().is_none()
-            && !self.failover.is_well(from)
-            && self.failover.targets.iter().any(is_refuge)
+        self.failover.settings().budget().is_none() && !self.failover.is_well(from) && self.has_untried_well()
+    }
+
+    pub fn has_untried_well(&self) -> bool {
+        self.failover.targets.iter().any(|(target, health)| health.is_well() && self.call.is_untried(*target))
+    }
+
+    fn back_off(&mut self, outcome: &Outcome<'_>, moves_on: bool) -> Step {
+        if let Err(failure) = self.plan_round(outcome, moves_on) {
+            return self.fail(failure);
+        }
+        let history = self.call.history;
+        self.targets.with_policy(self.call.target, |policy| history.announce_retry(policy));
+        Step::Sleep
     }
 
     /// Plans a further round, which begins when the first target that failed may be asked again.
-    fn back_off(&mut self, outcome: &Outcome<'_>, moves_on: bool) -> Step {
-        let failed = self.call.causes.iter().filter(|cause| cause.failure.reason != Reason::Refused);
-        let first_again = failed.map(|cause| cause.not_before).min().unwrap_or(Nanos::NEVER);
+    fn plan_round(&mut self, outcome: &Outcome<'_>, moves_on: bool) -> Result<(), Failure> {
+        let first_again =
+            self.call.causes.values().map(|cause| cause.not_before).min().unwrap_or(Nanos::NEVER);
         let retryable = moves_on && first_again != Nanos::NEVER;
         let mut outcome = *outcome;
         if retryable {
             outcome.hints.retry_after = (first_again > self.now).then(|| first_again - self.now);
         }
-        match self.call.history.plan_retry(&mut self.failover.retries, &outcome, retryable) {
-            Ok(delay) => {
-                let history = self.call.history;
-                self.targets.with_policy(self.call.target, |policy| history.announce_retry(policy));
-                self.call.retry_at = self.now + delay;
-                Step::Sleep
-            }
-            Err(failure) => self.fail(failure),
-        }
+        let delay = self.call.history.plan_retry(&mut self.failover.retries, &outcome, retryable)?;
+        self.call.retry_at = self.now + delay;
+        Ok(())
     }
 }

@@ -105,7 +105,8 @@ impl<T: Targets> Input<'_, T> {
 
     /// Times an attempt out so that another target can have it. A call does so once, since it may just be a slow one.
     fn abort(&mut self, index: usize, target: TargetId) -> Option<Step> {
-        let can_abort = self.failover.settings().may_abort_for_retry();
+        // If the other targets are in trouble too, the calls may all have become slower.
+        let can_abort = self.failover.settings().may_abort_for_retry() && self.has_untried_well();
         if self.call.has_aborted || !can_abort || !self.may_send_again(target, Purpose::Attempt) {
             return None;
         }

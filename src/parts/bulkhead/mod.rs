@@ -96,6 +96,12 @@ impl Bulkhead {
         limit.saturating_sub(self.occupancy.in_use)
     }
 
+    /// How many calls of this priority or a higher one wait for each slot.
+    pub fn waiters_per_slot(&self, priority: Priority, settings: &Settings) -> f64 {
+        let slots = settings.bulkhead.as_ref().map_or(u32::MAX, |bulkhead| self.limit(bulkhead));
+        f64::from(self.occupancy.queued_ahead_of(priority)) / f64::from(slots.max(1))
+    }
+
     #[cfg(feature = "proxy")]
     pub fn occupancy(&self) -> Occupancy {
         self.occupancy

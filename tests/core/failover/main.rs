@@ -7,4 +7,5 @@ mod rules;
 #[path = "../engine/properties/seeded.rs"]
 mod seeded;
 mod unsafe_calls;
+mod waiting;
 mod world;

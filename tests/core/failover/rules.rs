@@ -162,3 +162,10 @@ fn in_shadow_mode_an_overdue_attempt_is_neither_hedged_nor_aborted() {
         assert_eq!((run.targets(), run.is_served()), (vec![0], true), "{resend:?}");
     }
 }
+
+#[test]
+fn in_shadow_mode_every_call_goes_to_the_first_target() {
+    let mut world =
+        World::new(2, json!({ "retry": {}, "mode": "shadow", "failover": { "order": "fastest" } }));
+    assert!((0..10).all(|_| call(&mut world, &[status(503), status(200)]).targets() == [0]));
+}
