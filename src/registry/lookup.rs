@@ -78,7 +78,7 @@ impl KeyHasher {
         hasher.write_u64(key_id.words[0]);
         hasher.write_u64(key_id.words[1]);
         hasher.write_u8(key_id.length);
-        Lookup { name, key_id, hash: hasher.finish() }
+        Lookup { name, key_id, hash: hasher.finish(), may_overflow: true }
     }
 
     fn digest(&self, key: &str) -> KeyId {
@@ -92,9 +92,15 @@ pub struct Lookup<'a> {
     pub(super) name: &'a str,
     pub(super) key_id: KeyId,
     hash: u64,
+    pub(super) may_overflow: bool,
 }
 
 impl Lookup<'_> {
+    /// Has the key get a policy of its own even in a full registry, as each target of a fail-over must.
+    pub fn past_max_keys(self) -> Self {
+        Self { may_overflow: false, ..self }
+    }
+
     /// Which of `count` shards has this policy.
     #[inline]
     pub fn shard(&self, count: usize) -> usize {

@@ -207,7 +207,10 @@ impl<H: Member> Registry<H> {
     ) -> Found<'_, H> {
         let is_permanent = is_permanent(&self.config, lookup.name, &lookup.key_id);
         if !is_permanent && !self.make_room(now) {
-            return Found::Full(self.overflow(lookup.name, settings));
+            if lookup.may_overflow {
+                return Found::Full(self.overflow(lookup.name, settings));
+            }
+            self.capacity.take();
         }
         let member = make(settings, self.trim_live(now));
         let id = self.names.find_or_add(lookup.name, settings);

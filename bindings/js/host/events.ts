@@ -84,49 +84,72 @@ function readEvent(
 type Listener = (event: never) => unknown;
 
 interface Subscription {
+  readonly topic: number;
   readonly listener: Listener;
+  /** It may have been copied to the policy that took over from an evicted one. */
   isRemoved: boolean;
 }
 
 /** Listeners by topic. */
 export class Subscriptions {
-  /** A list is replaced and never changed, so a listener may unsubscribe while it runs. */
-  #byTopic: (readonly Subscription[])[] = TOPICS.map(() => []);
+  readonly #byTopic: (Set<Subscription> | undefined)[] = [];
+  /** The copies that deliveries go through, so that a listener may subscribe and unsubscribe while it runs. */
+  readonly #lists: (readonly Subscription[] | undefined)[] = [];
 
   /** A bit for each topic that has a listener. */
   topics = 0;
+  /** Of a registry or a fail-over: the warnings that its keys have logged since its settings last changed. */
+  loggedWarnings: Set<string> | undefined = undefined;
 
   of(topic: number): readonly Subscription[] {
-    return this.#byTopic[topic];
+    this.#lists[topic] ??= [...(this.#byTopic[topic] ?? [])].filter((it) => !it.isRemoved);
+    return this.#lists[topic];
   }
 
   add(name: string, listener: Listener): Subscription {
     const topic = TOPICS.indexOf(name as (typeof TOPICS)[number]);
     if (topic < 0) throw invalid("the event's name", name, `one of ${TOPICS.join(", ")}`);
     if (typeof listener !== "function") throw invalid("the listener", listener, "a function");
-    const subscription = { listener, isRemoved: false };
-    this.#change((list, at) => (at === topic ? [...list, subscription] : list));
+    const subscription = { topic, listener, isRemoved: false };
+    this.#insert(subscription);
     return subscription;
   }
 
   addAll(others: Subscriptions): void {
-    this.#change((list, topic) => [...new Set([...list, ...others.of(topic)])]);
+    for (const subscription of TOPICS.flatMap((_, topic) => others.of(topic))) this.#insert(subscription);
   }
 
   remove(subscription: Subscription): void {
+    const { topic } = subscription;
+    const subscriptions = this.#byTopic[topic];
     subscription.isRemoved = true;
-    this.#change((list) => list);
+    subscriptions?.delete(subscription);
+    this.#lists[topic] = undefined;
+    if (subscriptions?.size === 0) this.topics &= ~(1 << topic);
   }
 
-  #change(change: (list: readonly Subscription[], topic: number) => readonly Subscription[]): void {
-    this.#byTopic = this.#byTopic.map((list, topic) => change(list, topic).filter((it) => !it.isRemoved));
-    this.topics = this.#byTopic.reduce((bits, list, topic) => (list.length ? bits | (1 << topic) : bits), 0);
+  #insert(subscription: Subscription): void {
+    const { topic } = subscription;
+    this.#byTopic[topic] ??= new Set();
+    this.#byTopic[topic].add(subscription);
+    this.#lists[topic] = undefined;
+    this.topics |= 1 << topic;
+  }
+
+  /** Adds a listener and gives the function that removes it. `resubscribe` is called whenever that changes `topics`. */
+  listen(name: string, listener: Listener, resubscribe: () => void): () => void {
+    const before = this.topics;
+    const subscription = this.add(name, listener);
+    if (this.topics !== before) resubscribe();
+    return () => {
+      const before = this.topics;
+      this.remove(subscription);
+      if (this.topics !== before) resubscribe();
+    };
   }
 }
 
 const NONE = new Subscriptions();
-/** The warnings that each registry's keyed policies have logged. */
-const keyedWarnings = new WeakMap<Subscriptions, Set<string>>();
 
 /** Whose events they are. */
 interface Named {
@@ -211,8 +234,8 @@ export class Listeners {
   #logs(topic: number): boolean {
     if (TOPICS[topic] !== "warning") return this.#logger !== undefined;
     if (this.#policy.key === undefined) return true;
-    const logged = keyedWarnings.get(this.#ofRegistry) ?? new Set();
-    keyedWarnings.set(this.#ofRegistry, logged);
+    this.#ofRegistry.loggedWarnings ??= new Set();
+    const logged = this.#ofRegistry.loggedWarnings;
     const warning = engine.eventMessage(this.#policy.name, "");
     const isNew = !logged.has(warning);
     logged.add(warning);

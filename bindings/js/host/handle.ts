@@ -76,7 +76,7 @@ export class Handle {
   owner: Owner;
   /** The calls that have begun and not finished, their bodies included. */
   callsInFlight = 0;
-  /** How many lists of a fail-over's targets have it. The engine keeps its id for as long. */
+  /** How many fail-overs have it as a target. The engine keeps its id for as long. */
   pins = 0;
   /** The `lateCount` of the timers when the engine was last told of late ones. */
   #lateCount: number;

@@ -78,7 +78,9 @@ export class Member implements Owner {
 
   free(handle: Handle): void {
     this.#handles = this.handles.filter((other) => other !== handle);
-    if (this.#handles.length === 0) engine.destroy(this.id);
+    if (this.#handles.length > 0) return;
+    engine.destroy(this.id);
+    this.#members.disposed.delete(this);
   }
 
   dispose(): void {
@@ -92,6 +94,8 @@ export class Members {
   /** The listeners of the whole registry. */
   readonly subscriptions = new Subscriptions();
   readonly hooks: Hooks;
+  /** The policies that were disposed and still have calls in flight. */
+  readonly disposed = new Set<Member>();
   /** Not a `Map`: ids are reused at once, and V8 slows down when one key is deleted and set over and over. */
   readonly #byId: (Member | undefined)[] = [];
   /**
@@ -124,12 +128,17 @@ export class Members {
     return this.#byName.get(name)?.get(key);
   }
 
-  /** Gives a policy, which is made live if it is not. If the registry is full, it is the one that new keys share. */
-  add(name: string, key: string | undefined, returning?: Policy): Member {
+  /**
+   * Gives a policy, which is made live if it is not. If the registry is full, it is the one that new keys share,
+   * unless it `isTarget` of a fail-over.
+   */
+  add(name: string, key: string | undefined, returning?: Policy, isTarget = false): Member {
     if (this.#isDisposed) throw new Error("the registry is disposed");
     const now = (this.options.clock ?? systemClock).now();
     const isReturning = returning !== undefined;
-    const id = readingSettings("", () => this.core.add(name, key, isReturning, this.#nextSeed++, now, this));
+    const id = readingSettings("", () =>
+      this.core.add(name, key, isReturning, isTarget, this.#nextSeed++, now, this),
+    );
     const live = this.#byId[id];
     if (live !== undefined) {
       if (!isReturning) this.#index(live);
@@ -145,12 +154,14 @@ export class Members {
   remove(member: Member): void {
     if (this.#byId[member.id] !== member) return;
     this.core.remove(member.name, member.key);
+    this.disposed.add(member);
     this.retire(member.id);
   }
 
   /** The engine must be asked again, since the policies of a name that the config no longer has are not found. */
   afterReload(): void {
     this.#byName.clear();
+    this.subscriptions.loggedWarnings = undefined;
   }
 
   dispose(): void {

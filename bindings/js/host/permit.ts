@@ -30,6 +30,11 @@ class Plain {
   }
 }
 
+/** A registry gives a new handle for a key that it has packed since its last lookup. */
+function isSame(one: Handle, other: Handle): boolean {
+  return one === other || (!one.isDisposed && !other.isDisposed && one.liveId() === other.liveId());
+}
+
 class Granted extends Plain {
   readonly #handle: Handle;
   #id: number;
@@ -48,7 +53,7 @@ class Granted extends Plain {
   }
 
   static #expect(user: string, handle: Handle, permit: unknown): Granted {
-    if (typeof permit === "object" && permit !== null && #handle in permit && permit.#handle === handle)
+    if (typeof permit === "object" && permit !== null && #handle in permit && isSame(permit.#handle, handle))
       return permit;
     throw new TypeError(`${user} needs a permit that the policy ${JSON.stringify(handle.name)} granted`);
   }

@@ -137,12 +137,9 @@ export class Registry {
     listener: (event: RegistryEvents[Name]) => unknown,
   ): () => void {
     const { members } = this;
-    const subscription = members.subscriptions.add(name, listener);
-    for (const member of members.list()) member.subscribe();
-    return () => {
-      members.subscriptions.remove(subscription);
+    return members.subscriptions.listen(name, listener, () => {
       for (const member of members.list()) member.subscribe();
-    };
+    });
   }
 
   /** Takes a new config, and keeps state, listeners and calls in flight. If it throws, nothing has changed. */
@@ -173,7 +170,7 @@ export class Registry {
   async drain(options: { timeout?: Duration } = {}): Promise<boolean> {
     const timeoutMs = drainTimeout(options);
     this.#isDraining = true;
-    const members = this.members.list();
+    const members = [...this.members.list(), ...this.members.disposed];
     // Waking one policy's calls runs users' code, which must find the others draining too.
     for (const { id } of members) engine.drain(id);
     const busy = members.flatMap((member) => member.handles).filter((handle) => handle.isBusy);

@@ -2,12 +2,13 @@
 
 import * as engine from "../generated/engine.js";
 import { invalid } from "./errors.js";
+import { Failover } from "./failover/failover.js";
 import { Policy } from "./policy.js";
 import type { Registry } from "./registry.js";
 import { loadEngine } from "./wasm.js";
 
 /** What is measured. A collection is read again at each scrape, so it may change. */
-export type MetricSource = Registry | Policy | readonly Policy[] | ReadonlySet<Policy>;
+export type MetricSource = Registry | Policy | Failover | readonly Policy[] | ReadonlySet<Policy>;
 
 /** @internal */
 export interface Series {
@@ -64,9 +65,12 @@ export function measure(source: MetricSource): { families: Family[]; scrape(): R
   if ((source as Registry | undefined)?.members?.core instanceof engine.Members) {
     return { families, scrape: () => scrapeRegistry(source as Registry) };
   }
+  if (source instanceof Failover) {
+    return { families, scrape: () => scrapePolicies(source.targets.listed.map(({ policy }) => policy)) };
+  }
   const policies = source instanceof Policy ? [source] : source;
   if (!Array.isArray(policies) && !(policies instanceof Set)) {
-    throw invalid("the source", source, "a Registry, a Policy, or an array or Set of policies");
+    throw invalid("the source", source, "a Registry, a Policy, a Failover, or an array or Set of policies");
   }
   // A wrong member is reported now, and not at the first scrape.
   scrapePolicies(policies);

@@ -18,12 +18,13 @@ const instrumented = new Set<Instrumented>();
 function isSource(source: unknown): boolean {
   const isPolicy = (value: unknown): boolean => "handle" in Object(value);
   if (Symbol.iterator in Object(source)) return [...(source as unknown[])].every(isPolicy);
-  return isPolicy(source) || "members" in Object(source);
+  return isPolicy(source) || "members" in Object(source) || "targets" in Object(source);
 }
 
 function holds(source: MetricSource, handle: Handle): boolean {
   if (Symbol.iterator in source) return [...source].some((policy) => policy.handle === handle);
   if ("handle" in source) return source.handle === handle;
+  if ("targets" in source) return source.targets.reachable.get(handle.id)?.handle === handle;
   return source.members.has(handle);
 }
 
@@ -93,7 +94,7 @@ function traceAttempt(handle: Handle, attempt: Attempt, run: () => Promise<unkno
  */
 export function instrument(source: MetricSource, tracer: Tracer = trace.getTracer("tripline")): () => void {
   if (!isSource(source)) {
-    throw new TypeError("instrument needs a Registry, a Policy, or a list or set of policies");
+    throw new TypeError("instrument needs a Registry, a Policy, a Failover, or a list or set of policies");
   }
   if (typeof tracer?.startActiveSpan !== "function") throw new TypeError("instrument needs a Tracer second");
   const entry = { source, tracer };

@@ -95,17 +95,20 @@ impl Members {
     }
 
     /// Makes a policy live and gives its id. Others may be packed or evicted for it.
-    /// It `is_returning` if a user has kept it since it was last live.
+    /// It `is_returning` if a user has kept it since it was last live, and `is_target` if a fail-over needs it.
+    #[expect(clippy::too_many_arguments, reason = "an object would be slow to read for each key")]
     pub fn add(
         &self,
         name: &str,
         key: Option<String>,
         is_returning: bool,
+        is_target: bool,
         seed: f64,
         now: f64,
         keeper: Keeper,
     ) -> Result<u32, JsValue> {
         let lookup = self.hasher.lookup(name, key.as_deref());
+        let lookup = if is_target { lookup.past_max_keys() } else { lookup };
         let now = nanos(now);
         let make = |settings: &ValidSettings, spare: Option<Member>| {
             if let Some(spare) = spare {
@@ -133,6 +136,11 @@ impl Members {
     /// Whether the config has settings for the name.
     pub fn knows(&self, name: &str) -> bool {
         self.config().find(name).is_some()
+    }
+
+    /// Whether the config lists the name itself.
+    pub fn declares(&self, name: &str) -> bool {
+        self.config().declares(name)
     }
 
     /// Whether this name, or else any, has a limit with `scope: fleet`.

@@ -2,7 +2,8 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { fail, hang, manualPolicy, manualWork, track } from "./manual.mjs";
+import { Registry } from "tripline";
+import { fail, hang, manualPolicy, manualWork, takes, track } from "./manual.mjs";
 
 test("drain refuses new calls, starts no retry, and resolves when the last call has ended", async () => {
   const { policy, clock } = manualPolicy({ retry: { waitDuration: "1h" } });
@@ -46,6 +47,16 @@ test("drain gives false if calls are left at its timeout, and true at once for a
   await assert.rejects(policy.drain({ timeOut: 1 }), /no option "timeOut"/);
 });
 
+test("a registry's drain waits for the calls of a policy that was disposed", async () => {
+  const registry = new Registry({ policies: { api: { retry: {} } } });
+  const work = manualWork();
+  const call = registry.get("api").execute(work);
+  registry.dispose();
+  assert.equal(await registry.drain({ timeout: 1 }), false);
+  work.runs[0].resolve("done");
+  assert.deepEqual([await call, await registry.drain()], ["done", true]);
+});
+
 test("a disposed policy refuses with a ResilienceError", async () => {
   const { policy } = manualPolicy({});
   policy.dispose();
@@ -56,4 +67,14 @@ test("snapshot counts the calls in flight without a bulkhead too", async () => {
   const { policy } = manualPolicy({ circuitBreaker: {} });
   assert.equal(await policy.execute(() => policy.snapshot().concurrentCalls), 1);
   assert.equal(policy.snapshot().concurrentCalls, 0);
+});
+
+test("drain waits for a fallback that is running", async () => {
+  const { policy, clock } = manualPolicy({ circuitBreaker: {} });
+  void policy.execute(fail, { fallback: () => takes(clock, 100) });
+  const drained = track(policy.drain());
+  await clock.advance(99);
+  assert.equal(drained.status, "pending");
+  await clock.advance(1);
+  assert.equal(drained.value, true);
 });

@@ -275,3 +275,28 @@ test("reconfigure names a setting that is not plain data in a SettingsError", ()
     path: "retry.waitDuration",
   });
 });
+
+test("a target that is added during a drain takes no call", async () => {
+  const api = new Failover("api", TARGETS, { retry: {} });
+  await api.drain();
+  api.setTargets({ c: "client C" });
+  await assert.rejects(api.execute(failingAt()), { code: "SERVICE_UNAVAILABLE" });
+});
+
+test("each target has a policy of its own, even in a full registry", async () => {
+  const logger = { info() {}, warn() {}, error() {} };
+  const registry = new Registry({ policies: { api: { circuitBreaker: {} } } }, { maxKeys: 1, logger });
+  registry.get("api", "tenant").transitionTo("OPEN");
+  const api = registry.failover("api", TARGETS);
+  assert.deepEqual([api.policy("a").key, await api.execute(failingAt())], ["a", "client A"]);
+  assert.equal(registry.get("api", "stranger").key, "(overflow)");
+});
+
+test("setTargets with the same names gives the new values, and makes a disposed policy anew", async () => {
+  const api = new Failover("api", TARGETS, { retry: {} });
+  api.setTargets({ a: "new client A", b: "client B" });
+  assert.equal(await api.execute(failingAt()), "new client A");
+  api.policy("a").dispose();
+  api.setTargets(TARGETS);
+  assert.deepEqual([await api.execute(failingAt()), api.policy("a").state], ["client A", "CLOSED"]);
+});

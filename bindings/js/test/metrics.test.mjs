@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { MeterProvider, MetricReader } from "@opentelemetry/sdk-metrics";
 import { AggregatorRegistry, Registry as PromRegistry } from "prom-client";
-import { ManualClock, Policy, Registry } from "tripline";
+import { Failover, ManualClock, Policy, Registry } from "tripline";
 import { registerMetrics as registerOtel } from "tripline/otel";
 import { registerMetrics } from "tripline/prom-client";
 
@@ -195,4 +195,12 @@ test("policies of one name show the parts that any of them has", async () => {
 test("a wrong source is refused at once", () => {
   assert.throws(() => registerMetrics(new PromRegistry()), /the source must be a Registry/);
   assert.throws(() => registerOtel(["users"]), /must be a Policy/);
+});
+
+test("a fail-over is measured by the targets that it has at each scrape", async () => {
+  const api = new Failover("api", { a: 1 }, BREAKER);
+  const { scrape } = exported(api);
+  api.setTargets({ a: 1, b: 2 });
+  api.policy("b").transitionTo("OPEN");
+  assert.equal((await scrape()).get('resilience4j_circuitbreaker_state{name="api",state="open"}'), 1);
 });

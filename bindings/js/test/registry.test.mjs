@@ -407,3 +407,26 @@ test("a key keeps the slot of its permit while others come, and gets it back at 
   policy.record(permit, "success");
   assert.deepEqual(policy.acquire(), { permitted: true, waitMs: 0 });
 });
+
+test("a permit is recorded and retried through later lookups of a key that was evicted meanwhile", () => {
+  const registry = new Registry({ policies: { api: { retry: {} } } }, { maxKeys: 2 });
+  const flood = () => [1, 2, 3, 4].map((key) => registry.get("api", key));
+  const first = registry.get("api", "ann");
+  const permit = first.acquire();
+  flood();
+  assert.notEqual(registry.get("api", "ann"), first);
+  assert.equal(registry.get("api", "ann").record(permit, "failure").retryInMs, 500);
+  flood();
+  assert.throws(() => registry.get("api").acquire({ retryOf: permit }), TypeError);
+  assert.equal(registry.get("api", "ann").acquire({ retryOf: permit }).permitted, true);
+});
+
+test("chaos is logged once for all keys, each time that a reload turns it on", () => {
+  const lines = [];
+  const logger = { info() {}, warn: (line) => lines.push(line), error() {} };
+  const config = (errorRate) => ({ policies: { api: { retry: {}, chaos: { errorRate } } } });
+  const registry = new Registry(config(5), { logger });
+  for (let key = 0; key < 100; key++) registry.get("api", key);
+  for (const errorRate of [0, 5]) registry.reload(config(errorRate));
+  assert.equal(lines.filter((line) => line.includes("chaos is on")).length, 2);
+});

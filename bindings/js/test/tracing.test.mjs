@@ -9,7 +9,7 @@ import {
   InMemorySpanExporter,
   SimpleSpanProcessor,
 } from "@opentelemetry/sdk-trace-base";
-import { Registry } from "tripline";
+import { Failover, Registry } from "tripline";
 import { instrument } from "tripline/otel";
 import { hang, manualPolicy, rejectionOf } from "./manual.mjs";
 import { RETRY, upstream } from "./support.mjs";
@@ -105,4 +105,14 @@ test("what is no source or no tracer is refused", () => {
   assert.throws(() => instrument({}), /needs a Registry/);
   assert.throws(() => instrument([1]), /needs a Registry/);
   assert.throws(() => instrument(manualPolicy({}).policy, {}), /needs a Tracer/);
+});
+
+test("a fail-over's attempts are traced with their targets", async (t) => {
+  const api = new Failover("api", { a: 1, b: 2 }, { retry: {} });
+  const { spans } = traced(t, api);
+  await api.execute(({ attempt }) => attempt > 1 || Promise.reject(new Error("down")));
+  assert.deepEqual(
+    spans().map((span) => span.attributes["tripline.key"]),
+    ["a", "b"],
+  );
 });

@@ -15,7 +15,7 @@ import { FastifyAdapter } from "@nestjs/platform-fastify";
 import express from "express";
 import Fastify from "fastify";
 import { Hono } from "hono";
-import { ManualClock, Policy, Registry } from "tripline";
+import { Failover, ManualClock, Policy, Registry } from "tripline";
 import { guard } from "tripline/server";
 import { listen, manualPolicy, RETRY, until, windowOf } from "./support.mjs";
 
@@ -263,11 +263,19 @@ test("a refusal by an app of the same process is a nested refusal, even as a res
 test("options that cannot work are refused at once", () => {
   const policy = new Policy("api");
   assert.throws(() => guard({}), /needs a Policy or a Registry/);
+  assert.throws(() => guard(new Failover("api", { a: 1 })), /needs a Policy or a Registry/);
   assert.throws(() => guard(policy, { key: () => "a" }), /of a Registry/);
   assert.throws(() => guard(policy, { priority: "urgent" }), /priority must be/);
   assert.throws(() => guard(policy, { maxEventLoopDelay: "soon" }), /maxEventLoopDelay/);
   assert.throws(() => guard(policy, { maxLag: 1 }), /no option maxLag/);
   assert.throws(() => guard(new Registry({ policies: { api: {} } }), { name: "apj" }), /apj/);
+});
+
+test("a key that is a promise, which all tenants would share, is an error", async () => {
+  const registry = new Registry({ policies: { server: { rateLimiter: {} } } });
+  const app = new Hono().use(guard(registry, { key: async () => "ann" }));
+  app.onError((error, context) => context.text(error.message, 500));
+  assert.match(await (await app.request("/")).text(), /^key must give a string or a number/);
 });
 
 test("its type fits Hono's and Fastify's", () => {

@@ -42,7 +42,7 @@ export class LastGood<Value, Stale> {
     for (const name of Object.keys(unknown)) {
       throw new TypeError(`lastGood has no option ${name}; it has maxEntries, maxAgeMs and stale`);
     }
-    if (typeof policy?.execute !== "function") throw new TypeError("lastGood needs a Policy first");
+    if (policy?.handle === undefined) throw new TypeError("lastGood needs a Policy first");
     checkFunction("stale", stale);
     this.#policy = policy;
     this.#stale = stale;

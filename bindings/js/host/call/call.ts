@@ -371,6 +371,8 @@ export class Call {
     if (failure.injectedStatus !== 0) this.#cause = statusError(failure.injectedStatus);
     this.error =
       failure.keepsResult && last?.threw ? last.value : toError(failure, this.#cause, last?.response);
+    // A drain waits for the fallback too, so the call counts until `runFallback` has ended.
+    if (this.options.fallback !== undefined) this.handle.callBegan();
     this.#end(undefined);
     const result = resultOfFailure(this, reporter, failure, ended, watch);
     // By the next microtask the caller is listening, which spares the runtime its unhandled-rejection tracking.

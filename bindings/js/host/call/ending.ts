@@ -18,6 +18,7 @@ export interface Ended {
 }
 
 export interface FailedCall extends EventSource {
+  readonly handle: Handle;
   readonly work: Work;
   readonly options: CheckedOptions;
 }

@@ -73,7 +73,7 @@ export async function runFallback(
   handle: Handle,
   fallback: (error: unknown) => unknown,
   failure: Failure,
-  source: EventSource,
+  source: EventSource & { readonly handle: Handle },
   response: Response | undefined,
 ): Promise<unknown> {
   let succeeded = false;
@@ -89,6 +89,7 @@ export async function runFallback(
     throw error;
   } finally {
     engine.fallbackEnded(handle.id, succeeded);
+    source.handle.callEnded();
     if (response !== undefined && !handsOn(given, source.error, response)) discard(response);
   }
 }

@@ -16,9 +16,18 @@ export function wakeServed(policy: number): void {
   for (let id = engine.nextToWake(policy); id >= 0; id = engine.nextToWake(policy)) sleepers[id]?.wake?.();
 }
 
+/** The policies whose sleeping calls are about to be woken. One pass serves all the keys of a registry that drains. */
+const toWake = new Set<number>();
+
 /** Wakes every sleeping call of a policy, so that each asks the engine again. */
 export function wakeAll(handle: Handle): void {
-  for (const sleeper of sleepers) if (sleeper?.handle.id === handle.id) sleeper.wake?.();
+  if (toWake.size === 0) void Promise.resolve().then(wakeListed);
+  toWake.add(handle.id);
+}
+
+function wakeListed(): void {
+  for (const sleeper of sleepers) if (sleeper && toWake.has(sleeper.handle.id)) sleeper.wake?.();
+  toWake.clear();
 }
 
 interface Pollable {

@@ -44,7 +44,7 @@ let monitor: LagMonitor | undefined;
 function checkOptions(source: Policy | Registry, options: GuardOptions<never>): void {
   const { name, key, priority } = options;
   const isRegistry = typeof Object(source).get === "function";
-  if (!isRegistry && typeof Object(source).execute !== "function")
+  if (!isRegistry && typeof Object(source).send !== "function")
     throw new TypeError("guard needs a Policy or a Registry first");
   for (const option of Object.keys(options)) {
     if (!OPTIONS.includes(option))
@@ -58,6 +58,13 @@ function checkOptions(source: Policy | Registry, options: GuardOptions<never>): 
   if (typeof priority !== "function" && ![undefined, "high", "normal", "low"].includes(priority)) {
     throw new TypeError('priority must be "high", "normal", "low" or a function of the request');
   }
+}
+
+/** Other objects, such as the promise of an async function, would all give one text and so share one limit. */
+function keyText(key: unknown): string | undefined {
+  if (typeof key === "object" && key !== null && key.toString === Object.prototype.toString)
+    throw new TypeError("key must give a string or a number, but gave an object or a promise");
+  return key?.toString() || undefined;
 }
 
 class RequestGuard<Request> {
@@ -101,10 +108,7 @@ class RequestGuard<Request> {
     const source = this.#source;
     if (!("get" in source)) return source;
     const { name = "server", key } = this.#options;
-    return source.get(
-      typeof name === "function" ? name(request) : name,
-      key?.(request)?.toString() || undefined,
-    );
+    return source.get(typeof name === "function" ? name(request) : name, keyText(key?.(request)));
   }
 
   #priorityOf(request: Request): Priority {

@@ -8,14 +8,24 @@ import { headerOf } from "../outcome/responses.js";
 import type { Clock } from "../time/clock.js";
 import type { FetchOptions, RequestFacts } from "../types.js";
 
-function baseOf({ name, value }: Target): { base: URL; headers?: HeadersInit } {
+/** Stands for every target when a path is first checked. */
+const ANY_BASE = "http://target/base/";
+const parsedBases = new WeakMap<Target, { text: string; base: URL }>();
+
+function baseOf(target: Target): { base: URL; headers?: HeadersInit } {
+  const { name, value } = target;
   const isUrl = typeof value === "string" || value instanceof URL;
   const { url, headers } = isUrl ? { url: value, headers: undefined } : Object(value);
-  if (!URL.canParse(url) || !/^https?:$/.test(new URL(url).protocol)) {
+  const text = String(url);
+  const parsed = parsedBases.get(target);
+  if (parsed?.text === text) return { base: parsed.base, headers };
+  if (!URL.canParse(text) || !/^https?:$/.test(new URL(text).protocol)) {
     // The value is left out of the message, since it may be a key.
     throw new TypeError(`the target ${JSON.stringify(name)} must be an HTTP base URL, or { url, headers }`);
   }
-  return { base: new URL(url), headers };
+  const base = new URL(text);
+  parsedBases.set(target, { text, base });
+  return { base, headers };
 }
 
 /** The path goes under the base's own, and the base's query is kept. */
@@ -38,7 +48,8 @@ export class TargetFetch implements Sender {
   constructor(path: string, options: FetchOptions<unknown, unknown>, targets: readonly Target[]) {
     if (typeof path !== "string") throw invalid("the path", path, "a string");
     // A mistake shows at the first call, and not only once its target is needed.
-    for (const target of targets) join(baseOf(target).base, path);
+    join(new URL(ANY_BASE), path);
+    for (const target of targets) baseOf(target);
     const init = copyOfInit(options);
     this.#path = path;
     this.#options = { ...init, read: options.read, signal: options.signal };

@@ -12,7 +12,7 @@ export class OwnPolicies implements PolicySource {
   readonly name: string;
   readonly options: PolicyOptions;
   readonly #settings: Settings;
-  readonly #subscriptions = new Subscriptions();
+  readonly subscriptions = new Subscriptions();
   readonly #byName = new Map<string, Policy>();
   #made = 0;
 
@@ -29,7 +29,9 @@ export class OwnPolicies implements PolicySource {
   }
 
   policyOf(targetName: string, failoverId: number): Policy {
-    const policy = this.#byName.get(targetName) ?? this.#make(targetName, failoverId);
+    const known = this.#byName.get(targetName);
+    if (known?.handle.isDisposed === false) return known;
+    const policy = this.#make(targetName, failoverId);
     this.#byName.set(targetName, policy);
     return policy;
   }
@@ -39,7 +41,7 @@ export class OwnPolicies implements PolicySource {
     // Policies with one seed would wait in step, so each gets the next.
     const id = engine.createLike(failoverId, seed + ++this.#made, now) as number;
     const listenersFor = (handle: Handle): Listeners =>
-      new Listeners(handle, this.options.logger, this.#subscriptions);
+      new Listeners(handle, this.options.logger, this.subscriptions);
     const free = (handle: Handle): void => {
       freeWhenCollected(handle, undefined);
       engine.destroy(id);
@@ -52,19 +54,13 @@ export class OwnPolicies implements PolicySource {
   }
 
   drop({ name, policy }: ListedTarget): void {
-    this.#byName.delete(name);
+    if (this.#byName.get(name) === policy) this.#byName.delete(name);
     policy.dispose();
   }
 
   on(name: string, listener: (event: never) => unknown): () => void {
-    const subscribeAll = (): void => {
+    return this.subscriptions.listen(name, listener, () => {
       for (const { handle } of this.#byName.values()) handle.listeners?.subscribe(handle.id);
-    };
-    const subscription = this.#subscriptions.add(name, listener);
-    subscribeAll();
-    return () => {
-      this.#subscriptions.remove(subscription);
-      subscribeAll();
-    };
+    });
   }
 }

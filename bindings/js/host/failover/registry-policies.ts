@@ -1,7 +1,7 @@
 // The policies of a fail-over in a registry.
 
 import * as engine from "../../generated/engine.js";
-import type { RegistryEvents } from "../events.js";
+import type { RegistryEvents, Subscriptions } from "../events.js";
 import { origin } from "../handle.js";
 import type { Policy } from "../policy.js";
 import type { Registry } from "../registry.js";
@@ -11,11 +11,13 @@ import type { PolicySource } from "./targets.js";
 export class RegistryPolicies implements PolicySource {
   readonly name: string;
   readonly options: PolicyOptions;
+  readonly subscriptions: Subscriptions;
   readonly #registry: Registry;
 
   constructor(registry: Registry, name: string) {
     this.name = name;
     this.options = registry.options;
+    this.subscriptions = registry.members.subscriptions;
     this.#registry = registry;
   }
 
@@ -26,9 +28,11 @@ export class RegistryPolicies implements PolicySource {
 
   /** A declared `name/target` has settings of its own. Any other target is a key of the name. */
   policyOf(targetName: string): Policy {
-    const registry = this.#registry;
+    const { members } = this.#registry;
     const ownName = `${this.name}/${targetName}`;
-    return registry.names.includes(ownName) ? registry.get(ownName) : registry.get(this.name, targetName);
+    if (members.core.declares(ownName)) return this.#registry.get(ownName);
+    return (members.find(this.name, targetName) ?? members.add(this.name, targetName, undefined, true))
+      .policy;
   }
 
   /** The registry keeps the policy, as it does any key's. */

@@ -3,19 +3,23 @@
 import * as engine from "../../generated/engine.js";
 import type { Failure } from "../call/failure.js";
 import { invalid } from "../errors.js";
-import { type EventSource, Listeners } from "../events.js";
+import { type EventSource, Listeners, type Subscriptions } from "../events.js";
 import { freeWhenCollected, Handle, type Owner, origin, type Target } from "../handle.js";
 import type { Policy } from "../policy.js";
 import type { PolicyOptions } from "../types.js";
 
 export interface ListedTarget extends Target {
   readonly policy: Policy;
+  value: unknown;
+  /** How many of the fail-over's lists have it. */
+  lists: number;
 }
 
 /** Where the targets' policies come from: a registry, or the fail-over itself. */
 export interface PolicySource {
   readonly name: string;
   readonly options: PolicyOptions;
+  readonly subscriptions: Subscriptions;
   /** Makes a policy in the engine with the fail-over's settings. */
   create(): number;
   policyOf(targetName: string, failoverId: number): Policy;
@@ -63,11 +67,12 @@ class FailoverHandle extends Handle {
 export class Targets implements Owner {
   readonly source: PolicySource;
   /** Every target that a call may go to, by the id of its policy. */
-  reachable = new Map<number, ListedTarget>();
+  readonly reachable = new Map<number, ListedTarget>();
   /** The latest list's handle, after those of earlier lists that still have calls. */
   readonly #handles: FailoverHandle[] = [];
   readonly #id: number;
   #values: [name: string, value: unknown][] = [];
+  #isDraining = false;
 
   constructor(source: PolicySource) {
     this.source = source;
@@ -96,13 +101,12 @@ export class Targets implements Owner {
   resolve(): void {
     const former = this.#handles.at(-1);
     former?.liveId();
-    const listed = this.#values.map(([name, value]): ListedTarget => {
-      const policy = this.source.policyOf(name, this.#id);
-      policy.handle.seededId();
-      policy.handle.pins++;
-      return { name, value, policy, handle: policy.handle };
-    });
-    for (const target of listed) this.reachable.set(target.handle.id, target);
+    const listed = this.#values.map(([name, value]) => this.#reach(name, value));
+    // Users may give the same targets for every call, which must not leave a list behind each.
+    const isSame =
+      listed.length === former?.listed.length && listed.every((it, at) => it === former.listed[at]);
+    if (isSame) return;
+    for (const target of listed) target.lists++;
     engine.setTargets(
       this.#id,
       Uint32Array.from(listed, ({ handle }) => handle.id),
@@ -110,6 +114,19 @@ export class Targets implements Owner {
     this.#handles.push(new FailoverHandle(this.#id, this, listed));
     former?.dispose();
     this.handle.attend();
+  }
+
+  #reach(name: string, value: unknown): ListedTarget {
+    const policy = this.source.policyOf(name, this.#id);
+    const { handle } = policy;
+    const id = handle.seededId();
+    const known = this.reachable.get(id);
+    if (known !== undefined) return Object.assign(known, { value });
+    const target = { name, value, policy, handle, lists: 0 };
+    handle.pins++;
+    if (this.#isDraining) engine.drain(id);
+    this.reachable.set(id, target);
+    return target;
   }
 
   /** Gives the fail-over the settings of the policy `model`. */
@@ -120,11 +137,13 @@ export class Targets implements Owner {
   /** Gives every target the fail-over's settings. */
   spreadSettings(): void {
     this.follow(this.#id);
+    this.source.subscriptions.loggedWarnings = undefined;
     for (const { handle } of this.listed) engine.reconfigureLike(handle.id, this.#id, handle.clock.now());
     this.handle.attend();
   }
 
   async drain(timeoutMs: number): Promise<boolean> {
+    this.#isDraining = true;
     for (const { handle } of this.reachable.values()) engine.drain(handle.id);
     const busy = this.#handles.filter((handle) => !handle.isFreed);
     return (await Promise.all(busy.map((handle) => handle.drain(timeoutMs)))).every(Boolean);
@@ -146,10 +165,10 @@ export class Targets implements Owner {
   }
 
   #unpin({ listed }: FailoverHandle): void {
-    const lists = this.#handles.filter((other) => other.listed !== listed).map((other) => other.listed);
-    this.reachable = new Map(lists.flat().map((target) => [target.handle.id, target]));
     for (const target of listed) {
-      if (!this.reachable.has(target.handle.id)) this.source.drop(target);
+      if (--target.lists > 0) continue;
+      this.reachable.delete(target.handle.id);
+      this.source.drop(target);
       target.handle.unpin();
     }
   }

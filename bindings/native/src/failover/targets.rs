@@ -95,7 +95,7 @@ fn resolve(
         let policy = if config.declares(&own_name) {
             registry.get(&own_name)?
         } else {
-            registry.get_keyed(name, &named.name)?
+            registry.get_target(name, &named.name)?
         };
         let known = former.iter().find(|target| {
             target.named.name == named.name && Arc::ptr_eq(&target.policy.shared, &policy.shared)

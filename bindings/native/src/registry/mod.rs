@@ -142,6 +142,12 @@ impl Registry {
         self.find_or_make(name, Some(key))
     }
 
+    /// As [`get_keyed`](Self::get_keyed), but a full registry never gives the policy that new keys share.
+    pub(crate) fn get_target(&self, name: &str, key: &str) -> Result<Policy, SettingsError> {
+        let lookup = self.0.hasher.lookup(name, Some(key)).past_max_keys();
+        self.make(&self.0.shards[lookup.shard(self.0.shards.len())], &lookup, name, Some(key))
+    }
+
     #[inline]
     fn find_or_make(&self, name: &str, key: Option<&str>) -> Result<Policy, SettingsError> {
         let lookup = self.0.hasher.lookup(name, key);
