@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { errorCode, Failover, ManualClock, Registry } from "tripline";
+import { manualWork } from "./manual.mjs";
 import { endless, refusedUrl, sample, until, upstream } from "./support.mjs";
 
 const unavailable = () => Object.assign(new Error("unavailable"), { status: 503 });
@@ -299,4 +300,19 @@ test("setTargets with the same names gives the new values, and makes a disposed 
   api.policy("a").dispose();
   api.setTargets(TARGETS);
   assert.deepEqual([await api.execute(failingAt()), api.policy("a").state], ["client A", "CLOSED"]);
+});
+
+test("a late error of an earlier attempt does not end one that runs in shadow mode after a reload", async () => {
+  const clock = new ManualClock();
+  const settings = { timeLimiter: { timeoutDuration: 100 }, circuitBreaker: {} };
+  const api = new Failover("api", TARGETS, settings, { clock });
+  const work = manualWork();
+  const call = api.execute(work);
+  api.reconfigure({ ...settings, mode: "shadow" });
+  api.policy("b").transitionTo("FORCED_OPEN");
+  await clock.advance(100);
+  work.runs[0].reject(unavailable());
+  await clock.advance(1);
+  work.runs[1].resolve("served");
+  assert.deepEqual([await call, work.runs[1].attempt], ["served", 2]);
 });

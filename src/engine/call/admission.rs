@@ -76,9 +76,9 @@ impl Call {
     fn run_unobserved(&mut self, policy: &mut Policy, action: ShadowAction, code: ErrorCode) -> Step {
         policy.release_admission(&mut self.admission);
         policy.report_shadow(action, code);
-        self.history.attempts = 1;
+        self.history.attempts += 1;
         self.stop_observing();
-        Step::Start(Attempt { number: 1, expires_at: Nanos::NEVER })
+        Step::Start(Attempt { number: self.history.attempts, expires_at: Nanos::NEVER })
     }
 
     #[inline]

@@ -50,7 +50,7 @@ impl Call {
 
     /// Takes the outcome of an attempt that the call no longer waits for.
     pub(super) fn finish_late(&mut self, policy: &mut Policy, attempt: u32, outcome: &Outcome<'_>) -> Step {
-        if let Phase::Unobserved = self.phase {
+        if matches!(self.phase, Phase::Unobserved) && attempt == self.history.attempts {
             self.close(policy);
             return Step::End(Ending::Served);
         }
