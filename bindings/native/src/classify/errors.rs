@@ -36,8 +36,7 @@ pub(super) fn of_chain(top: &DynError, redirects: Redirects, policy: &Policy) ->
             general = general.or_else(|| Some(of_grpc_status(status, policy)));
         }
         let decided = match error.downcast_ref() {
-            // An unknown client that wraps the socket's error may follow redirects.
-            Some(error) => of_io(error, depth == 0 || redirects == Redirects::Never),
+            Some(error) => of_io(error, depth == 0, redirects),
             None => of_client(error, redirects),
         };
         if decided.is_some() {
@@ -50,14 +49,18 @@ pub(super) fn of_chain(top: &DynError, redirects: Redirects, policy: &Policy) ->
     general
 }
 
-fn of_io(error: &io::Error, proves_unsent: bool) -> Option<Outcome<'static>> {
+fn of_io(error: &io::Error, is_outermost: bool, redirects: Redirects) -> Option<Outcome<'static>> {
     let kind = match error.kind() {
-        ErrorKind::ConnectionRefused if proves_unsent => Kind::Unsent,
+        _ if is_out_of_files(error) => Kind::Bug,
+        // An unknown client that wraps the socket's error may follow redirects.
+        ErrorKind::ConnectionRefused if is_outermost || redirects == Redirects::Never => Kind::Unsent,
         ErrorKind::TimedOut => Kind::Timeout,
         // This is how a socket's own read timeout ends on Unix.
         ErrorKind::WouldBlock => return Some(CALLERS_DEADLINE),
-        // An error with a cause inside is some library's, and its kind proves nothing of the caller.
-        ErrorKind::InvalidInput | ErrorKind::InvalidFilename if error.get_ref().is_none() => Kind::Mistake,
+        // Inside a client's error, one with a message may be about the upstream's bytes, as is hyper's for a bad chunk.
+        ErrorKind::InvalidInput | ErrorKind::InvalidFilename if is_outermost || error.get_ref().is_none() => {
+            Kind::Mistake
+        }
         // These concern the one thing that was asked for. They let the caller down, so its fallback runs.
         ErrorKind::NotFound
         | ErrorKind::AlreadyExists
@@ -68,6 +71,13 @@ fn of_io(error: &io::Error, proves_unsent: bool) -> Option<Outcome<'static>> {
         _ => return None,
     };
     Some(Outcome::of(kind))
+}
+
+/// Whether this process may open no more files or sockets. std has no `ErrorKind` for that.
+fn is_out_of_files(error: &io::Error) -> bool {
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    cfg!(unix) && matches!(error.raw_os_error(), Some(ENFILE | EMFILE))
 }
 
 /// Whether the error shows that a connection failed, even if it shows nothing else.
@@ -96,7 +106,15 @@ fn of_client(error: &DynError, redirects: Redirects) -> Option<Outcome<'static>>
     #[cfg(feature = "reqwest")]
     if let Some(error) = error.downcast_ref() {
         return of_reqwest(error, redirects);
-    } else if error.is::<<reqwest::Url as std::str::FromStr>::Err>() {
+    } else if error.is::<<reqwest::Url as std::str::FromStr>::Err>()
+        || error.is::<crate::failover::endpoint::WrongHost>()
+    {
+        return Some(Outcome::of(Kind::Mistake));
+    }
+    // The request's own body broke, or hyper was misused. Only its message sets a lost connection's task apart.
+    #[cfg(feature = "hyper")]
+    if error.downcast_ref().is_some_and(hyper::Error::is_user) && error.to_string() != "dispatch task is gone"
+    {
         return Some(Outcome::of(Kind::Mistake));
     }
     #[cfg(feature = "hyper")]
@@ -135,8 +153,13 @@ fn of_reqwest(error: &reqwest::Error, redirects: Redirects) -> Option<Outcome<'s
 /// A refused connection, an unknown host, a connect timeout or a failed TLS handshake.
 #[cfg(any(feature = "hyper", feature = "tonic"))]
 fn of_failed_connect(error: &DynError, proves_unsent: bool) -> Outcome<'static> {
-    let is_untrusted = super::chain::links(error)
-        .any(|link| matches!(link.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))));
+    use super::chain::links;
+
+    if links(error).any(|link| link.downcast_ref().is_some_and(is_out_of_files)) {
+        return Outcome { unexecuted: proves_unsent, ..Outcome::of(Kind::Bug) };
+    }
+    let is_untrusted =
+        links(error).any(|link| matches!(link.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))));
     match (is_untrusted, proves_unsent) {
         (true, _) => Outcome { unexecuted: proves_unsent, ..Outcome::of(Kind::Untrusted) },
         (false, true) => Outcome::of(Kind::Unsent),

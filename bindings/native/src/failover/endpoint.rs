@@ -94,12 +94,28 @@ impl Middleware for FailoverMiddleware {
         if host.eq_ignore_ascii_case(name) {
             return self.inner.handle(request, extensions, next);
         }
-        let problem = format!(
-            "the URL's host is {}, but it must be the fail-over's name, {}",
-            OneLine(host),
-            OneLine(name)
-        );
-        let error = std::io::Error::new(std::io::ErrorKind::InvalidInput, problem);
+        let error = WrongHost { host: host.to_owned(), name: name.to_owned() };
         Box::pin(std::future::ready(Err(reqwest_middleware::Error::middleware(error))))
     }
 }
+
+/// The caller's mistake of a URL that does not name the fail-over.
+#[derive(Debug)]
+pub(crate) struct WrongHost {
+    host: String,
+    name: String,
+}
+
+impl fmt::Display for WrongHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, name } = self;
+        write!(
+            f,
+            "the URL's host is {}, but it must be the fail-over's name, {}",
+            OneLine(host),
+            OneLine(name)
+        )
+    }
+}
+
+impl std::error::Error for WrongHost {}

@@ -142,6 +142,31 @@ fn an_io_error_is_judged_by_its_kind() {
     }
 }
 
+#[tokio::test]
+async fn a_fault_of_this_process_is_not_the_upstreams() {
+    let (policy, upstream) = (guarded(), Upstream::start(json!(["hang"])).await);
+    let broken_upload = |_| {
+        let chunks =
+            futures::stream::iter([Err::<http_body::Frame<bytes::Bytes>, _>(io::Error::other("disk"))]);
+        reqwest().put(&upstream.url).body(reqwest::Body::wrap(http_body_util::StreamBody::new(chunks))).send()
+    };
+    policy.execute(broken_upload).await.unwrap_err();
+    policy
+        .execute_blocking(|_| Err::<(), _>(io::Error::new(ErrorKind::InvalidInput, "no such seat")))
+        .unwrap_err();
+
+    #[cfg(unix)]
+    {
+        let out_of_files = || io::Error::from_raw_os_error(24);
+        let connector =
+            tower::service_fn(move |_| std::future::ready(Err::<TokioIo<TcpStream>, _>(out_of_files())));
+        let hyper = Client::builder(TokioExecutor::new()).build::<_, String>(connector);
+        policy.execute(|_| hyper.get(upstream.url.parse().unwrap())).await.unwrap_err();
+        policy.execute_blocking(|_| Err::<(), _>(out_of_files())).unwrap_err();
+    }
+    assert_eq!((window(&policy), retries(&policy)), ((0, 0), 0));
+}
+
 #[allow(deprecated, reason = "the other provider takes minutes to build")]
 fn ring() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
