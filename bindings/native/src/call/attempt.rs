@@ -87,7 +87,8 @@ impl<'a> Attempt<'a> {
 
     /// The moment at which no time [remains](Self::remaining).
     pub fn deadline(&self) -> Option<Instant> {
-        Instant::now().checked_add(self.remaining()?)
+        let expires_at = self.attempt.expires_at;
+        (expires_at != Nanos::NEVER).then(|| self.policy.shared.clock.instant_at(expires_at))
     }
 
     /// A random UUID that is the same in every attempt of the call. Send it as the `Idempotency-Key` header to an

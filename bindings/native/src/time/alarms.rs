@@ -8,7 +8,6 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::task::{Context, Poll, Waker, ready};
@@ -27,8 +26,8 @@ pub(super) const NEAR: Nanos = Nanos::from_millis(25);
 const PLACES: usize = 1_024;
 const FREE: u64 = 0;
 
-/// A table is never freed, so that an alarm can point to it with no count of references. One that is out of use
-/// waits in [`SPARE_TABLES`] for the next thread.
+/// A table is never freed, so that an alarm can point to it with no count of references. One that its thread has
+/// left waits in [`SPARE_TABLES`] for the next, so there are only as many as threads have used at one time.
 struct Table {
     places: [Place; PLACES],
     /// It is written under the lock. It is [`Nanos::NEVER`] if there is no task, and during a search.
@@ -51,17 +50,18 @@ struct Wakers {
     task: Option<Waker>,
 }
 
-/// The use of a table by one thread in one runtime. The thread and the table's task share it.
+/// The use of a table by one thread in one runtime. Only that thread takes places in it.
 struct Lease {
     table: &'static Table,
     runtime: runtime::Id,
     is_multi_thread: bool,
 }
 
-static SPARE_TABLES: Mutex<Vec<&'static Table>> = Mutex::new(Vec::new());
+/// Each is listed with its last runtime, in which its task may still run.
+static SPARE_TABLES: Mutex<Vec<(&'static Table, runtime::Id)>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static LEASE: RefCell<Option<Arc<Lease>>> = const { RefCell::new(None) };
+    static LEASE: RefCell<Option<Lease>> = const { RefCell::new(None) };
 }
 
 /// A place in a table, which dropping frees.
@@ -105,13 +105,12 @@ impl Alarm {
     #[cold]
     fn search_at(self, due: Nanos) -> Option<Self> {
         let runtime = Handle::try_current().ok()?;
-        let lease = LEASE.with_borrow(Clone::clone)?;
-        if runtime.id() != lease.runtime {
+        if LEASE.with_borrow(|lease| lease.as_ref().is_none_or(|lease| lease.runtime != runtime.id())) {
             LEASE.take();
             return None;
         }
         // It is made here so that a runtime without timers panics in the call, and not unseen in the task.
-        let sleep = Box::pin(sleep_until(process_time::instant_at(due)));
+        let sleep = Box::pin(sleep_until(process_time::instant_at(due).into()));
         let mut locked = self.table.locked.lock();
         let has_task = self.table.next_search() != Nanos::NEVER;
         self.table.next_search.fetch_min(due.0, SeqCst);
@@ -120,25 +119,15 @@ impl Alarm {
         if has_task {
             wake_all(task);
         } else {
-            let mut ringer = Ringer { lease, sleep, has_ended: false };
+            let mut ringer = Ringer { table: self.table, sleep, has_ended: false };
             runtime.spawn(poll_fn(move |cx| ringer.poll(cx)));
         }
         Some(self)
     }
 
-    /// Whether the alarm has yet to ring. If so, it will wake `waker`.
-    pub fn is_waiting(&self, waker: &Waker) -> bool {
-        if self.table.places[self.index].holds(waker) {
-            return true;
-        }
-        let mut locked = self.table.locked.lock();
-        if locked.by_place[self.index].is_none() {
-            return false;
-        }
-        let former = self.table.put(&mut locked, self.index, Some(waker.clone()));
-        drop(locked);
-        drop(former);
-        true
+    /// Whether the alarm has yet to ring, and would wake `waker`.
+    pub fn will_wake(&self, waker: &Waker) -> bool {
+        self.table.places[self.index].holds(waker)
     }
 }
 
@@ -176,7 +165,7 @@ fn usual_place(waker: &Waker) -> usize {
 
 impl Lease {
     #[inline]
-    fn table_of_thread(own: &RefCell<Option<Arc<Self>>>) -> Option<&'static Table> {
+    fn table_of_thread(own: &RefCell<Option<Self>>) -> Option<&'static Table> {
         // Asking for the runtime writes to a count that all its workers share, and a worker keeps its runtime.
         match &*own.borrow() {
             Some(lease) if lease.is_multi_thread && process_time::is_worker_thread() => {
@@ -187,12 +176,12 @@ impl Lease {
         Self::table_in_current_runtime(own)
     }
 
-    fn table_in_current_runtime(own: &RefCell<Option<Arc<Self>>>) -> Option<&'static Table> {
+    fn table_in_current_runtime(own: &RefCell<Option<Self>>) -> Option<&'static Table> {
         let runtime = Handle::try_current().ok()?;
         if own.borrow().as_ref().is_none_or(|lease| lease.runtime != runtime.id()) {
-            let table = SPARE_TABLES.lock().pop().unwrap_or_else(Table::leak_new);
+            let table = Table::take_spare(runtime.id()).unwrap_or_else(Table::leak_new);
             let is_multi_thread = runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
-            own.replace(Some(Arc::new(Self { table, runtime: runtime.id(), is_multi_thread })));
+            own.replace(Some(Self { table, runtime: runtime.id(), is_multi_thread }));
         }
         own.borrow().as_ref().map(|lease| lease.table)
     }
@@ -200,7 +189,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        SPARE_TABLES.lock().push(self.table);
+        SPARE_TABLES.lock().push((self.table, self.runtime));
     }
 }
 
@@ -213,6 +202,18 @@ impl Table {
             next_search: AtomicU64::new(Nanos::NEVER.0),
             locked: Mutex::new(Wakers { by_place, next_place: 0, task: None }),
         }))
+    }
+
+    /// A table whose task runs in another runtime will not do, because nothing may be driving that one.
+    fn take_spare(runtime: runtime::Id) -> Option<&'static Self> {
+        let mut spares = SPARE_TABLES.lock();
+        let index = spares.iter().position(|(table, last)| *last == runtime || !table.has_task())?;
+        Some(spares.swap_remove(index).0)
+    }
+
+    fn has_task(&self) -> bool {
+        let _no_search = self.locked.lock();
+        self.next_search() != Nanos::NEVER
     }
 
     fn next_search(&self) -> Nanos {
@@ -258,20 +259,20 @@ impl Table {
 
 /// The task that searches a table.
 struct Ringer {
-    lease: Arc<Lease>,
+    table: &'static Table,
     sleep: Pin<Box<Sleep>>,
     has_ended: bool,
 }
 
 impl Ringer {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let table = self.lease.table;
+        let table = self.table;
         while !self.has_ended {
             let mut locked = table.locked.lock();
             locked.task = Some(cx.waker().clone());
             let next_search = table.next_search();
             drop(locked);
-            self.sleep.as_mut().reset(process_time::instant_at(next_search));
+            self.sleep.as_mut().reset(process_time::instant_at(next_search).into());
             ready!(self.sleep.as_mut().poll(cx));
             self.has_ended = table.search(process_time::now().max(next_search) + NEAR) == Nanos::NEVER;
         }
@@ -283,7 +284,7 @@ impl Drop for Ringer {
     /// The runtime is shutting down. A call that outlives it sets a timer of its own when it is next polled.
     fn drop(&mut self) {
         if !self.has_ended {
-            self.lease.table.search(Nanos::NEVER);
+            self.table.search(Nanos::NEVER);
         }
     }
 }

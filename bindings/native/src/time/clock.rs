@@ -47,6 +47,14 @@ impl Clock {
         }
     }
 
+    /// The instant at which this clock reads `time`.
+    pub fn instant_at(&self, time: Nanos) -> Instant {
+        match self {
+            Self::System { origin } => process_time::instant_at(time + *origin),
+            Self::Manual(clock) => process_time::instant_at(process_time::now() + (time - clock.now())),
+        }
+    }
+
     /// How much real time has passed since `time`. A test that advances its clock has not stalled the process.
     pub fn real_time_since(&self, time: Nanos) -> Nanos {
         match self {

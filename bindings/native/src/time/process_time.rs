@@ -75,9 +75,8 @@ pub(super) fn of(instant: Instant) -> Nanos {
     instant.saturating_duration_since(*EPOCH).into()
 }
 
-#[cfg(feature = "tokio")]
-pub(super) fn instant_at(time: Nanos) -> tokio::time::Instant {
-    (*EPOCH + Duration::from(time)).into()
+pub(super) fn instant_at(time: Nanos) -> Instant {
+    *EPOCH + Duration::from(time)
 }
 
 /// Whether the last reading of the time found this thread running a task of a multi-thread runtime.

@@ -59,18 +59,24 @@ impl Timer {
         if self.time == Nanos::NEVER {
             return Poll::Pending;
         }
-        #[cfg(feature = "tokio")]
-        if self.alarm.as_ref().is_some_and(|alarm| alarm.is_waiting(cx.waker())) {
-            return Poll::Pending;
-        } else {
-            self.alarm = None;
+        if let Some(sleep) = &mut self.sleep {
+            return sleep.as_mut().poll(cx);
         }
-        let sleep = match &mut self.sleep {
-            Some(sleep) => sleep,
-            None if clock.now() >= self.time => return Poll::Ready(()),
-            None if matches!(clock, Clock::Manual(_)) => return Poll::Pending,
-            None => self.sleep.insert(sleep(clock.until(self.time))),
-        };
+        if clock.now() >= self.time {
+            return Poll::Ready(());
+        }
+        // A future with a new waker may be in another runtime too, so it sets a timer there.
+        #[cfg(feature = "tokio")]
+        {
+            self.alarm.take_if(|alarm| !alarm.will_wake(cx.waker()));
+            if self.alarm.is_some() {
+                return Poll::Pending;
+            }
+        }
+        if let Clock::Manual(_) = clock {
+            return Poll::Pending;
+        }
+        let sleep = self.sleep.insert(sleep(clock.until(self.time)));
         sleep.as_mut().poll(cx)
     }
 }
