@@ -34,6 +34,15 @@ pub struct Http;
 
 impl Http {
     /// The same classifier. `Http` takes a `Box<dyn Error>` or an `anyhow::Error` as it is.
+    ///
+    /// ```
+    /// use tripline_native::{Policy, Preset, http::Http};
+    ///
+    /// let policy = Policy::new("search", Preset::Standard)?;
+    /// let send = |_| -> Result<_, Box<dyn std::error::Error>> { Ok(http::Response::builder().body("")?) };
+    /// assert!(policy.call().classify(Http.boxed_errors()).execute_blocking(send).is_ok());
+    /// # Ok::<(), tripline_native::SettingsError>(())
+    /// ```
     pub fn boxed_errors(self) -> Self {
         self
     }
