@@ -108,6 +108,14 @@ impl History {
         }
     }
 
+    /// See [`Call::note_write`](crate::host::Call::note_write).
+    pub fn note_write(&mut self) {
+        self.may_have_executed = true;
+        if self.resend == Resend::Assumed {
+            self.resend = Resend::IfUnsent;
+        }
+    }
+
     /// Takes in what an attempt at one target of a fail-over has shown. A server's wait holds only for that target.
     #[inline]
     pub fn merge(&mut self, other: &Self) {

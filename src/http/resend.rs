@@ -28,6 +28,10 @@ impl<'a> Request<'a> {
     pub const fn new(method: &'a str) -> Self {
         Self { method: Some(method), ..Self::FUNCTION }
     }
+
+    fn has_key(&self) -> bool {
+        !self.idempotency_key.trim_ascii().is_empty()
+    }
 }
 
 /// Whether a call may be sent again.
@@ -64,11 +68,17 @@ impl Settings {
         }
     }
 
+    /// Whether a function that has sent this request must not be run again. A second run makes its own body, and
+    /// the caller's own key is honoured even if these settings retry nothing.
+    pub fn is_write(&self, request: &Request<'_>) -> bool {
+        let has_own_key = request.has_key() && !request.is_proxied && request.idempotent.is_none();
+        !has_own_key && self.resend(&Request { is_replayable: true, ..*request }) == Resend::IfUnsent
+    }
+
     fn resend_by_method(&self, method: &str, request: &Request<'_>) -> Resend {
-        let has_key = !request.idempotency_key.trim_ascii().is_empty();
         let is_allowed = self.retry.as_ref().is_some_and(|retry| {
             retry.idempotent == Some(true)
-                || (has_key && (!request.is_proxied || retry.trust_idempotency_key))
+                || (request.has_key() && (!request.is_proxied || retry.trust_idempotency_key))
                 || retry.retry_methods.iter().any(|listed| listed.trim().eq_ignore_ascii_case(method))
         });
         if is_any(method, &["GET", "HEAD"]) {

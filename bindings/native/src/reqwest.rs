@@ -84,11 +84,11 @@ impl Middleware for PolicyMiddleware {
             is_proxied: false,
             is_replayable: upload.is_none(),
         };
-        let options = if self.is_failover {
-            facts.options_for(&policy.shared.settings(), true)
-        } else {
-            facts.options(&policy.shared.settings())
-        };
+        let settings = policy.shared.settings();
+        let options =
+            if self.is_failover { facts.options_for(&settings, true) } else { facts.options(&settings) };
+        let is_write = facts.is_write(&settings);
+        drop(settings);
         let may_be_redirected = self.redirects == Redirects::ByClient;
         let is_unsafe = options.resend == Some(Resend::IfUnsent);
         let first_url = (may_be_redirected && is_unsafe).then(|| request.url().clone());
@@ -111,9 +111,10 @@ impl Middleware for PolicyMiddleware {
                 let mut extensions = extensions.clone();
                 async move { Ok((next.run(request, &mut extensions).await?, extensions)) }
             };
-            let (response, written) =
-                drive(ActiveCall::new(policy, options, upload), send, judge, to_result).await?;
-            *extensions = written;
+            let mut call = ActiveCall::new(policy, options, upload);
+            call.working.is_write = Some(is_write);
+            let (response, written) = drive(call, send, judge, to_result).await?;
+            extensions.extend(written);
             Ok(response)
         })
     }

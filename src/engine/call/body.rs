@@ -6,7 +6,7 @@ use crate::base::event::{Event, ShadowAction};
 use crate::base::failure::{ErrorCode, Failure, Reason};
 use crate::base::outcome::{Kind, Outcome, Verdict};
 use crate::base::time::Nanos;
-use crate::engine::attempt::{Assessment, StartedAttempt};
+use crate::engine::attempt::{Assessment, StartedAttempt, Upload};
 use crate::engine::classify::Judgement;
 use crate::engine::policy::Policy;
 use crate::parts::Admission;
@@ -105,6 +105,8 @@ impl Call {
                 }
             }
         };
+        // The upload may end before the body does, so only what the host notes from now on counts.
+        running.attempt.upload = Upload::default();
         self.running[0] = Some(running);
         self.begin_reading(body, is_success.then_some(assessment), policy.settings().idle_timeout(), now);
         Step::Answered(ending)
@@ -175,9 +177,14 @@ impl Call {
 
         let has_left = outcome.kind == Kind::Cancelled || outcome.cut_short;
         let is_stall = outcome.kind == Kind::Deadline && !has_left;
-        let judgement =
+        let mut judgement =
             if has_left { judge_leaving(policy, &reading) } else { policy.settings().judge(outcome) };
         let has_failed = judgement.verdict == Verdict::Failure || is_stall;
+        // A body that is made from the caller's upload stalls or breaks when that does.
+        let upload = running.attempt.upload;
+        if has_failed && (upload.has_broken || (upload.is_waiting && (is_stall || has_left))) {
+            judgement.verdict = Verdict::Ignored;
+        }
         let code = if is_stall { ErrorCode::Timeout } else { ErrorCode::Unknown };
         let failure = Failure {
             may_have_executed: true,

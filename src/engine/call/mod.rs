@@ -206,7 +206,19 @@ impl Call {
         self.history.resend = self.history.resend.min(resend);
     }
 
-    /// Says how a running attempt's upload stands, just before the input that may end the attempt.
+    /// Whether the call is sent again only while it is unsent. That then holds for any work around it too.
+    #[inline]
+    pub fn is_write(&self) -> bool {
+        self.history.resend == Resend::IfUnsent
+    }
+
+    /// Says that the work has made a [write](Settings::is_write) which may have been executed. However the attempt
+    /// ends, the work is then run again only if the caller has called it idempotent.
+    pub fn note_write(&mut self) {
+        self.history.note_write();
+    }
+
+    /// Says how a running attempt's upload stands, just before the input that may end the attempt or its body.
     ///
     /// A gateway streams a request's body from its client, and a few slow clients must not open the breaker for
     /// all. So the wait is not slowness, and is left out of the durations. It does use up the time limits, but a

@@ -9,6 +9,7 @@ use crate::engine::attempt::Upload;
 use crate::engine::call::{Body, BodyWait, Call, CallOptions, Ending, Step};
 use crate::engine::history::History;
 use crate::engine::policy::Policy;
+use crate::http::Resend;
 
 /// One call across the targets of a [`Failover`]. A host drives it as it does a [`Call`], with two differences.
 ///
@@ -163,6 +164,17 @@ impl FailoverCall {
         } else {
             format!("{} ({causes})", failure.message(name))
         }
+    }
+
+    /// As [`Call::is_write`].
+    pub fn is_write(&self) -> bool {
+        self.history.resend == Resend::IfUnsent
+    }
+
+    /// As [`Call::note_write`].
+    pub fn note_write(&mut self) {
+        self.history.note_write();
+        self.active.iter_mut().flatten().for_each(|active| active.call.note_write());
     }
 
     /// As [`Call::note_upload`].

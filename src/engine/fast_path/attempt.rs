@@ -36,6 +36,12 @@ impl FastAttempt {
         Attempt { number: 1, expires_at: self.expires_at }
     }
 
+    /// As [`Call::is_write`].
+    #[inline]
+    pub fn is_write(&self) -> bool {
+        self.resend == Resend::IfUnsent
+    }
+
     /// When to turn it into a [`Call`] and poll that, if the attempt or its body has not ended.
     #[inline]
     pub fn wake_at(&self) -> Nanos {

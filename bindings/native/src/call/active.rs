@@ -6,9 +6,10 @@ use std::mem::replace;
 use std::sync::Arc;
 
 use tripline::host::{Body, Call, CallOptions, Ending, FastAttempt, Step};
-use tripline::{Failure, Nanos, Outcome, Verdict};
+use tripline::{Failure, Hints, Nanos, Outcome, Verdict};
 
 use super::core_call::CoreCall;
+use super::working::{Tally, Working};
 use super::{Input, Sleeper, UploadTimer, Waiter};
 use crate::failover::{FastRoute, ListedTarget, RoutedCall};
 use crate::shared::{Locked, Shared};
@@ -24,8 +25,9 @@ pub(crate) struct ActiveCall<P: Borrow<Policy>> {
     pub now: Nanos,
     /// The timer of a streamed request body, which only the first attempt sends.
     upload: Option<Arc<UploadTimer>>,
-    /// The attempt whose work is running on this thread right now. If the call is dropped meanwhile, it panicked.
-    pub working: Option<u32>,
+    pub working: Working,
+    /// When the first attempt checks that this process is not stalled; [`Nanos::NEVER`] once it has.
+    pub stall_check_at: Nanos,
 }
 
 /// The larger states are boxed, so that a healthy call's future has little to carry.
@@ -45,7 +47,15 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
     /// A call that has yet to [begin](Self::begin).
     #[inline(always)]
     pub fn new(policy: P, options: CallOptions, upload: Option<Arc<UploadTimer>>) -> Self {
-        Self { policy, options, progress: Progress::Idle, now: Nanos::ZERO, upload, working: None }
+        Self {
+            policy,
+            options,
+            progress: Progress::Idle,
+            now: Nanos::ZERO,
+            upload,
+            working: Working::default(),
+            stall_check_at: Nanos::NEVER,
+        }
     }
 
     #[inline(always)]
@@ -60,7 +70,7 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
 
     /// Moves the call into one that can live in a response's body.
     pub fn take_owned(&mut self) -> ActiveCall<Policy> {
-        let mut owned = ActiveCall::new(self.policy().clone(), self.options, None);
+        let mut owned = ActiveCall::new(self.policy().clone(), self.options, self.upload.take());
         owned.progress = replace(&mut self.progress, Progress::Idle);
         owned.now = self.now;
         owned
@@ -119,6 +129,15 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         self.progress.give_input(shared, guard, &self.options, self.now, &"", |call| call.poll())
     }
 
+    /// The work of a new attempt is about to run. Give the tally to [`Working::leave`] when it returns.
+    #[inline(always)]
+    pub(super) fn start_work(&mut self, attempt: u32) -> Tally {
+        if self.working.is_write.unwrap_or_else(|| self.progress.is_write()) {
+            self.working.count_as_write();
+        }
+        self.working.enter(attempt)
+    }
+
     /// Ends the call with a success, if the fast path can count it.
     #[inline(always)]
     pub fn absorb(&mut self, outcome: &Outcome<'_>) -> bool {
@@ -159,6 +178,14 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
             self.progress = Progress::Fast(answered);
             return Step::Answered(Ending::Served);
         }
+        let mut outcome = outcome;
+        let marked;
+        if self.working.inner_give_up.take().is_some_and(|status| outcome.status == Some(status))
+            && !outcome.is_routine(|| self.shared().settings())
+        {
+            marked = Outcome { hints: Hints { gave_up: true, ..outcome.hints }, ..*outcome };
+            outcome = &marked;
+        }
         self.input(cause, |call| call.report(attempt, outcome, body))
     }
 
@@ -169,10 +196,10 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         self.progress = Progress::Core(CoreCall::uncounted(call));
     }
 
-    /// Tells the core if this process has stalled past the time at which the call should have been woken.
+    /// Tells the core if this process has stalled past `due`, when the call should have been woken.
     #[cold]
-    pub fn note_lateness(&self) {
-        let late = self.shared().clock.real_time_since(self.wake_at());
+    pub fn note_lateness(&self, due: Nanos) {
+        let late = self.shared().clock.real_time_since(due);
         if late == Nanos::ZERO {
             return;
         }
@@ -190,10 +217,14 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
             return Step::End(Ending::Cancelled);
         }
         let upload = self.upload.as_ref().map(|upload| upload.read(self.now));
+        let has_inner_write = self.working.has_inner_write();
         let shared = &self.policy.borrow().shared;
         self.progress.give_input(shared, shared.lock(), &self.options, self.now, cause, |call| {
             if let Some(upload) = upload {
                 call.note_upload(upload);
+            }
+            if has_inner_write {
+                call.note_write();
             }
             input(call)
         })
@@ -256,7 +287,11 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
         const PANIC: Outcome<'_> =
             Outcome { verdict: Some(Verdict::Failure), retry: Some(false), ..Outcome::error("Panic") };
         self.read_clock();
-        let panicked = self.working;
+        let panicked = self.working.attempt;
+        // After a stall, the caller's own timeout can drop the call before any of its timers is polled.
+        if panicked.is_none() {
+            self.note_lateness(self.wake_at().min(self.stall_check_at));
+        }
         let _ = self.input(&"", |call| {
             if let Some(attempt) = panicked {
                 let _ = call.report(attempt, &PANIC, None);
@@ -282,6 +317,17 @@ impl Progress {
     fn set_plain(&mut self, next: Self) {
         debug_assert!(matches!(self, Self::Idle | Self::Fast(_)));
         std::mem::forget(replace(self, next));
+    }
+
+    #[inline(always)]
+    fn is_write(&self) -> bool {
+        match self {
+            Self::Idle => false,
+            Self::Fast(attempt) => attempt.is_write(),
+            Self::Core(core) => core.call.is_write(),
+            Self::FastAtTarget(route) => route.attempt.at_target().is_write(),
+            Self::Routed(call) => call.is_write(),
+        }
     }
 
     fn wake_at(&self) -> Nanos {

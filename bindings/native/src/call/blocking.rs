@@ -94,9 +94,9 @@ impl<'a, C> Call<'a, C> {
         loop {
             step = match step {
                 Step::Start(attempt) => {
-                    call.working = Some(attempt.number);
+                    let before = call.start_work(attempt.number);
                     let result = work(Attempt::new(&call, id, attempt));
-                    call.working = None;
+                    call.working.leave(before);
                     call.read_clock();
                     // In shadow mode the work is told of no limit, but the policy still has one.
                     let limit =

@@ -3,10 +3,10 @@
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use tripline::Outcome;
 use tripline::host::{Body, Ending, Step};
+use tripline::{Nanos, Outcome};
 
 use super::ActiveCall;
 use super::attempt::CallId;
@@ -16,6 +16,10 @@ use super::watch::BodyWatch;
 use crate::classify::learn;
 use crate::time::Timer;
 use crate::{Attempt, Policy, WorkError};
+
+/// Only a late timer shows a stall of this process, and the policy's own may be far off. So a first attempt has one
+/// for the moment from which a caller who gives up could have it count as abnormally slow.
+const STALL_CHECK_AFTER: Nanos = Nanos::from_millis(100);
 
 /// What [`drive`] asks about the results of its work.
 pub(crate) trait Judge<T, E> {
@@ -52,12 +56,18 @@ pub(crate) fn drive<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>,
         let mut room = pin!(None);
         let (step, number) = match call.begin() {
             Step::Start(first) => {
-                call.working = Some(first.number);
+                let before = call.start_work(first.number);
                 room.set(Some(work(Attempt::new(&call, id, first))));
-                let timer = Timer::new(call.wake_at(), call.now);
+                call.working.leave(before);
+                if call.wake_at() != Nanos::NEVER {
+                    call.stall_check_at = call.now + STALL_CHECK_AFTER;
+                }
+                let timer = Timer::new(call.wake_at().min(call.stall_check_at), call.now);
                 let waiting =
                     FirstAttempt { number: first.number, room: room.as_mut(), call: &mut call, timer };
-                let step = match waiting.await {
+                let result = waiting.await;
+                call.stall_check_at = Nanos::NEVER;
+                let step = match result {
                     Some(result) => match take_result(&mut call, &mut last, &judge, first.number, result) {
                         Break(ended) => return end(ended),
                         Continue(step) => step,
@@ -89,17 +99,37 @@ impl<F: Future> Future for FirstAttempt<'_, '_, F> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { number, room, call, timer } = self.get_mut();
-        call.working = Some(*number);
+        let before = call.working.enter(*number);
         let polled = room.as_mut().as_pin_mut().map_or(Poll::Pending, |attempt| attempt.poll(cx));
-        call.working = None;
+        call.working.leave(before);
         match polled {
             Poll::Ready(result) => {
                 room.set(None);
                 Poll::Ready(Some(result))
             }
-            Poll::Pending => timer.poll(&call.policy.shared.clock, cx).map(|()| None),
+            Poll::Pending => {
+                ready!(timer.poll(&call.policy.shared.clock, cx));
+                poll_past_stall_check(call, timer, cx).map(|()| None)
+            }
         }
     }
+}
+
+/// Takes a timer that has fired. If it was only the stall check, this waits on for the call's own time.
+#[cold]
+fn poll_past_stall_check(
+    call: &mut ActiveCall<&Policy>,
+    timer: &mut Timer,
+    cx: &mut Context<'_>,
+) -> Poll<()> {
+    if timer.time() >= call.wake_at() {
+        return Poll::Ready(());
+    }
+    call.read_clock();
+    call.note_lateness(timer.time());
+    call.stall_check_at = Nanos::NEVER;
+    *timer = Timer::new(call.wake_at(), call.now);
+    timer.poll(&call.policy.shared.clock, cx)
 }
 
 enum Woken<R> {
@@ -123,9 +153,9 @@ fn run_loop<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>, Form>(
         loop {
             match step {
                 Step::Start(attempt) => {
-                    call.working = Some(attempt.number);
+                    let before = call.start_work(attempt.number);
                     attempts.start(attempt.number, || work(Attempt::new(call, id, attempt)));
-                    call.working = None;
+                    call.working.leave(before);
                 }
                 Step::TimedOut { attempt, slot, abort } => {
                     if abort {
@@ -176,7 +206,7 @@ fn run_loop<'a, T, E: WorkError<Form>, F: Future<Output = Result<T, E>>, Form>(
 #[cold]
 fn take_timer<E: WorkError<Form>, Form>(call: &mut ActiveCall<&Policy>, last: &LastResult<E>) -> Step {
     call.now = call.policy.shared.clock.after(call.wake_at());
-    call.note_lateness();
+    call.note_lateness(call.wake_at());
     call.input(last, |call| call.poll())
 }
 
@@ -191,7 +221,7 @@ fn take_result<T, E: WorkError<Form>, Form>(
 ) -> ControlFlow<Ended<T, E>, Step> {
     call.read_clock();
     if call.now > call.wake_at() {
-        call.note_lateness();
+        call.note_lateness(call.wake_at());
     }
     let body = result.as_ref().ok().and_then(|value| judge.body(value));
     // A value is judged apart from an error, so that the compiler can see that a plain one is a success.

@@ -110,6 +110,7 @@ impl<E: Display + 'static> LastResult<E> {
     #[inline]
     fn fail<T>(&mut self, call: &ActiveCall<&Policy>, failure: Failure, value: Option<T>) -> Ended<T, E> {
         let status = failure.injected_status.or(self.status);
+        call.working.fail(&failure, self.status);
         let details = call.details(failure, status, self.error.take());
         Ended::Failed { details, value: if failure.keeps_result { value } else { None } }
     }

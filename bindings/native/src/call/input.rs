@@ -69,6 +69,13 @@ impl Input<'_, '_> {
         }
     }
 
+    pub fn note_write(&mut self) {
+        match self {
+            Self::Own { call, .. } => call.note_write(),
+            Self::Routed { call, .. } => call.note_write(),
+        }
+    }
+
     #[inline]
     pub fn note_body(&mut self, wait: BodyWait) {
         match self {

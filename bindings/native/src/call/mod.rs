@@ -15,6 +15,7 @@ mod stream;
 mod upload;
 mod waiter;
 mod watch;
+mod working;
 
 use std::time::{Duration, Instant};
 

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use tripline::host::TimedOutSlot;
 
 use super::detach::let_go_on;
+use super::working::Working;
 use crate::Policy;
 
 /// Few calls are hedged, so only one attempt has room in the call's own future. The other is boxed.
@@ -53,15 +54,15 @@ impl<'p, F> RunningAttempts<'p, F> {
         }
     }
 
-    /// Polls the attempts, each with its number in `working`. Gives the first result, with its attempt's number.
-    pub fn poll(&mut self, working: &mut Option<u32>, cx: &mut Context<'_>) -> Poll<(u32, F::Output)>
+    /// Polls the attempts. Gives the first result, with its attempt's number.
+    pub fn poll(&mut self, working: &mut Working, cx: &mut Context<'_>) -> Poll<(u32, F::Output)>
     where
         F: Future,
     {
         let mut poll = |number, attempt: Pin<&mut F>| {
-            *working = Some(number);
+            let before = working.enter(number);
             let polled = attempt.poll(cx);
-            *working = None;
+            working.leave(before);
             polled.map(|output| (number, output))
         };
         let mut polled =

@@ -38,7 +38,7 @@ impl Reading {
     /// Tells the core who holds the body up, now that `due` has come.
     fn poll(&mut self, due: Nanos) -> Step {
         self.call.now = self.clock().after(due);
-        self.call.note_lateness();
+        self.call.note_lateness(self.call.wake_at());
         self.call.input(&"", |call| {
             call.note_body(self.wait);
             call.poll()

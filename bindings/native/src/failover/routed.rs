@@ -118,6 +118,10 @@ impl RoutedCall {
         self.call.is_over()
     }
 
+    pub fn is_write(&self) -> bool {
+        self.call.is_write()
+    }
+
     pub fn wake_at(&self) -> Nanos {
         self.call.wake_at()
     }

@@ -23,21 +23,33 @@ pub(crate) struct RequestFacts<'a> {
 }
 
 impl RequestFacts<'_> {
+    fn request(&self) -> Request<'_> {
+        let key = self.headers.get(const { HeaderName::from_static("idempotency-key") });
+        Request {
+            method: Some(self.method.as_str()),
+            idempotent: self.extensions.get().map(|Idempotent(idempotent)| *idempotent),
+            idempotency_key: key.map_or(b"", HeaderValue::as_bytes),
+            is_proxied: self.is_proxied,
+            is_replayable: self.is_replayable,
+        }
+    }
+
+    /// Whether work that has sent this request must not be run again.
+    pub fn is_write(&self, settings: &Settings) -> bool {
+        let request = self.request();
+        // Every gRPC call is a POST, so its method says nothing.
+        let method = if is_grpc(self.headers) { None } else { request.method };
+        settings.is_write(&Request { method, ..request })
+    }
+
     pub fn options(&self, settings: &Settings) -> CallOptions {
         // A request that no part would send again is not copied.
         self.options_for(settings, settings.retry.is_some() || settings.hedge.is_some())
     }
 
     pub fn options_for(&self, settings: &Settings, may_send_again: bool) -> CallOptions {
-        let Self { method, headers, extensions, is_proxied, is_replayable } = *self;
-        let key = headers.get(const { HeaderName::from_static("idempotency-key") });
-        let request = Request {
-            method: Some(method.as_str()),
-            idempotent: extensions.get().map(|Idempotent(idempotent)| *idempotent),
-            idempotency_key: key.map_or(b"", HeaderValue::as_bytes),
-            is_proxied,
-            is_replayable: is_replayable && may_send_again,
-        };
+        let extensions = self.extensions;
+        let request = Request { is_replayable: self.is_replayable && may_send_again, ..self.request() };
         let usual = CallOptions::default();
         CallOptions {
             resend: Some(settings.resend(&request)),

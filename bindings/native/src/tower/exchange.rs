@@ -63,13 +63,15 @@ where
     let protocol = facts.protocol();
     let settings = policy.shared.settings();
     let options = facts.options(&settings);
+    let is_write = facts.is_write(&settings);
     let goes_on = lets_work_go_on(&settings);
     drop(settings);
 
     let mut original = Some(request.into_parts());
     Box::pin(async move {
         let policy = &policy;
-        let call = ActiveCall::new(policy, options, upload.clone());
+        let mut call = ActiveCall::new(policy, options, upload.clone());
+        call.working.is_write = Some(is_write);
         // The closure borrows these, so that the future holds them only once.
         let (original, inner) = (&mut original, &mut inner);
         let send = move |_| {

@@ -171,3 +171,19 @@ async fn an_upload_that_breaks_is_no_failure() {
         assert_eq!(uploader.window_at_end().await[1], 0, "{host:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_stalls_or_breaks_with_its_upload_is_no_failure() {
+    let policy = crate::guarded();
+    let app = Router::new().route("/", put(async |body: Body| body)).layer(ServerLayer::new(policy.clone()));
+    for has_broken in [false, true] {
+        let (chunks, queue) = mpsc::unbounded_channel();
+        let request = Request::put("/").body(Body::new(Source(queue, Arc::default()))).unwrap();
+        let response = app.clone().oneshot(request).await.unwrap();
+        if has_broken {
+            chunks.send(Err(io::ErrorKind::ConnectionReset.into())).unwrap();
+        }
+        axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_err();
+        assert_eq!(window(&policy), [0, 0, 0], "{has_broken}");
+    }
+}
