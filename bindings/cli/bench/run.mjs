@@ -1,5 +1,5 @@
-// The simulator's speed and memory, on scenarios and on logs. TRIPLINE_RELEASE_CLI skips the build, or names
-// the npm package's dist/command/main.cjs. `--small` makes a short run.
+// The simulator's speed and memory, on scenarios and on logs, and the time to load a config.
+// TRIPLINE_RELEASE_CLI skips the build, or names the npm package's dist/command/main.cjs. `--small` makes a short run.
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -90,5 +90,19 @@ for (const [format, line] of Object.entries(formats)) {
   writeFileSync(log, Array.from({ length: isSmall ? 5_000 : 1_000_000 }, (_, n) => line(n)).join("\n"));
   const figures = await measure(cli, ["--replay", log, "--policy", "standard"]);
   console.log(`| ${[`replay of ${format}`, "standard", "-", ...figures].join(" | ")} |`);
+}
+
+console.log("\n| Policies in the config | `tripline check`, ms |\n|--:|--:|");
+for (const count of [10, isSmall ? 100 : 10_000]) {
+  const policy = (n) =>
+    `  p${n}:\n    preset: standard\n    retry: { maxAttempts: ${(n % 5) + 1} }\n    rateLimiter: { limitForPeriod: ${n + 1} }\n`;
+  const config = join(folder, "policies.yml");
+  writeFileSync(config, `policies:\n${Array.from({ length: count }, (_, n) => policy(n)).join("")}`);
+  const times = Array.from({ length: 5 }, () => {
+    const began = performance.now();
+    execFileSync(cli[0], [...cli.slice(1), "check", config], { stdio: "ignore" });
+    return performance.now() - began;
+  });
+  console.log(`| ${count} | ${times.sort((a, b) => a - b)[2].toFixed(0)} |`);
 }
 rmSync(folder, { recursive: true });
