@@ -171,6 +171,7 @@ impl Settings {
         if self.self_tuning.is_none() {
             self.time_limiter.iter_mut().for_each(TimeLimiter::fill_in);
         }
+        self.fill_in_patience();
         self.bulkhead.iter_mut().for_each(Bulkhead::fill_in);
         self.rate_limiter.iter_mut().for_each(|limiter| limiter.fill_in(LimitKind::Rate));
         self.cost_limiter.iter_mut().for_each(|limiter| limiter.fill_in(LimitKind::Cost));

@@ -58,6 +58,26 @@ impl Settings {
         self.tunes(|tuning| tuning.patient)
     }
 
+    /// A patient call waits for a slot or a permit until its deadline, unless the user has written how long.
+    pub(super) fn fill_in_patience(&mut self) {
+        let Some(deadline) = self.time_limiter.as_ref().and_then(|limits| limits.total_duration) else {
+            return;
+        };
+        if !self.is_patient() {
+            return;
+        }
+        if let Some(bulkhead) = &mut self.bulkhead
+            && bulkhead.max_wait_duration.is_none()
+        {
+            bulkhead.queue_capacity.get_or_insert(super::MAX_COUNT);
+        }
+        for limiter in [&mut self.rate_limiter, &mut self.cost_limiter].into_iter().flatten() {
+            if !limiter.is_written("timeoutDuration") {
+                limiter.timeout_duration = deadline;
+            }
+        }
+    }
+
     /// Turns off the self-tuning of whatever the user has fixed by writing a key, or has removed.
     pub(super) fn fill_in_self_tuning(&mut self) {
         let Some(tuning) = &mut self.self_tuning else { return };

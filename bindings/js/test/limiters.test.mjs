@@ -78,6 +78,27 @@ test("under overload, waiting for a slot or for a permit serves no fewer calls t
   }
 });
 
+test("a patient call waits for a slot or a permit until its deadline, unless a wait is written", async () => {
+  for (const [limits, served] of [
+    [{ bulkhead: { maxConcurrentCalls: 1 } }, 20],
+    [{ rateLimiter: { limitForPeriod: 1 } }, 20],
+    [{ costLimiter: { limitForPeriod: 1 } }, 20],
+    [{ bulkhead: { maxConcurrentCalls: 1, maxWaitDuration: 0 } }, 1],
+    [{ rateLimiter: { limitForPeriod: 1, timeoutDuration: "5s" } }, 6],
+  ]) {
+    const { policy, clock } = manualPolicy({ preset: "patient", ...limits });
+    const calls = Promise.allSettled(
+      Array.from({ length: 20 }, () => policy.execute(() => takes(clock, 500))),
+    );
+    await clock.advance(60_000);
+    assert.equal(
+      (await calls).filter(({ status }) => status === "fulfilled").length,
+      served,
+      JSON.stringify(limits),
+    );
+  }
+});
+
 test("a sliding limit holds in every span, and steady demand gets 93% of it", async () => {
   const rateLimiter = { limitForPeriod: 50, sliding: true, timeoutDuration: 0 };
   const { clock, policy } = manualPolicy({ rateLimiter });
