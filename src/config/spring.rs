@@ -265,7 +265,7 @@ impl ModuleRules<'_> {
         cx: &mut Reader<'_>,
     ) -> Result<Option<usize>, SettingsError> {
         let Some(name) = block.parent(cx)? else {
-            return Ok(self.configs.get_index_of(DEFAULT).filter(|_| falls_back));
+            return Ok(if falls_back { self.configs.get_index_of(DEFAULT) } else { None });
         };
         self.configs.get_index_of(&name).map(Some).ok_or_else(|| block.no_such_parent(&name, self.configs))
     }

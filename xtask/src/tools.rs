@@ -100,7 +100,10 @@ fn output(program: &str, args: &[&str]) -> Option<String> {
 
 fn node24() -> Result<PathBuf> {
     let is_24 = output("node", &["--version"]).is_some_and(|version| version.starts_with("v24."));
-    on_path("node").filter(|_| is_24).map_or_else(|| conda("node24", &["nodejs=24"], "node"), Ok)
+    match on_path("node") {
+        Some(node) if is_24 => Ok(node),
+        _ => conda("node24", &["nodejs=24"], "node"),
+    }
 }
 
 fn envoy(version: &str) -> Result<PathBuf> {

@@ -145,7 +145,8 @@ pub fn resend(
     is_proxied: bool,
     is_replayable: bool,
 ) -> i32 {
-    let (method, idempotent) = (is_get.then_some("GET").or(method.as_deref()), optional_flag(idempotent));
+    let method = if is_get { Some("GET") } else { method.as_deref() };
+    let idempotent = optional_flag(idempotent);
     let idempotency_key = key.as_deref().unwrap_or_default().as_bytes();
     let request = Request { method, idempotent, idempotency_key, is_proxied, is_replayable };
     with_entry(policy, |entry| entry.settings().resend(&request) as i32).unwrap_or_default()

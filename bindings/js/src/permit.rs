@@ -112,6 +112,7 @@ pub fn forget_permit(permit: usize) {
 /// The wait after a failed attempt; -1 to give up. Negative arguments are unset.
 #[wasm_bindgen(js_name = nextDelay)]
 pub fn next_delay(policy: u32, attempt: u32, retry_after: f64, previous: f64) -> f64 {
-    let (retry_after, previous) = (optional_nanos(retry_after), optional_nanos(previous));
+    let retry_after = optional_nanos(retry_after);
+    let previous = optional_nanos(previous);
     optional_wait(with_decider(policy, |policy| policy.next_delay(attempt, retry_after, previous)).flatten())
 }

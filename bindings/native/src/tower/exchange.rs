@@ -73,7 +73,8 @@ where
         let mut call = ActiveCall::new(policy, options, upload.clone());
         call.working.is_write = Some(is_write);
         // The closure borrows these, so that the future holds them only once.
-        let (original, inner) = (&mut original, &mut inner);
+        let original = &mut original;
+        let inner = &mut inner;
         let send = move |_| {
             let (head, mut body) = match original {
                 Some((head, body)) if options.resend != Some(Resend::Never) => (head.clone(), R::copy(body)),
