@@ -62,6 +62,8 @@ impl TargetCall {
 pub(super) struct TargetAttempt {
     pub number: u32,
     pub started: Nanos,
+    /// How long it has waited for its own request's body, which is no slowness of the target's.
+    pub upload_wait: Nanos,
     pub is_probe: bool,
     /// Whether the target's health has been told how it went.
     pub is_recorded: bool,
@@ -179,7 +181,12 @@ impl FailoverCall {
 
     /// As [`Call::note_upload`].
     pub fn note_upload(&mut self, attempt: u32, upload: Upload) {
-        self.active.iter_mut().flatten().for_each(|active| active.call.note_upload(attempt, upload));
+        for active in self.active.iter_mut().flatten() {
+            active.call.note_upload(attempt, upload);
+            if let Some(running) = active.attempt.as_mut().filter(|running| running.number == attempt) {
+                running.upload_wait = upload.waited;
+            }
+        }
     }
 
     /// As [`Call::note_body`].
@@ -347,7 +354,12 @@ impl<T: Targets> Input<'_, T> {
         };
         let verdict =
             if outcome.kind == Kind::Cancelled { Verdict::Ignored } else { call.judgement().verdict };
-        let finding = self.failover.finding(*target, outcome, verdict, self.now - attempt.started);
+        let finding = self.failover.finding(
+            *target,
+            outcome,
+            verdict,
+            self.now - attempt.started - attempt.upload_wait,
+        );
         self.record_finding(index, finding);
         if let Some(TargetCall { attempt: Some(attempt), .. }) = &mut self.call.active[index] {
             attempt.check_at = Nanos::NEVER;

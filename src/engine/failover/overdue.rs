@@ -39,8 +39,14 @@ impl<T: Targets> Input<'_, T> {
         };
         let may_hedge = self.call.history.resend == Resend::AndHedge;
         let check_after = if may_hedge { overdue_after.min(hedge_delay) } else { overdue_after };
-        let attempt =
-            TargetAttempt { number, started, is_probe, is_recorded: false, check_at: started + check_after };
+        let attempt = TargetAttempt {
+            number,
+            started,
+            upload_wait: Nanos::ZERO,
+            is_probe,
+            is_recorded: false,
+            check_at: started + check_after,
+        };
         if let Some(active) = &mut self.call.active[index] {
             active.attempt = Some(attempt);
         }
@@ -67,12 +73,12 @@ impl<T: Targets> Input<'_, T> {
         if now < attempt.check_at {
             return None;
         }
-        let elapsed = now - attempt.started;
+        let elapsed = now - attempt.started - attempt.upload_wait;
         if self.failover.slow_after(target).unwrap_or_else(|| self.patience()) <= elapsed {
             self.record_finding(index, Finding::Slow(elapsed));
         }
         // What the budget or the other targets do not allow now, they may allow a little later.
-        let check_at = now + Nanos(elapsed.0 / 2).max(Nanos::from_millis(10));
+        let check_at = now + Nanos((now - attempt.started).0 / 2).max(Nanos::from_millis(10));
         let active = self.call.active[index].as_mut()?;
         active.attempt.as_mut()?.check_at = check_at;
         if active.call.is_shadow() {

@@ -146,9 +146,11 @@ impl<P: Borrow<Policy>> ActiveCall<P> {
             Progress::Fast(attempt) if shared.absorb(attempt, outcome, self.upload_wait(), self.now) => {
                 self.progress.set_plain(Progress::Idle);
             }
+            // The fail-over's fast path would take the wait for an upload for the target's latency.
             Progress::FastAtTarget(route)
-                if outcome.is_routine(|| route.target.policy.shared.settings())
-                    && route.absorb(shared, self.upload_wait(), self.now) =>
+                if self.upload.is_none()
+                    && outcome.is_routine(|| route.target.policy.shared.settings())
+                    && route.absorb(shared, self.now) =>
             {
                 self.progress = Progress::Idle;
             }

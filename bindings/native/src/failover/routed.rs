@@ -58,9 +58,9 @@ impl FastRoute {
     }
 
     /// Ends the call with a routine success, if its target's fast path can count it. `own` is the fail-over's.
-    pub fn absorb(&self, own: &Shared, upload_wait: Nanos, now: Nanos) -> bool {
+    pub fn absorb(&self, own: &Shared, now: Nanos) -> bool {
         let target = &self.target.policy.shared;
-        let Some(duration) = target.count_success(self.attempt.at_target(), upload_wait, now) else {
+        let Some(duration) = target.count_success(self.attempt.at_target(), Nanos::ZERO, now) else {
             return false;
         };
         let mut guard = own.lock();

@@ -17,8 +17,9 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, mpsc};
 use tower::{Layer, ServiceExt};
+use tripline_native::reqwest::Endpoint;
 use tripline_native::tower::{ClientLayer, ServerLayer};
-use tripline_native::{ManualClock, Policy};
+use tripline_native::{Failover, ManualClock, Options, Policy, Settings};
 
 use crate::{manual, middleware, ms};
 
@@ -185,5 +186,29 @@ async fn a_response_that_stalls_or_breaks_with_its_upload_is_no_failure() {
         }
         axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_err();
         assert_eq!(window(&policy), [0, 0, 0], "{has_broken}");
+    }
+}
+
+#[tokio::test]
+async fn slow_uploads_turn_no_calls_away_from_a_failovers_first_target() {
+    let url = crate::upstream::serve(Router::new().fallback(async |body: Bytes| body)).await;
+    let targets = ["eu", "us"].map(|name| (name, Endpoint::new(format!("{url}/{name}")).unwrap()));
+    let clock = ManualClock::new();
+    let api = Failover::with_options("api", targets, Settings::new(), Options::new().clock(clock.clone()));
+    let client = api.unwrap().client(reqwest::Client::builder().no_proxy()).unwrap().build();
+    let put = async |body| client.put("http://api/").body(body).send().await.unwrap().url().path().to_owned();
+    for _ in 0..30 {
+        put(reqwest::Body::from("seat 12A")).await;
+    }
+
+    for _ in 0..10 {
+        let ((chunks, queue), asked) = (mpsc::unbounded_channel(), Arc::new(Notify::new()));
+        let send_late = async {
+            asked.notified().await;
+            clock.advance(ms(5_000));
+            drop(chunks);
+        };
+        let body = reqwest::Body::wrap(Source(queue, Arc::clone(&asked)));
+        assert_eq!(tokio::join!(put(body), send_late).0, "/eu/");
     }
 }
