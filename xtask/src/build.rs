@@ -115,11 +115,8 @@ pub fn engine(effort: Effort) -> Result<()> {
     {
         npm_install(Path::new("."), &["--ignore-scripts"])?;
     }
-    // Browsers download the engine, so it is built as small as it can be. The exception is the crate that a
-    // call's path is inlined into, where `s` makes queued calls and fail-overs 7% faster for 20 kB.
-    let levels =
-        ["--config=profile.wasm.opt-level='z'", "--config=profile.wasm.package.tripline-js.opt-level='s'"];
-    let library = wasm_library("tripline-js", &levels)?;
+    // Browsers download the engine, so it is built as small as it can be. `s` would add 20 kB to gain 7% on queues.
+    let library = wasm_library("tripline-js", &["--config=profile.wasm.opt-level='z'"])?;
     let generated = Path::new(GENERATED);
     let optimised = generated.join(".optimised");
     // This file is an input because it holds the flags.
